@@ -1,0 +1,57 @@
+"""Semi-supervised multitask learning in JAX.
+
+This namespace holds the functional core. Estimators, plots and data sets are in their own
+modules, so that importing it loads neither scikit-learn, NumPyro nor matplotlib.
+"""
+
+from ssmtl_jax.basis import GramBasis, RBFBasis, gram_basis, linear_basis, rbf_basis
+from ssmtl_jax.em import EMState, FitResult, Status, fit, init, step
+from ssmtl_jax.graph import Walk, random_walk, walk_from_affinities
+from ssmtl_jax.likelihood import Likelihood, pnbc
+from ssmtl_jax.limits import ProblemTooLargeError
+from ssmtl_jax.metrics import auc, task_auc
+from ssmtl_jax.posterior import log_posterior
+from ssmtl_jax.predictions import predict, predict_logits
+from ssmtl_jax.priors import Independent, Pooled, SoftDP, TaskCovariance, sharing_matrix
+from ssmtl_jax.scaling import Scaler, fit_scaler
+from ssmtl_jax.tasks import Tasks, make_tasks
+from ssmtl_jax.updates import Newton, Optax, TaskByTask
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "EMState",
+    "FitResult",
+    "GramBasis",
+    "Independent",
+    "Likelihood",
+    "Newton",
+    "Optax",
+    "Pooled",
+    "ProblemTooLargeError",
+    "RBFBasis",
+    "Scaler",
+    "SoftDP",
+    "Status",
+    "TaskByTask",
+    "TaskCovariance",
+    "Tasks",
+    "Walk",
+    "auc",
+    "fit",
+    "fit_scaler",
+    "gram_basis",
+    "init",
+    "linear_basis",
+    "log_posterior",
+    "make_tasks",
+    "pnbc",
+    "predict",
+    "predict_logits",
+    "random_walk",
+    "rbf_basis",
+    "sharing_matrix",
+    "step",
+    "task_auc",
+    "walk_from_affinities",
+]

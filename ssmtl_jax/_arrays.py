@@ -1,0 +1,92 @@
+"""Array plumbing shared by all layers: types, pytrees, size buckets and blocked maps."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array, a JAX array or a tracer. Docstrings give the shape."""
+
+Matrix: TypeAlias = Any
+"""An `Array` of shape (rows, columns), or a SciPy sparse matrix."""
+
+PyTree: TypeAlias = Any
+
+T = TypeVar("T")
+
+# TPUs multiply in bfloat16 and GPUs in TF32 unless each product asks for more.
+matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+einsum = partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
+
+
+def static(**kwargs: Any) -> Any:
+    """Declare a field of a `pytree` that sets a shape or holds code, so is not a leaf."""
+    return dataclasses.field(metadata={"static": True}, **kwargs)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    """Make a frozen dataclass that passes through `jit`, `vmap` and `grad`."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+
+
+def is_traced(*trees: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_sparse(x: Matrix) -> bool:
+    # Duck-typed so that importing the package does not import scipy.sparse.
+    return hasattr(x, "tocsr")
+
+
+def namespace(*trees: PyTree) -> Any:
+    """NumPy for concrete values, where each new shape would cost `jax.numpy` a compilation."""
+    return jnp if is_traced(*trees) else np
+
+
+def float_dtype(x: Matrix) -> np.dtype:
+    """float64 if `x` is float64 and the user has enabled it in JAX, otherwise float32."""
+    wanted = np.float64 if x.dtype == np.float64 else np.float32
+    return np.dtype(jax.dtypes.canonicalize_dtype(wanted))
+
+
+def bucket(size: int, smallest: int = 8) -> int:
+    """Round up to 8, 12, 16, 24, 32, 48, ..., so that similar sizes share a compilation."""
+    size = max(int(size), smallest)
+    power = 1 << (size - 1).bit_length()
+    return power * 3 // 4 if size <= power * 3 // 4 else power
+
+
+def pad_to(x: Array, *shape: int, value: float = 0) -> Array:
+    """Pad the leading axes of `x` at their ends, up to `shape`."""
+    widths = [(0, size - have) for size, have in zip(shape, x.shape, strict=False)]
+    widths += [(0, 0)] * (x.ndim - len(shape))
+    return namespace(x).pad(x, widths, constant_values=value)
+
+
+def map_rows(function: Callable[..., PyTree], *arrays: Array, block: int = 4096) -> PyTree:
+    """Apply a jitted, row-wise `function` to arrays that share their first axis.
+
+    Host arrays go through in padded blocks of one size and come back as host arrays, so that
+    neither memory nor the number of compilations grows with the rows.
+    """
+    if any(isinstance(array, jax.Array) for array in arrays):
+        return function(*arrays)
+    num_rows = len(arrays[0])
+    parts = [
+        function(*(pad_to(array[start : start + block], block) for array in arrays))
+        for start in range(0, max(num_rows, 1), block)
+    ]
+    if is_traced(parts):
+        return jax.tree.map(lambda *part: jnp.concatenate(part)[:num_rows], *parts)
+    return jax.tree.map(lambda *part: np.concatenate(part)[:num_rows], *parts)
+
+
+def host_rng(key: Array) -> np.random.Generator:
+    """A NumPy generator for the host-side choices, such as subsamples, that a JAX key seeds."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())

@@ -1,0 +1,173 @@
+"""Reads a feature table (array, list, frame or sparse matrix) and says what is wrong with it."""
+
+import numbers
+import re
+import warnings
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from ssmtl_jax import limits
+from ssmtl_jax._arrays import Matrix, is_sparse
+from ssmtl_jax._columns import as_column, missing_entries
+
+
+def column_names(table: Any) -> list[Any] | None:
+    """The column labels of a pandas or polars frame, or None for anything else."""
+    return list(table.columns) if hasattr(table, "columns") else None
+
+
+def find_column(column: Any, names: Sequence[Any] | None, width: int, purpose: str) -> int:
+    """The position of a column that is given by name or by position."""
+    if names is not None and column in names:
+        return list(names).index(column)
+    is_position = isinstance(column, numbers.Integral) and not isinstance(column, bool)
+    if is_position and -width <= int(column) < width:
+        return int(column) % width
+    known = f"columns {list(names)[:20]}" if names else f"{width} columns and no column names"
+    raise ValueError(f"{purpose} names the unknown column {column!r}: X has {known}.")
+
+
+def read_table(
+    table: Any, task_column: Any = None
+) -> tuple[Matrix, tuple[str, ...] | None, np.ndarray | None]:
+    """Split a table into numeric features (rows, columns), their names and the task column.
+
+    Missing entries come back as NaN; see `check_finite`.
+    """
+    names = column_names(table)
+    if names is None and not is_sparse(table):
+        table = _as_array(table)
+    _check_shape(table.shape, is_sparse(table))
+    if names is not None:
+        _check_names(names)
+
+    kept = np.arange(table.shape[1])
+    task = None
+    if is_sparse(table):
+        from scipy import sparse
+
+        table = sparse.csr_array(table)
+    if task_column is not None:
+        position = find_column(task_column, names, len(kept), "task_column")
+        kept = np.delete(kept, position)
+        if not len(kept):
+            raise ValueError("X has no features beside its task column.")
+        if is_sparse(table):
+            task, table = table[:, [position]].toarray()[:, 0], table[:, kept]
+        elif names is None:
+            task, table = table[:, position], table[:, kept]
+        else:
+            task = as_column(table[names[position]], "task")
+
+    if names is not None:
+        columns = [_numeric(as_column(table[names[j]], "X"), repr(names[j])) for j in kept]
+        return _as_float(np.stack(columns, axis=1)), tuple(str(names[j]) for j in kept), task
+    if not is_sparse(table) and table.dtype.kind not in "biufc":
+        table = np.stack([_numeric(table[:, i], str(j)) for i, j in enumerate(kept)], axis=1)
+    return _as_float(table), None, task
+
+
+def check_finite(
+    features: Matrix, names: Sequence[str] | None, row_tasks: np.ndarray, allow_nan: bool = False
+) -> None:
+    """Raise on the first NaN or infinity, naming its task, row and column."""
+    values = features.data if is_sparse(features) else features.ravel()
+    is_bad = np.isinf(values) if allow_nan else ~np.isfinite(values)
+    if not is_bad.any():
+        return
+    first = int(is_bad.argmax())
+    if is_sparse(features):
+        row, column = np.searchsorted(features.indptr, first, "right") - 1, features.indices[first]
+    else:
+        row, column = divmod(first, features.shape[1])
+    raise ValueError(
+        f"X has {'NaN' if np.isnan(values[first]) else 'infinity'} in row {row}, column "
+        f"{repr(names[column]) if names else column} (task {row_tasks.item(row)!r}), and "
+        f"{is_bad.sum():,} such entries in all. Drop those rows, or fill them in first, for "
+        "instance with sklearn.impute.SimpleImputer."
+    )
+
+
+def _as_array(table: Any) -> np.ndarray:
+    if np.ma.isMaskedArray(table):
+        return np.where(np.ma.getmaskarray(table), None, table.data)
+    if not isinstance(table, list | tuple):
+        return np.asarray(table)
+    try:
+        array = np.asarray(table)
+    except ValueError as error:
+        raise ValueError("The rows of X have unequal lengths; give one value a column.") from error
+    # NumPy would turn the numbers that stand beside a text column into text as well.
+    return np.array(table, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _check_shape(shape: tuple[int, ...], sparse: bool) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must be a table of rows and columns, but has shape {shape}. Reshape your data: "
+            "X.reshape(-1, 1) for one feature, or stack the tasks' rows and pass task=."
+        )
+    for size, what in zip(shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(f"X has 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
+    subsample = "Subsample the unlabeled rows, and predict the others afterwards."
+    limits.check_count(shape[0], limits.MAX_ROWS, "rows", subsample)
+    limits.check_count(shape[1], limits.MAX_FEATURES, "features", "Hash or select the features.")
+    if not sparse:
+        limits.check_count(shape[0] * shape[1], limits.MAX_DENSE_ENTRIES, "entries", subsample)
+
+
+def _check_names(names: list[Any]) -> None:
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"X has two columns called {repeated!r}. Rename or drop one.")
+    for name in names:
+        if re.fullmatch(r"(Unnamed: \d+)?", str(name)):
+            warnings.warn(
+                f"Column {name!r} had no header, so may be a saved row index, yet it is used as "
+                "a feature. Drop it, or give it a name.",
+                stacklevel=2,
+            )
+
+
+def _numeric(column: np.ndarray, name: str) -> np.ndarray:
+    if column.dtype.kind in "biufc":
+        return column
+    if column.dtype.kind in "mM":
+        raise ValueError(f"Column {name} holds dates or durations. Make it a number, or drop it.")
+    column = np.where(missing_entries(column), np.nan, column.astype(object))
+    plain = (numbers.Real, np.bool_, Decimal)
+    others = [row for row, value in enumerate(column) if not isinstance(value, plain)]
+    if not others:
+        return column.astype(np.float64)
+    # One stray entry makes pandas read a whole column as text, so point at that entry.
+    row = next((row for row in others if not _looks_numeric(column[row])), others[0])
+    if not isinstance(column[row], str | bytes):
+        raise TypeError(
+            f"Column {name} holds {column[row]!r} in row {row}; a feature argument must be free "
+            "of any string or object that is not a number."
+        )
+    raise ValueError(
+        f"Column {name} holds text, such as {column[row]!r} in row {row}, but features must be "
+        "numbers. If it is the task, pass it as task_column; if a category, one-hot encode it; "
+        "if a number, read the file with the right decimal=, thousands= and na_values=."
+    )
+
+
+def _looks_numeric(value: Any) -> bool:
+    return re.fullmatch(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", str(value)) is not None
+
+
+def _as_float(table: Matrix) -> Matrix:
+    if table.dtype.kind == "c":
+        raise ValueError("Complex data not supported: give real and imaginary parts as columns.")
+    dtype = np.float32 if table.dtype == np.float32 else np.float64
+    if not is_sparse(table):
+        return np.ascontiguousarray(table, dtype=dtype)
+    table = table.astype(dtype, copy=True)
+    table.sum_duplicates()
+    table.eliminate_zeros()
+    return table

@@ -1,0 +1,54 @@
+"""A fully labeled multitask data set, and random draws of its labels."""
+
+import dataclasses
+
+import numpy as np
+
+from ssmtl_jax._arrays import Matrix
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """The rows of all tasks, stacked.
+
+    Attributes:
+        X: (rows, features), dense or sparse.
+        y: (rows,), 0/1 for classification, real for regression.
+        task: (rows,), each row's task id.
+        views: For multi-view data, each view's columns.
+    """
+
+    X: Matrix
+    y: np.ndarray
+    task: np.ndarray
+    views: dict[str, list[int]] | None = None
+
+    def draw_labeled(self, per_task: int, seed: int | list[int] = 0) -> np.ndarray:
+        """A mask (rows,) of `per_task` random rows of each task.
+
+        With two classes, a draw is uniform among those that hold both, if the task has both.
+        """
+        rng = np.random.default_rng(seed)
+        is_binary = len(np.unique(self.y)) == 2
+        mask = np.zeros(len(self.y), bool)
+        ids, index, sizes = np.unique(self.task, return_inverse=True, return_counts=True)
+        if not 1 <= per_task <= sizes.min():
+            raise ValueError(
+                f"Cannot draw {per_task} labels a task: task {ids.item(sizes.argmin())!r} has "
+                f"{sizes.min()} rows. Ask for a number from 1 to that."
+            )
+        for rows in np.split(np.argsort(index, kind="stable"), np.cumsum(sizes)[:-1]):
+            needs_both = is_binary and per_task > 1 and np.ptp(self.y[rows].astype(float)) > 0
+            drawn = rng.choice(rows, per_task, replace=False)
+            while needs_both and (self.y[drawn] == self.y[drawn[0]]).all():
+                drawn = rng.choice(rows, per_task, replace=False)
+            mask[drawn] = True
+        return mask
+
+    def hide_labels(self, per_task: int, seed: int | list[int] = 0) -> np.ndarray:
+        """`y` (rows,) with NaN outside `draw_labeled`, ready for an estimator's `fit`."""
+        return np.where(self.draw_labeled(per_task, seed), self.y, np.nan)
+
+    def subset(self, rows: np.ndarray) -> "Dataset":
+        """The rows that a mask or an array of row numbers selects."""
+        return dataclasses.replace(self, X=self.X[rows], y=self.y[rows], task=self.task[rows])

@@ -1,0 +1,185 @@
+"""Expectation maximization, equations (14) to (20), at three heights: `init`, `step`, `fit`."""
+
+import enum
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+
+from ssmtl_jax._arrays import Array, PyTree, pytree
+from ssmtl_jax.likelihood import Likelihood
+from ssmtl_jax.posterior import Bound, Posterior, make_posterior
+from ssmtl_jax.priors import Prior
+from ssmtl_jax.updates import Newton, Update
+
+_NEWTON = Newton()
+_MAX_DENSE_TANGENT_SIZE = 1024
+
+
+class Status(enum.IntEnum):
+    """How a fit ended. A result holds it as an integer array."""
+
+    CONVERGED = 0
+    CAPPED = 1
+    FAILED = 2
+
+    @property
+    def advice(self) -> str:
+        return {
+            Status.CONVERGED: "The fit converged.",
+            Status.CAPPED: "The fit reached max_steps before it converged. Raise max_steps or "
+            "the tolerance, or make the prior tighter (a smaller v).",
+            Status.FAILED: "The fit stopped on a step that was not finite or could not raise the "
+            "objective. Standardize the features and check the hyperparameters; for a non-convex "
+            "base classifier, use update=Optax(...).",
+        }[self]
+
+
+@pytree
+class EMState:
+    """What `step` carries.
+
+    Attributes:
+        params: The tasks' parameters; (tasks, weights) for the default base classifier.
+        objective: The log-posterior at `params`.
+        change: The size of the last update, which falls to zero at an optimum.
+        bound: The E-step at `params`. Not public.
+        update_state: The M-step's own state, such as an optimizer's momentum.
+    """
+
+    params: PyTree
+    objective: Array
+    change: Array
+    bound: Bound
+    update_state: PyTree
+
+
+@pytree
+class FitResult:
+    """What `fit` returns.
+
+    Attributes:
+        params: The tasks' parameters; (tasks, weights) for the default base classifier.
+        objective: The log-posterior at `params`.
+        history: (max_steps + 1,), the objective at the start and after each step. The last
+            value is repeated to the end.
+        num_steps: How many steps were taken.
+        status: A `Status` code. After a failure, `params` are the last finite ones.
+    """
+
+    params: PyTree
+    objective: Array
+    history: Array
+    num_steps: Array
+    status: Array
+
+    @property
+    def converged(self) -> Array:
+        return self.status == Status.CONVERGED
+
+
+@partial(jax.jit, static_argnames="update")
+def init(
+    likelihood: Likelihood, prior: Prior, params: PyTree | None = None, *, update: Update = _NEWTON
+) -> EMState:
+    """Start at `params` (default: zeros) and take the first E-step."""
+    posterior, weights = make_posterior(likelihood, prior, params)
+    return _expect(posterior, weights, update.init(weights), jnp.inf)
+
+
+@partial(jax.jit, static_argnames="update")
+def step(
+    likelihood: Likelihood, prior: Prior, state: EMState, *, update: Update = _NEWTON
+) -> EMState:
+    """One M-step and the next E-step. After changing the likelihood or prior, `init` again."""
+    posterior, _ = make_posterior(likelihood, prior, state.params)
+    return _expect(posterior, *update(posterior, state.bound, state.update_state))
+
+
+@partial(jax.jit, static_argnames=("update", "max_steps"))
+def fit(
+    likelihood: Likelihood,
+    prior: Prior,
+    params: PyTree | None = None,
+    *,
+    update: Update = _NEWTON,
+    max_steps: int = 1000,
+    tolerance: Array | None = None,
+) -> FitResult:
+    """Find a mode of the posterior by EM.
+
+    `params` and `objective` of the result are differentiable in the likelihood and the prior,
+    by the implicit function theorem. That holds at an optimum, so check `converged`.
+
+    Args:
+        likelihood: From `pnbc`.
+        prior: `SoftDP`, `Independent`, `Pooled`, `TaskCovariance`, or your own.
+        params: Where to start, with a leading task axis on each leaf. Default: zeros.
+        update: The M-step: `Newton`, `TaskByTask` or `Optax`.
+        max_steps: The cap on EM steps.
+        tolerance: Stop once no weight moves by more than this. Default: 1e-4 in float32 and
+            1e-9 in float64, or 100 roundings of the largest weight if that is more.
+    """
+    # The loop is not differentiated: gradients come from the optimality condition below.
+    posterior, start = make_posterior(*jax.lax.stop_gradient((likelihood, prior, params)))
+    state, history, num_steps, status = _iterate(posterior, start, update, max_steps, tolerance)
+
+    posterior, _ = make_posterior(likelihood, prior, params)
+    weights = jax.lax.custom_root(
+        jax.grad(posterior.log_density), state.bound.anchor, lambda _, root: root, _solve_tangent
+    )
+    return FitResult(
+        posterior.params(weights), posterior.log_density(weights), history, num_steps, status
+    )
+
+
+def _expect(posterior: Posterior, weights: Array, update_state: PyTree, change: Array) -> EMState:
+    objective, bound = posterior.e_step(weights)
+    change = jnp.asarray(change, weights.dtype)
+    return EMState(posterior.params(weights), objective, change, bound, update_state)
+
+
+def _iterate(
+    posterior: Posterior, start: Array, update: Update, max_steps: int, tolerance: Array | None
+) -> tuple[EMState, Array, Array, Array]:
+    Carry = tuple[EMState, Array, Array, Array]
+
+    def is_small(state: EMState) -> Array:
+        if tolerance is not None:
+            return state.change <= tolerance
+        rounding = 100 * jnp.finfo(start.dtype).eps * jnp.abs(state.bound.anchor).max()
+        return state.change <= jnp.maximum(1e-9 if start.dtype == "float64" else 1e-4, rounding)
+
+    def is_running(carry: Carry) -> Array:
+        _, _, num_steps, status = carry
+        return (status == Status.CAPPED) & (num_steps < max_steps)
+
+    def advance(carry: Carry) -> Carry:
+        state, history, num_steps, _ = carry
+        move = update(posterior, state.bound, state.update_state)
+        is_finite = jnp.isfinite(move.weights).all()
+        weights = jnp.where(is_finite, move.weights, state.bound.anchor)
+        state = _expect(posterior, weights, move.state, move.change)
+        status = jnp.where(is_small(state), Status.CONVERGED, Status.CAPPED)
+        status = jnp.where(is_finite & jnp.isfinite(state.objective), status, Status.FAILED)
+        history = history.at[num_steps + 1].set(state.objective)
+        return state, history, num_steps + 1, status.astype(jnp.int32)
+
+    state = _expect(posterior, start, update.init(start), jnp.inf)
+    history = jnp.full(max_steps + 1, state.objective)
+    carry = (state, history, jnp.int32(0), jnp.int32(Status.CAPPED))
+    state, history, num_steps, status = jax.lax.while_loop(is_running, advance, carry)
+    history = jnp.where(jnp.arange(max_steps + 1) > num_steps, state.objective, history)
+    return state, history, num_steps, status
+
+
+def _solve_tangent(hessian_times: Callable[[Array], Array], target: Array) -> Array:
+    """Solve with the Hessian of the true log-posterior, which is not the bound's."""
+    if target.size <= _MAX_DENSE_TANGENT_SIZE:
+        hessian = jax.jacfwd(hessian_times)(jnp.zeros_like(target)).reshape(target.size, -1)
+        return jnp.linalg.solve(hessian, target.ravel()).reshape(target.shape)
+    precision = 10 * float(jnp.finfo(target.dtype).eps) ** 0.8
+    return jax.scipy.sparse.linalg.cg(
+        lambda x: -hessian_times(x), -target, tol=precision, maxiter=2000
+    )[0]

@@ -1,0 +1,257 @@
+"""The PNBC likelihood, equations (5), (6) and (9), and its E-step (16).
+
+The log-likelihood is a sum over labels, so it can be cut into blocks of one shape: a few labels
+of one task, the rows that they reach, and the walk between the two. A large task fills several
+blocks and a small one a single block, so that no task pays for the largest.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssmtl_jax import limits
+from ssmtl_jax._arrays import (
+    Array,
+    PyTree,
+    bucket,
+    einsum,
+    float_dtype,
+    is_traced,
+    matmul,
+    namespace,
+    pad_to,
+    pytree,
+    static,
+)
+from ssmtl_jax.graph import DenseWalks, Walk
+from ssmtl_jax.tasks import Tasks
+
+LogitFn = Callable[[PyTree, Array], Array]
+"""A base classifier: one task's parameters and (rows, ...) features to (rows,) logits."""
+
+_SPARSE_BLOCK_LABELS = 16
+
+
+def linear_logits(weights: Array, features: Array) -> Array:
+    """Equation (4), for `weights` (weights,) and `features` (rows, weights)."""
+    return matmul(features, weights)
+
+
+@pytree
+class Blocks:
+    """Blocks of one shape. Without a walk, a block's labels are its rows."""
+
+    task: Array  # (blocks,)
+    features: Array  # (blocks, rows, ...)
+    labels: Array  # (blocks, 2, labels), one-hot over (negative, positive); zero for padding
+    walk: Array | None  # (blocks, labels, rows)
+
+
+@pytree
+class Likelihood:
+    """The labels of all tasks, ready to fit. Build one with `pnbc`; its fields are not public."""
+
+    groups: tuple[Blocks, ...]
+    num_tasks: int = static()
+    logit_fn: LogitFn = static(default=linear_logits)
+
+    def log_likelihood(self, params: PyTree) -> Array:
+        """The logarithm of equation (9). Each leaf of `params` has a leading task axis."""
+        return self.e_step(params)[0]
+
+    def e_step(self, params: PyTree) -> tuple[Array, tuple[Array, ...]]:
+        """The log-likelihood, and for each group the soft counts (blocks, 2, rows).
+
+        A row's count for a class is the sum of ζ, equation (16), over the labels of that class.
+        """
+        values, counts = zip(
+            *(_e_step(blocks, self.logits(params, blocks)) for blocks in self.groups), strict=True
+        )
+        return sum(values), counts
+
+    def logits(self, params: PyTree, blocks: Blocks) -> Array:
+        """(blocks, rows), each block under its own task's parameters."""
+        own = jax.tree.map(lambda leaf: jnp.asarray(leaf)[blocks.task], params)
+        return jax.vmap(self.logit_fn)(own, blocks.features)
+
+    def pooled(self) -> "Likelihood":
+        """The same labels and walks as a single task."""
+        groups = tuple(dataclasses.replace(g, task=jnp.zeros_like(g.task)) for g in self.groups)
+        return dataclasses.replace(self, groups=groups, num_tasks=1)
+
+
+def expected_log_likelihood(logits: Array, counts: Array) -> Array:
+    """Equation (19) up to a constant: logistic regression with `counts` (..., 2, rows)."""
+    negative, positive = counts[..., 0, :], counts[..., 1, :]
+    # log σ(-z) = log σ(z) - z would halve the work, but cancels badly for confident rows.
+    return jnp.sum(positive * jax.nn.log_sigmoid(logits) + negative * jax.nn.log_sigmoid(-logits))
+
+
+def _e_step(blocks: Blocks, logits: Array) -> tuple[Array, Array]:
+    if blocks.walk is None:
+        return expected_log_likelihood(logits, blocks.labels), blocks.labels
+    # Summing (5) in logs costs an exponential for each label and row. Scaling by the block's
+    # largest probability leaves two matrix products.
+    log_base = jax.nn.log_sigmoid(jnp.stack([-logits, logits], axis=1))
+    shift = jax.lax.stop_gradient(log_base.max(axis=2, keepdims=True))
+    floor = 0.8 * np.log(jnp.finfo(logits.dtype).tiny)
+    # Rows below the floor keep their gradient, so that a hopeless start can still recover.
+    relative = log_base - shift
+    base = jnp.exp(relative + jax.lax.stop_gradient(jnp.maximum(floor - relative, 0)))
+    mixture = jnp.where(blocks.labels > 0, einsum("bcr,blr->bcl", base, blocks.walk), 1)
+    counts = base * einsum("bcl,blr->bcr", blocks.labels / mixture, blocks.walk)
+    return jnp.sum(blocks.labels * (jnp.log(mixture) + shift)), counts
+
+
+def pnbc(
+    tasks: Tasks,
+    features: Array,
+    walk: Walk | None = None,
+    *,
+    labels: Array | None = None,
+    labeled: Array | None = None,
+    logit_fn: LogitFn = linear_logits,
+    max_labels: int | None = None,
+) -> Likelihood:
+    """The likelihood of parameterized neighbourhood-based classifiers, one for each task.
+
+    p(y_i) = Σ_j b_ij σ(y_i g(x_j, θ)), where b is the walk. With no walk this is ordinary
+    logistic regression, and only the labeled rows are touched.
+
+    Args:
+        tasks: The rows' tasks and labels.
+        features: (rows, weights), a basis evaluated on every row, or whatever `logit_fn` takes.
+        walk: From `random_walk`, or None for supervised learning.
+        labels: (rows,), positive for the second class. Default: the labels in `tasks`.
+        labeled: (rows,), which labels to use. Default: all that `tasks` has.
+        logit_fn: The base classifier g. A new function object means a new compilation.
+        max_labels: Room for this many labels a task, so that draws of any size up to it have
+            one shape. With a traced mask the default is room for every row, and a mask that
+            overflows the room makes the likelihood NaN.
+
+    `features`, `labels`, `labeled` and a dense `walk` may be traced.
+    """
+    labels = tasks.binary_labels() if labels is None else labels
+    mask = tasks.labeled if labeled is None else labeled
+    chex.assert_equal_shape_prefix([tasks.index, features, labels, mask], 1)
+    features = namespace(features, walk).asarray(features, float_dtype(features))
+    xp = namespace(labels, mask, walk)
+    positive, mask = xp.asarray(labels) > 0, xp.asarray(mask, bool)
+    one_hot = xp.stack([mask & ~positive, mask & positive]).astype(features.dtype)
+    if not is_traced(mask):
+        _check_mask(tasks, mask, labels, max_labels)
+
+    if walk is None:
+        groups = [_supervised_blocks(tasks, features, one_hot, mask, max_labels)]
+    else:
+        if walk.num_rows != tasks.num_rows:
+            raise ValueError(f"The walk has {walk.num_rows} rows, the tasks {tasks.num_rows}.")
+        groups = [_dense_blocks(group, features, one_hot, mask, max_labels) for group in walk.dense]
+        if walk.sparse:
+            groups.append(_sparse_blocks(walk, features, one_hot, mask))
+    return jax.device_put(Likelihood(tuple(groups), tasks.num_tasks, logit_fn))
+
+
+def _check_mask(tasks: Tasks, mask: np.ndarray, labels: Array, max_labels: int | None) -> None:
+    if not is_traced(labels):
+        values = np.unique(np.asarray(labels)[mask]).astype(float)
+        if not (np.isin(values, (0, 1)).all() or np.isin(values, (-1, 1)).all()):
+            raise ValueError(f"labels must be boolean, 0/1 or -1/+1, but hold {values[:5]}.")
+    most = np.bincount(tasks.index, mask).max()
+    if max_labels is not None and most > max_labels:
+        raise ValueError(f"A task has {most:.0f} labels, but max_labels is {max_labels}.")
+
+
+def _supervised_blocks(
+    tasks: Tasks, features: Array, one_hot: Array, mask: Array, max_labels: int | None
+) -> Blocks:
+    used = tasks.order if is_traced(mask) else tasks.order[mask[tasks.order]]
+    counts = np.bincount(tasks.index[used], minlength=tasks.num_tasks)
+    size = bucket(min(counts.max(), 2 * counts.mean()) if max_labels is None else max_labels)
+    blocks_per_task = np.maximum(-(-counts // size), 1)
+    task = np.repeat(np.arange(tasks.num_tasks), blocks_per_task)
+    if len(task) > tasks.num_tasks:
+        task = pad_to(task, bucket(len(task)))
+    shift = (np.cumsum(blocks_per_task) - blocks_per_task) * size - (np.cumsum(counts) - counts)
+    rows = np.full((len(task), size), -1)
+    rows.flat[np.arange(len(used)) + shift[tasks.index[used]]] = used
+    return Blocks(task, _gather(features, rows), _gather_labels(one_hot, rows), None)
+
+
+def _dense_blocks(
+    group: DenseWalks, features: Array, one_hot: Array, mask: Array, max_labels: int | None
+) -> Blocks:
+    labels = _gather_labels(one_hot, group.rows)
+    size = group.rows.shape[1]
+    if max_labels is None and not is_traced(mask, group.rows):
+        max_labels = (mask[group.rows] & (group.rows >= 0)).sum(axis=1).max()
+    room = size if max_labels is None else min(bucket(max_labels), size)
+    labels, walk = _labeled_first(labels, group.matrix, room)
+    return Blocks(group.task, _gather(features, group.rows), labels, walk)
+
+
+@partial(jax.jit, static_argnames="room")
+def _labeled_first(labels: Array, walk: Array, room: int) -> tuple[Array, Array]:
+    """Keep `room` rows of each task's walk, among them all that start from a label."""
+    has_label = labels.any(axis=1)
+    first = jax.vmap(lambda has: jnp.flatnonzero(has, size=room))(has_label)
+    count = has_label.sum(axis=1)[:, None, None]
+    kept = jnp.take_along_axis(labels, first[:, None], axis=2) * (jnp.arange(room) < count)
+    return jnp.where(count > room, jnp.nan, kept), jax.vmap(lambda b, i: b[i])(walk, first)
+
+
+def _sparse_blocks(walk: Walk, features: Array, one_hot: Array, mask: Array) -> Blocks:
+    if is_traced(mask):
+        raise ValueError("A sparse walk needs a concrete mask, as it follows labeled rows only.")
+    sources = [np.flatnonzero(mask[w.rows]) for w in walk.sparse]
+    found = [w.neighbourhoods(s) for w, s in zip(walk.sparse, sources, strict=True)]
+    size = bucket(max((len(rows) for task in found for rows, _ in task), default=0), 256)
+    packs = [
+        (w.task, w.rows[starts[pack]], reached[pack])
+        for w, starts, reached in zip(walk.sparse, sources, found, strict=True)
+        for pack in _pack(reached, size)
+    ]
+    num_blocks = bucket(len(packs))
+    limits.check_memory(
+        4.0 * num_blocks * size * (_SPARSE_BLOCK_LABELS + 4 * features[0].size),
+        f"The neighbourhoods of {sum(map(len, sources)):,} labels",
+        "Walk fewer steps, or use semi_supervised=False: with so many labels it loses little.",
+    )
+    task = np.zeros(num_blocks, int)
+    rows = np.full((num_blocks, size), -1)
+    label_rows = np.full((num_blocks, _SPARSE_BLOCK_LABELS), -1)
+    matrix = np.zeros((num_blocks, _SPARSE_BLOCK_LABELS, size), features.dtype)
+    for block, (task[block], starts, reached) in enumerate(packs):
+        support = np.unique(np.concatenate([neighbours for neighbours, _ in reached]))
+        rows[block, : len(support)] = support
+        label_rows[block, : len(starts)] = starts
+        for label, (neighbours, weights) in enumerate(reached):
+            matrix[block, label, np.searchsorted(support, neighbours)] = weights
+    return Blocks(task, _gather(features, rows), _gather_labels(one_hot, label_rows), matrix)
+
+
+def _pack(reached: list[tuple[np.ndarray, np.ndarray]], size: int) -> Iterator[slice]:
+    """Cut a task's labels into runs whose neighbourhoods together have at most `size` rows."""
+    start, support = 0, np.zeros(0, int)
+    for label, (neighbours, _) in enumerate(reached):
+        support = np.union1d(support, neighbours)
+        if len(support) > size or label - start == _SPARSE_BLOCK_LABELS:
+            yield slice(start, label)
+            start, support = label, neighbours
+    if reached:
+        yield slice(start, len(reached))
+
+
+def _gather(features: Array, rows: Array) -> Array:
+    # Padding repeats the block's first row, which is finite wherever the block is.
+    xp = namespace(rows)
+    return features[xp.where(rows >= 0, rows, rows[:, :1])]
+
+
+def _gather_labels(one_hot: Array, rows: Array) -> Array:
+    return (one_hot[:, rows] * (rows >= 0)).swapaxes(0, 1)

@@ -1,0 +1,49 @@
+"""Predictions from fitted parameters."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+
+from ssmtl_jax._arrays import Array, PyTree, is_traced, map_rows, namespace
+from ssmtl_jax.graph import Walk
+from ssmtl_jax.likelihood import LogitFn, linear_logits
+
+
+def predict_logits(
+    params: PyTree, features: Array, task: Array, *, logit_fn: LogitFn = linear_logits
+) -> Array:
+    """Equation (4), (rows,), for `features` (rows, weights) and task positions `task` (rows,)."""
+    num_tasks = len(jax.tree.leaves(params)[0])
+    if jnp.shape(task) != jnp.shape(features)[:1]:
+        raise ValueError(f"task must hold one position for each of the {len(features)} rows.")
+    # JAX clamps an index that is out of range, and would answer for the wrong task.
+    if not is_traced(task) and not 0 <= task.min() <= task.max() < num_tasks:
+        raise ValueError(f"task must hold positions from 0 to {num_tasks - 1}, as Tasks.index.")
+    return map_rows(partial(_logits, params, logit_fn=logit_fn), features, task)
+
+
+def predict(
+    params: PyTree,
+    features: Array,
+    task: Array,
+    walk: Walk | None = None,
+    *,
+    logit_fn: LogitFn = linear_logits,
+) -> Array:
+    """The probability of the second class, (rows,).
+
+    New rows get the base classifier (3). For the rows of a graph, pass its `walk` to get (5).
+    """
+    logits = predict_logits(params, features, task, logit_fn=logit_fn)
+    xp = namespace(logits)
+    probabilities = xp.exp(-xp.logaddexp(0, -xp.asarray(logits)))
+    return probabilities if walk is None else walk.average(probabilities).clip(0, 1)
+
+
+@partial(jax.jit, static_argnames="logit_fn")
+def _logits(params: PyTree, features: Array, task: Array, logit_fn: LogitFn) -> Array:
+    def one_row(row: Array, own_task: Array) -> Array:
+        return logit_fn(jax.tree.map(lambda leaf: leaf[own_task], params), row[None])[0]
+
+    return jax.vmap(one_row)(features, task)

@@ -1,0 +1,50 @@
+"""Standardization over the rows of all tasks together."""
+
+import numpy as np
+
+from ssmtl_jax._arrays import Array, Matrix, is_sparse, pytree
+
+MAX_NARROW_COLUMNS = 512
+"""A sparse table with more columns than this is wide, and is never made dense."""
+
+# Far enough out that every prediction has saturated, near enough that squares fit in float32.
+_FARTHEST = 1e12
+
+
+@pytree
+class Scaler:
+    """Maps a table to (x - mean) / scale. Both attributes are (features,).
+
+    A wide sparse table is only divided by `scale`. Distances do not need centring, and a linear
+    model subtracts `mean / scale` implicitly.
+    """
+
+    mean: Array
+    scale: Array
+
+    def __call__(self, x: Matrix) -> Matrix:
+        if is_sparse(x) and x.shape[1] > MAX_NARROW_COLUMNS:
+            return x.multiply(1 / self.scale).tocsr().astype(x.dtype)
+        if is_sparse(x):
+            x = x.toarray()
+        scaled = ((x - self.mean) / self.scale).clip(-_FARTHEST, _FARTHEST)
+        return scaled.astype(x.dtype) if x.dtype == np.float32 else scaled
+
+
+def fit_scaler(x: Matrix) -> Scaler:
+    """Zero mean and unit variance for each column of `x` (rows, features), found in float64.
+
+    A column that is constant, up to rounding, keeps the scale 1.
+    """
+    if is_sparse(x):
+        x = x.tocsr()
+        num_rows, width = x.shape
+        mean = np.bincount(x.indices, x.data, width) / num_rows
+        zeros = num_rows - np.bincount(x.indices, minlength=width)
+        squares = np.bincount(x.indices, (x.data - mean[x.indices]) ** 2, width) + zeros * mean**2
+        deviation = np.sqrt(squares / num_rows)
+    else:
+        x = np.asarray(x)
+        mean = x[0] + (x - x[0]).mean(axis=0, dtype=np.float64)
+        deviation = x.std(axis=0, dtype=np.float64, mean=mean[None])
+    return Scaler(mean, np.where(deviation > 1e-14 * np.abs(mean), deviation, 1.0))

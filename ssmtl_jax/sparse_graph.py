@@ -1,0 +1,105 @@
+"""The walk of one large task on its nearest neighbours, which never stores rows x rows.
+
+The paper's walk is lazy: most steps stay put. Write A = (1 - λ)I + λP, with λ the largest
+chance of leaving a row. Then Aᵗ = Σ_k Binomial(k; t, λ) Pᵏ, which takes about λt products, not t.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from ssmtl_jax._arrays import Matrix
+from ssmtl_jax.distances import nearest_neighbours
+from ssmtl_jax.tasks import fingerprints
+
+LOST_MASS = 1e-3
+"""The share of a labeled row's neighbourhood that may be cut from the likelihood."""
+
+_NEGLIGIBLE = 1e-7
+_SOURCES_AT_ONCE = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class SparseWalk:
+    """Equal rows are one node, so that many duplicates cannot crowd out the neighbours."""
+
+    task: int
+    rows: np.ndarray  # (rows,), their numbers in the whole table
+    node: np.ndarray  # (rows,)
+    moves: Matrix  # P, (nodes, nodes)
+    move_counts: np.ndarray  # (most moves + 1,), the chance of each number of moves
+
+    def average(self, values: np.ndarray) -> np.ndarray:
+        """Aᵗ values, for `values` (rows, k)."""
+        means = np.zeros((self.moves.shape[0], values.shape[1]))
+        np.add.at(means, self.node, values)
+        means /= np.bincount(self.node)[:, None]
+        total = np.zeros_like(means)
+        for chance in self.move_counts[::-1]:
+            total = self.moves @ total + chance * means
+        return total[self.node].astype(values.dtype)
+
+    def neighbourhoods(self, sources: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each source, a position in `rows`: its neighbours' row numbers and their weights."""
+        first_row = self.rows[np.unique(self.node, return_index=True)[1]]
+        found = []
+        for start in range(0, len(sources), _SOURCES_AT_ONCE):
+            reached = self._spread(self.node[sources[start : start + _SOURCES_AT_ONCE]])
+            for begin, end in zip(reached.indptr[:-1], reached.indptr[1:], strict=True):
+                ranked = begin + np.argsort(-reached.data[begin:end], kind="stable")
+                mass = np.cumsum(reached.data[ranked])
+                kept = ranked[: np.searchsorted(mass, (1 - LOST_MASS) * mass[-1]) + 1]
+                weights = reached.data[kept]
+                found.append((first_row[reached.indices[kept]], weights / weights.sum()))
+        return found
+
+    def _spread(self, nodes: np.ndarray) -> Matrix:
+        from scipy import sparse
+
+        shape = (len(nodes), self.moves.shape[0])
+        front = sparse.csr_array((np.ones(len(nodes)), nodes, np.arange(len(nodes) + 1)), shape)
+        total = self.move_counts[0] * front
+        for chance in self.move_counts[1:]:
+            front = front @ self.moves
+            front.data[front.data < _NEGLIGIBLE] = 0
+            front.eliminate_zeros()
+            if chance > _NEGLIGIBLE:
+                total = total + chance * front
+        return total
+
+
+def neighbour_walk(
+    task: int, rows: np.ndarray, x: Matrix, beta: float, steps: int, num_neighbours: int
+) -> SparseWalk:
+    """Equation (1) on each row's `num_neighbours` nearest distinct rows, and on itself."""
+    from scipy import sparse
+
+    _, first, node, copies = np.unique(
+        fingerprints(x[rows]), return_index=True, return_inverse=True, return_counts=True
+    )
+    points = x[rows[first]]
+    count = min(num_neighbours + 1, len(first))
+    distances, nearest = nearest_neighbours(points, points, count)
+    distances[nearest == np.arange(len(first))[:, None]] = 0
+    closest = np.where(distances > 0, distances, np.inf).min(axis=1, keepdims=True)
+    weights = np.exp(-distances / (2 * float(beta) ** 2 * closest)) * copies[nearest]
+    starts = np.arange(len(first) + 1) * count
+    graph = sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (len(first),) * 2)
+    return dataclasses.replace(weighted_walk(task, rows, graph, steps), node=node)
+
+
+def weighted_walk(task: int, rows: np.ndarray, weights: Matrix, steps: int) -> SparseWalk:
+    """Equation (2) on sparse `weights` (rows, rows). A row with no edge stays put."""
+    from scipy import sparse, stats
+
+    totals = np.ravel(weights.sum(axis=1))
+    leaving = sparse.csr_array(weights.multiply(1 / np.where(totals > 0, totals, 1)[:, None]))
+    leaving = leaving - sparse.diags_array(leaving.diagonal())
+    leaving.data[leaving.data * steps < _NEGLIGIBLE] = 0
+    leaving.eliminate_zeros()
+    rates = leaving.sum(axis=1)
+    fastest = float(np.clip(rates.max(), _NEGLIGIBLE, 1))
+    moves = leaving / fastest + sparse.diags_array(np.maximum(1 - rates / fastest, 0))
+    most = int(stats.binom.isf(_NEGLIGIBLE, steps, fastest))
+    counts = stats.binom.pmf(np.arange(most + 1), steps, fastest)
+    return SparseWalk(task, rows, np.arange(len(rows)), moves.tocsr(), counts / counts.sum())
