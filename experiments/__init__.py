@@ -1,0 +1,1 @@
+"""Protocols, peers and benchmarks. They use the public API only, and are not installed."""

@@ -90,3 +90,9 @@ def map_rows(function: Callable[..., PyTree], *arrays: Array, block: int = 4096)
 def host_rng(key: Array) -> np.random.Generator:
     """A NumPy generator for the host-side choices, such as subsamples, that a JAX key seeds."""
     return np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())
+
+
+def row_blocks(num_rows: int, row_entries: int) -> list[slice]:
+    """Slices that cover the rows, each with about 2**23 entries at `row_entries` a row."""
+    size = max(1, 2**23 // max(row_entries, 1))
+    return [slice(start, start + size) for start in range(0, num_rows, size)]

@@ -14,6 +14,7 @@ from ssmtl_jax.priors import Prior
 from ssmtl_jax.updates import Newton, Update
 
 _NEWTON = Newton()
+_PATIENCE = 1
 _MAX_DENSE_TANGENT_SIZE = 1024
 
 
@@ -43,9 +44,10 @@ class EMState:
     Attributes:
         params: The tasks' parameters; (tasks, weights) for the default base classifier.
         objective: The log-posterior at `params`.
-        change: The size of the last update, which falls to zero at an optimum.
-        bound: The E-step at `params`. Not public.
-        update_state: The M-step's own state, such as an optimizer's momentum.
+        change: The size of the last update, which falls to zero at an optimum. NaN if that
+            update failed, in which case `params` stayed where they were.
+
+    The other fields are not public.
     """
 
     params: PyTree
@@ -53,6 +55,8 @@ class EMState:
     change: Array
     bound: Bound
     update_state: PyTree
+    last_target: Array  # (tasks, weights), where the last M-step led
+    streak: Array  # how many M-steps in a row have kept their direction
 
 
 @pytree
@@ -85,7 +89,7 @@ def init(
 ) -> EMState:
     """Start at `params` (default: zeros) and take the first E-step."""
     posterior, weights = make_posterior(likelihood, prior, params)
-    return _expect(posterior, weights, update.init(weights), jnp.inf)
+    return _start(posterior, weights, update)
 
 
 @partial(jax.jit, static_argnames="update")
@@ -94,7 +98,7 @@ def step(
 ) -> EMState:
     """One M-step and the next E-step. After changing the likelihood or prior, `init` again."""
     posterior, _ = make_posterior(likelihood, prior, state.params)
-    return _expect(posterior, *update(posterior, state.bound, state.update_state))
+    return _advance(posterior, state, update)
 
 
 @partial(jax.jit, static_argnames=("update", "max_steps"))
@@ -134,10 +138,39 @@ def fit(
     )
 
 
-def _expect(posterior: Posterior, weights: Array, update_state: PyTree, change: Array) -> EMState:
+def _start(posterior: Posterior, weights: Array, update: Update) -> EMState:
     objective, bound = posterior.e_step(weights)
-    change = jnp.asarray(change, weights.dtype)
-    return EMState(posterior.params(weights), objective, change, bound, update_state)
+    change, own = jnp.asarray(jnp.inf, weights.dtype), update.init(posterior, weights)
+    return EMState(posterior.params(weights), objective, change, bound, own, weights, jnp.int32(0))
+
+
+def _advance(posterior: Posterior, state: EMState, update: Update) -> EMState:
+    """An M-step, then the E-step, with Nesterov's momentum while EM creeps in one direction."""
+    anchor = state.bound.anchor
+    move = update(posterior, state.bound, state.update_state)
+    is_finite = jnp.isfinite(move.weights).all()
+    target = jnp.where(is_finite, move.weights, anchor)
+    drift = target - state.last_target
+    is_creeping = update.momentum & (move.change > state.change / 2)
+    streak = jnp.where(is_creeping & (jnp.sum(drift * (target - anchor)) > 0), state.streak + 1, 0)
+    rounding = 4 * jnp.finfo(anchor.dtype).eps * jnp.abs(state.objective)
+
+    # A loop of at most two rounds, so that the E-step is compiled once: the second round drops
+    # the momentum if it lowered the objective.
+    Attempt = tuple[Array, Array, Array, Bound]
+
+    def attempt(carry: Attempt) -> Attempt:
+        streak = carry[1]
+        pushes = jnp.maximum(streak - _PATIENCE, 0).astype(anchor.dtype)
+        objective, bound = posterior.e_step(target + pushes / (pushes + 2) * drift)
+        retry = (pushes > 0) & ~(objective >= state.objective - rounding)
+        return retry, jnp.where(retry, 0, streak), objective, bound
+
+    first = (jnp.array(True), streak, state.objective, state.bound)
+    _, streak, objective, bound = jax.lax.while_loop(lambda carry: carry[0], attempt, first)
+    change = jnp.where(is_finite & jnp.isfinite(objective), move.change, jnp.nan)
+    params = posterior.params(bound.anchor)
+    return EMState(params, objective, change, bound, move.state, target, streak)
 
 
 def _iterate(
@@ -157,16 +190,13 @@ def _iterate(
 
     def advance(carry: Carry) -> Carry:
         state, history, num_steps, _ = carry
-        move = update(posterior, state.bound, state.update_state)
-        is_finite = jnp.isfinite(move.weights).all()
-        weights = jnp.where(is_finite, move.weights, state.bound.anchor)
-        state = _expect(posterior, weights, move.state, move.change)
+        state = _advance(posterior, state, update)
         status = jnp.where(is_small(state), Status.CONVERGED, Status.CAPPED)
-        status = jnp.where(is_finite & jnp.isfinite(state.objective), status, Status.FAILED)
+        status = jnp.where(jnp.isnan(state.change), Status.FAILED, status)
         history = history.at[num_steps + 1].set(state.objective)
         return state, history, num_steps + 1, status.astype(jnp.int32)
 
-    state = _expect(posterior, start, update.init(start), jnp.inf)
+    state = _start(posterior, start, update)
     history = jnp.full(max_steps + 1, state.objective)
     carry = (state, history, jnp.int32(0), jnp.int32(Status.CAPPED))
     state, history, num_steps, status = jax.lax.while_loop(is_running, advance, carry)

@@ -103,9 +103,14 @@ def _e_step(blocks: Blocks, logits: Array) -> tuple[Array, Array]:
     # Rows below the floor keep their gradient, so that a hopeless start can still recover.
     relative = log_base - shift
     base = jnp.exp(relative + jax.lax.stop_gradient(jnp.maximum(floor - relative, 0)))
-    mixture = jnp.where(blocks.labels > 0, einsum("bcr,blr->bcl", base, blocks.walk), 1)
-    counts = base * einsum("bcl,blr->bcr", blocks.labels / mixture, blocks.walk)
+    mixture = jnp.where(blocks.labels > 0, _by_class("blr,br->bl", blocks.walk, base), 1)
+    counts = base * _by_class("blr,bl->br", blocks.walk, blocks.labels / mixture)
     return jnp.sum(blocks.labels * (jnp.log(mixture) + shift)), counts
+
+
+def _by_class(subscripts: str, walk: Array, values: Array) -> Array:
+    # Two matrix-vector products take a third of the time of one product with two columns.
+    return jnp.stack([einsum(subscripts, walk, values[:, c]) for c in range(2)], axis=1)
 
 
 def pnbc(
@@ -170,6 +175,10 @@ def _check_mask(tasks: Tasks, mask: np.ndarray, labels: Array, max_labels: int |
 def _supervised_blocks(
     tasks: Tasks, features: Array, one_hot: Array, mask: Array, max_labels: int | None
 ) -> Blocks:
+    if is_traced(mask) and max_labels is not None:
+        rows = np.stack([pad_to(own, tasks.sizes.max(), value=-1) for own in tasks.task_rows])
+        labels, rows = _labeled_first(_gather_labels(one_hot, rows), rows, bucket(max_labels))
+        return Blocks(np.arange(len(rows)), _gather(jnp.asarray(features), rows), labels, None)
     used = tasks.order if is_traced(mask) else tasks.order[mask[tasks.order]]
     counts = np.bincount(tasks.index[used], minlength=tasks.num_tasks)
     size = bucket(min(counts.max(), 2 * counts.mean()) if max_labels is None else max_labels)
@@ -196,13 +205,13 @@ def _dense_blocks(
 
 
 @partial(jax.jit, static_argnames="room")
-def _labeled_first(labels: Array, walk: Array, room: int) -> tuple[Array, Array]:
-    """Keep `room` rows of each task's walk, among them all that start from a label."""
+def _labeled_first(labels: Array, values: Array, room: int) -> tuple[Array, Array]:
+    """Of `labels` (tasks, 2, rows) and `values` (tasks, rows, ...), keep the labeled rows."""
     has_label = labels.any(axis=1)
     first = jax.vmap(lambda has: jnp.flatnonzero(has, size=room))(has_label)
     count = has_label.sum(axis=1)[:, None, None]
     kept = jnp.take_along_axis(labels, first[:, None], axis=2) * (jnp.arange(room) < count)
-    return jnp.where(count > room, jnp.nan, kept), jax.vmap(lambda b, i: b[i])(walk, first)
+    return jnp.where(count > room, jnp.nan, kept), jax.vmap(lambda b, i: b[i])(values, first)
 
 
 def _sparse_blocks(walk: Walk, features: Array, one_hot: Array, mask: Array) -> Blocks:

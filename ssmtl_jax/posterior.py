@@ -37,13 +37,14 @@ class Posterior:
         coupling = self.prior.coupling(weights) if hasattr(self.prior, "coupling") else None
         return value + log_prior, Bound(weights, counts, slope, coupling)
 
+    def logits(self, weights: Array) -> tuple[Array, ...]:
+        """For each group of blocks, (blocks, rows)."""
+        params = jax.vmap(self.unravel)(weights)
+        return tuple(self.likelihood.logits(params, blocks) for blocks in self.likelihood.groups)
+
     def q(self, bound: "Bound", weights: Array) -> Array:
         """Equation (17), up to a constant."""
-        params = jax.vmap(self.unravel)(weights)
-        expected = sum(
-            expected_log_likelihood(self.likelihood.logits(params, blocks), counts)
-            for blocks, counts in zip(self.likelihood.groups, bound.counts, strict=True)
-        )
+        expected = sum(map(expected_log_likelihood, self.logits(weights), bound.counts))
         move = weights - bound.anchor
         return expected + jnp.sum(move * (bound.slope - matmul(bound.coupling, move) / 2))
 

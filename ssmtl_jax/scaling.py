@@ -13,17 +13,13 @@ _FARTHEST = 1e12
 
 @pytree
 class Scaler:
-    """Maps a table to (x - mean) / scale. Both attributes are (features,).
-
-    A wide sparse table is only divided by `scale`. Distances do not need centring, and a linear
-    model subtracts `mean / scale` implicitly.
-    """
+    """Maps a table to (x - mean) / scale. Both attributes are (features,)."""
 
     mean: Array
     scale: Array
 
     def __call__(self, x: Matrix) -> Matrix:
-        if is_sparse(x) and x.shape[1] > MAX_NARROW_COLUMNS:
+        if is_sparse(x) and x.shape[1] > MAX_NARROW_COLUMNS and not self.mean.any():
             return x.multiply(1 / self.scale).tocsr().astype(x.dtype)
         if is_sparse(x):
             x = x.toarray()
@@ -34,8 +30,10 @@ class Scaler:
 def fit_scaler(x: Matrix) -> Scaler:
     """Zero mean and unit variance for each column of `x` (rows, features), found in float64.
 
-    A column that is constant, up to rounding, keeps the scale 1.
+    A column that is constant, up to rounding, keeps the scale 1. A wide sparse table is not
+    centred, so that it stays sparse: distances do not need that, and `gram_basis` can do it.
     """
+    is_wide = is_sparse(x) and x.shape[1] > MAX_NARROW_COLUMNS
     if is_sparse(x):
         x = x.tocsr()
         num_rows, width = x.shape
@@ -47,4 +45,5 @@ def fit_scaler(x: Matrix) -> Scaler:
         x = np.asarray(x)
         mean = x[0] + (x - x[0]).mean(axis=0, dtype=np.float64)
         deviation = x.std(axis=0, dtype=np.float64, mean=mean[None])
-    return Scaler(mean, np.where(deviation > 1e-14 * np.abs(mean), deviation, 1.0))
+    scale = np.where(deviation > 1e-12 * np.abs(mean), deviation, 1.0)
+    return Scaler(np.zeros_like(mean) if is_wide else mean, scale)

@@ -71,6 +71,12 @@ class Tasks:
         """For each task, its row numbers as they come in `order`."""
         return np.split(self.order, np.cumsum(self.sizes)[:-1])
 
+    def subset(self, rows: np.ndarray) -> "Tasks":
+        """The rows that a mask or row numbers select, with all task ids and classes kept."""
+        return dataclasses.replace(
+            self, features=self.features[rows], index=self.index[rows], labels=self.labels[rows]
+        )
+
     def sample_rows(self, key: Array, size: int) -> np.ndarray:
         """At most `size` distinct row numbers, drawn from all tasks."""
         if size >= self.num_rows:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, NamedTuple, Protocol
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from ssmtl_jax.posterior import Bound, Posterior
 
 _MAX_CHOLESKY_SIZE = 256
 _MAX_HESSIAN_WEIGHTS = 400
+_STALE_LOGIT_SHIFT = 0.3
 
 
 class Move(NamedTuple):
@@ -24,10 +25,20 @@ class Move(NamedTuple):
     change: Array  # what the stopping rule compares with its tolerance
 
 
+class _Hessians(NamedTuple):
+    logits: tuple[Array, ...]  # where they were taken
+    curvatures: Array  # (tasks, weights, weights)
+    inverses: Array  # of the joint matrix's diagonal blocks, for preconditioning
+
+
 class Update(Protocol):
     """An M-step. It is a static argument of `fit`, so must be hashable."""
 
-    def init(self, weights: Array) -> PyTree: ...
+    @property
+    def momentum(self) -> bool:
+        """Whether EM may carry on past this step's result, if that raises the objective."""
+
+    def init(self, posterior: Posterior, weights: Array) -> PyTree: ...
 
     def __call__(self, posterior: Posterior, bound: Bound, state: PyTree) -> Move: ...
 
@@ -37,16 +48,24 @@ class Newton:
     """One Newton step on all tasks together, with a line search. This is the default.
 
     The bound's curvature is the tasks' own Hessians, from `jax.hessian`, plus coupling ⊗ I.
+    They are half of a step's cost, so are taken again only once a logit has moved by 0.3.
 
     Attributes:
         solver: "cholesky" forms that matrix. "cg" uses conjugate gradients, preconditioned with
             its diagonal blocks. "hessian_free" forms no Hessian at all. "auto" goes by size.
+        momentum: Carry on past the step while EM creeps in one direction, provided that the
+            objective still rises.
     """
 
     solver: Literal["auto", "cholesky", "cg", "hessian_free"] = "auto"
+    momentum: bool = True
 
-    def init(self, weights: Array) -> PyTree:
-        return ()
+    def init(self, posterior: Posterior, weights: Array) -> PyTree:
+        if self._choose(*weights.shape) == "hessian_free":
+            return ()
+        blocks = jnp.zeros((*weights.shape, weights.shape[1]), weights.dtype)
+        far_away = tuple(jnp.full_like(logits, jnp.inf) for logits in posterior.logits(weights))
+        return _Hessians(far_away, blocks, blocks)
 
     def __call__(self, posterior: Posterior, bound: Bound, state: PyTree) -> Move:
         _require_coupling(bound)
@@ -60,8 +79,9 @@ class Newton:
             _, curvature = jax.linearize(jax.grad(loss), bound.anchor)
             direction = conjugate_gradients(curvature, -gradient, lambda residual: residual)
         else:
+            state = _refresh(posterior, bound, state, invert=solver == "cg")
             solve = _solve_jointly if solver == "cholesky" else _solve_iteratively
-            direction = solve(posterior.task_curvatures(bound), bound.coupling, -gradient)
+            direction = solve(state, bound.coupling, -gradient)
         step = line_search(loss, bound.anchor, direction, value, gradient)
         return Move(bound.anchor + step, state, jnp.abs(direction).max())
 
@@ -82,7 +102,9 @@ class Newton:
 class TaskByTask:
     """The paper's Table I: a Newton step and a line search for each task in turn."""
 
-    def init(self, weights: Array) -> PyTree:
+    momentum: ClassVar[bool] = False
+
+    def init(self, posterior: Posterior, weights: Array) -> PyTree:
         return ()
 
     def __call__(self, posterior: Posterior, bound: Bound, state: PyTree) -> Move:
@@ -117,8 +139,9 @@ class Optax:
     """
 
     optimizer: optax.GradientTransformation
+    momentum: ClassVar[bool] = False
 
-    def init(self, weights: Array) -> PyTree:
+    def init(self, posterior: Posterior, weights: Array) -> PyTree:
         return self.optimizer.init(weights)
 
     def __call__(self, posterior: Posterior, bound: Bound, state: PyTree) -> Move:
@@ -165,23 +188,35 @@ def _diagonal_blocks(curvatures: Array, coupling: Array) -> Array:
     return curvatures + jnp.diagonal(coupling)[:, None, None] * identity
 
 
-def _solve_jointly(curvatures: Array, coupling: Array, target: Array) -> Array:
+def _refresh(posterior: Posterior, bound: Bound, old: _Hessians, invert: bool) -> _Hessians:
+    logits = posterior.logits(bound.anchor)
+
+    def recompute() -> _Hessians:
+        curvatures = posterior.task_curvatures(bound)
+        if not invert:
+            return _Hessians(logits, curvatures, old.inverses)
+        blocks = _diagonal_blocks(curvatures, bound.coupling)
+        identities = jnp.broadcast_to(jnp.eye(blocks.shape[1], dtype=blocks.dtype), blocks.shape)
+        return _Hessians(logits, curvatures, cho_solve(cho_factor(blocks), identities))
+
+    shifts = [jnp.abs(now - then).max() for now, then in zip(logits, old.logits, strict=True)]
+    return jax.lax.cond(jnp.stack(shifts).max() < _STALE_LOGIT_SHIFT, lambda: old, recompute)
+
+
+def _solve_jointly(hessians: _Hessians, coupling: Array, target: Array) -> Array:
     same_task, same_weight = (jnp.eye(size, dtype=target.dtype) for size in target.shape)
     joint = (
-        same_task[:, None, :, None] * curvatures[:, :, None, :]
+        same_task[:, None, :, None] * hessians.curvatures[:, :, None, :]
         + coupling[:, None, :, None] * same_weight[None, :, None, :]
     ).reshape(target.size, target.size)
     return cho_solve(cho_factor(joint), target.ravel()).reshape(target.shape)
 
 
-def _solve_iteratively(curvatures: Array, coupling: Array, target: Array) -> Array:
-    blocks = _diagonal_blocks(curvatures, coupling)
-    identities = jnp.broadcast_to(jnp.eye(target.shape[1], dtype=target.dtype), blocks.shape)
-    inverses = cho_solve(cho_factor(blocks), identities)
+def _solve_iteratively(hessians: _Hessians, coupling: Array, target: Array) -> Array:
     direction = conjugate_gradients(
-        lambda x: einsum("tij,tj->ti", curvatures, x) + matmul(coupling, x),
+        lambda x: einsum("tij,tj->ti", hessians.curvatures, x) + matmul(coupling, x),
         target,
-        lambda residual: einsum("tij,tj->ti", inverses, residual),
+        lambda residual: einsum("tij,tj->ti", hessians.inverses, residual),
     )
     # Conjugate gradients stop at once on NaN, and their zero answer would pass for convergence.
-    return jnp.where(jnp.isfinite(inverses).all(), direction, jnp.nan)
+    return jnp.where(jnp.isfinite(hessians.inverses).all(), direction, jnp.nan)

@@ -1,0 +1,175 @@
+"""What the estimators share: reading their input, finding tasks, and scoring."""
+
+import dataclasses
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ssmtl_jax import _columns, _tables
+from ssmtl_jax._arrays import Array
+from ssmtl_jax.tasks import Tasks, make_tasks
+
+
+class MultitaskEstimator(BaseEstimator):
+    """Subclasses have the parameters `task_column`, `unlabeled` and `random_state`."""
+
+    task_column: Any
+    unlabeled: Any
+    random_state: Any
+
+    _regression = False
+    _allows_missing_views = False
+    _infers_new_tasks = False
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "sharing_")
+
+    def _key(self) -> Array:
+        return jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _read(self, X: Any, y: Any, task: Any) -> Tasks:
+        return make_tasks(
+            X,
+            y,
+            task,
+            task_column=self.task_column,
+            unlabeled=self.unlabeled,
+            regression=self._regression,
+            allow_nan=self._allows_missing_views,
+        )
+
+    def _read_training(self, X: Any, y: Any, task: Any) -> Tasks:
+        if y is None:
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        tasks = self._read(X, y, task)
+        if tasks.classes is not None and len(tasks.classes) < 2:
+            raise ValueError(
+                f"The labels hold one class only, {tasks.classes.item(0)!r}. Label a row of "
+                "another class, in any task."
+            )
+        # From here on the earlier fit is gone, even if this one fails.
+        vars(self).pop("sharing_", None)
+        validate_data(self, X, skip_check_array=True)
+        self._feature_names = tasks.feature_names
+        self.tasks_ = tasks.ids
+        if tasks.classes is not None:
+            self.classes_ = tasks.classes
+        return tasks
+
+    def _read_query(self, X: Any, task: Any, y: Any = None) -> Tasks:
+        """Rows for a fitted model. Their `ids` are `tasks_`, followed by any new ones."""
+        check_is_fitted(self)
+        if task is None and self.task_column is None:
+            if len(self.tasks_) > 1:
+                raise ValueError(
+                    f"This model has {len(self.tasks_)} tasks, so it needs each row's task. Pass "
+                    "task=, or fit with task_column, which also works in Pipeline and GridSearchCV."
+                )
+            task = self.tasks_.item(0)
+        if _tables.column_names(X) is not None:
+            self._check_columns(X)
+        tasks = self._read(X, y, task)
+        if tasks.feature_names is None:
+            self._check_columns(X)
+        elif self._feature_names not in (None, tasks.feature_names):
+            raise ValueError(
+                f"X has the columns {tasks.feature_names}, but the fit had {self._feature_names}. "
+                "Select those, in that order."
+            )
+        return self._locate(tasks)
+
+    def _check_columns(self, X: Any) -> None:
+        try:
+            validate_data(self, X, skip_check_array=True, reset=False)
+        except ValueError as error:
+            names = getattr(self, "feature_names_in_", np.array([])).tolist()
+            remedy = f"Pass the columns of the fit, in their order{f': {names[:30]}' * bool(names)}"
+            raise ValueError(f"{str(error).rstrip()}\n{remedy}.") from None
+
+    def _locate(self, tasks: Tasks) -> Tasks:
+        known, given = self.tasks_.tolist(), tasks.ids.tolist()
+        if isinstance(known[0], str) != isinstance(given[0], str):
+            raise ValueError(
+                f"Task {given[0]!r} was not in the fit, whose task ids are of another type, such "
+                f"as {known[0]!r}. Convert the ids to that type."
+            )
+        position = {name: place for place, name in enumerate(known)}
+        new = [name for name in given if name not in position]
+        if new and not self._infers_new_tasks:
+            raise ValueError(
+                f"Task {new[0]!r} was not in the fit, which had {known[:10]}"
+                f"{' and more' * (len(known) > 10)}. Fit again with its rows, labeled or not, or "
+                "use AdaptiveMTLClassifier, which infers a new task from its rows."
+            )
+        ids = np.array(known + new)
+        if new:
+            _columns.check_spelling(ids, "task ids")
+        position.update({name: len(known) + place for place, name in enumerate(new)})
+        index = np.array([position[name] for name in given], np.int32)[tasks.index]
+        return dataclasses.replace(tasks, ids=ids, index=index)
+
+
+class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
+    def _probabilities(self, tasks: Tasks) -> np.ndarray:
+        raise NotImplementedError
+
+    def predict_proba(self, X: Any, task: Any = None) -> np.ndarray:
+        """Class probabilities (rows, classes). Every row is treated as new."""
+        return self._probabilities(self._read_query(X, task))
+
+    def predict(self, X: Any, task: Any = None) -> np.ndarray:
+        """The most probable class, (rows,)."""
+        best = self.predict_proba(X, task).argmax(axis=1)
+        return self.classes_[best]
+
+    def score(self, X: Any, y: Any, task: Any = None) -> float:
+        """Accuracy on the labeled rows within each task, averaged over tasks."""
+        tasks = self._read_query(X, task, y)
+        predicted = self._probabilities(tasks).argmax(axis=1)
+        is_right = (predicted == self._class_positions(tasks, unknown=-2))[tasks.labeled]
+        index = tasks.index[tasks.labeled]
+        counts = np.bincount(index)
+        return float(np.mean(np.bincount(index, is_right)[counts > 0] / counts[counts > 0]))
+
+    def _class_positions(self, tasks: Tasks, unknown: int | None = None) -> np.ndarray:
+        """Each row's label as a position in `classes_` (rows,), or -1 if it has none."""
+        assert tasks.classes is not None
+        position = {name: place for place, name in enumerate(self.classes_.tolist())}
+        strangers = [name for name in tasks.classes.tolist() if name not in position]
+        if strangers and (unknown is None or len(strangers) == len(tasks.classes)):
+            raise ValueError(
+                f"y holds the class {strangers[0]!r}, but the fit had {self.classes_.tolist()}. "
+                "Code the classes as in the fit, or fit again."
+            )
+        known = [position.get(name, unknown) for name in tasks.classes.tolist()]
+        return np.array([*known, -1])[tasks.labels]
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not isinstance(value, str | bool | np.bool_) or value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}.")
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_positive(name: str, value: Any, *shapes: tuple[int, ...]) -> np.ndarray:
+    array = np.asarray(value)
+    is_positive = array.dtype.kind in "iuf" and (np.isfinite(array) & (array > 0)).all()
+    if not is_positive or array.shape not in ((), *shapes):
+        forms = "".join(f", or an array of them with shape {shape}" for shape in shapes)
+        raise ValueError(f"{name} must be a positive number{forms}, not {value!r}.")
+    return array.astype(np.float64)

@@ -1,0 +1,198 @@
+"""The estimator for the semi-supervised multitask learner of Liu et al."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from tqdm.auto import tqdm
+
+from ssmtl_jax import em
+from ssmtl_jax._arrays import Matrix, float_dtype, is_sparse, row_blocks
+from ssmtl_jax.basis import rbf_basis
+from ssmtl_jax.estimators.base import (
+    MultitaskClassifier,
+    check_choice,
+    check_count,
+    check_positive,
+)
+from ssmtl_jax.graph import random_walk
+from ssmtl_jax.likelihood import pnbc
+from ssmtl_jax.linear import linear_design, taskwise_products
+from ssmtl_jax.multiclass import class_probabilities, one_versus_rest
+from ssmtl_jax.priors import Independent, Pooled, Prior, SoftDP, sharing_matrix
+from ssmtl_jax.scaling import fit_scaler
+from ssmtl_jax.tasks import Tasks
+from ssmtl_jax.updates import Newton, TaskByTask, Update
+
+_UPDATES: dict[str, Update] = {"joint": Newton(), "task_by_task": TaskByTask()}
+
+
+class SSMTLClassifier(MultitaskClassifier):
+    """Neighbourhood classifiers under a soft Dirichlet process, with the paper's settings.
+
+    Features are standardized over all tasks. More than two classes are fitted one against the rest.
+
+    Args:
+        prior: "soft_dp" shares between tasks, "independent" does not, "pooled" fits one model.
+        basis: "rbf" or "linear".
+        semi_supervised: Whether labels spread over the random walk's neighbourhoods.
+        alpha: The soft DP's concentration. A larger one means less sharing.
+        v: The standard deviation of the base prior, a scalar or (tasks,).
+        eta: The standard deviation of the soft delta, a scalar or (tasks, tasks).
+        beta: A row's bandwidth in the walk, as a share of its nearest distance.
+        walk_steps: The walk's length. Default: half a task's rows, at most 1,024.
+        num_centres: The most RBF centres to use.
+        centres: "fisher" or "kmeans".
+        kernel_width: The RBF is exp(-d² / kernel_width). "median" adapts it to the table.
+        update: "joint" steps on all tasks together; "task_by_task" is the paper's Table I.
+        max_steps: The cap on EM steps.
+        tolerance: The change in the weights at which EM stops. The default follows the dtype.
+        task_column: The name or position of the column of X that holds the task.
+        unlabeled: What marks unlabeled rows beside NaN and None; see `make_tasks`.
+        progress: Whether to show a progress bar.
+        random_state: Seeds the choice of centres.
+
+    Attributes:
+        tasks_: (tasks,), the sorted task ids. This is also the soft DP's order.
+        classes_: (classes,).
+        coef_: (tasks, weights) on the standardized features or the basis, or (tasks, classes,
+            weights) beyond two classes.
+        intercept_: (tasks,) or (tasks, classes).
+        sharing_: (tasks, tasks), exp(-|θ_m - θ_l|² / 2), averaged over classes.
+        label_distributions_: (rows, classes), for the training rows, using the graph.
+        results_: The `FitResult` of each binary problem, with its history and status.
+    """
+
+    def __init__(
+        self,
+        prior: str = "soft_dp",
+        basis: str = "rbf",
+        semi_supervised: bool = True,
+        *,
+        alpha: float = 0.3,
+        v: Any = 1.0,
+        eta: Any = 1.0,
+        beta: float = 1 / 3,
+        walk_steps: int | None = None,
+        num_centres: int = 30,
+        centres: Any = "fisher",
+        kernel_width: Any = 5.0,
+        update: str = "joint",
+        max_steps: int = 1000,
+        tolerance: float | None = None,
+        task_column: Any = None,
+        unlabeled: Any = "auto",
+        progress: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.prior = prior
+        self.basis = basis
+        self.semi_supervised = semi_supervised
+        self.alpha = alpha
+        self.v = v
+        self.eta = eta
+        self.beta = beta
+        self.walk_steps = walk_steps
+        self.num_centres = num_centres
+        self.centres = centres
+        self.kernel_width = kernel_width
+        self.update = update
+        self.max_steps = max_steps
+        self.tolerance = tolerance
+        self.task_column = task_column
+        self.unlabeled = unlabeled
+        self.progress = progress
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, task: Any = None) -> Self:
+        """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
+        tasks = self._read_training(X, y, task)
+        self._check_parameters()
+        used = tasks if self.semi_supervised else tasks.subset(tasks.labeled)
+        problems = one_versus_rest(used.labels, len(self.classes_))
+        with tqdm(total=2 + len(problems), desc="basis", disable=not self.progress) as bar:
+            self.scaler_ = fit_scaler(tasks.features)
+            x = self.scaler_(tasks.features)
+            x = x.astype(float_dtype(x))
+            rows = x if self.semi_supervised else x[tasks.labeled]
+            self.basis_, design = None, None
+            if self.basis == "rbf":
+                options = {"width": self.kernel_width, "centres": self.centres}
+                self.basis_ = rbf_basis(
+                    self._key(), tasks, x, num_centres=self.num_centres, **options
+                )
+                features = self.basis_(rows)
+            else:
+                # The scaler leaves a wide sparse table uncentred.
+                self._offset = x.mean(axis=0, dtype=float) if is_sparse(x) else np.zeros(x.shape[1])
+                design = linear_design(rows, self._offset)
+                features = design.features
+            bar.update()
+
+            bar.set_description("walk")
+            walk = None
+            if self.semi_supervised:
+                walk = random_walk(tasks, x, beta=float(self.beta), steps=self.walk_steps)
+            bar.update()
+
+            bar.set_description("EM")
+            prior = self._make_prior(design.hidden_weights if design else 0)
+            self.results_ = []
+            for labels in problems:
+                self.results_.append(self._solve(pnbc(used, features, walk, labels=labels), prior))
+                bar.update()
+
+        params = [np.asarray(result.params) for result in self.results_]
+        weights = np.stack([design.expand(own) if design else own for own in params], axis=1)
+        weights = weights[:, 0] if len(params) == 1 else weights
+        self.intercept_, self.coef_ = weights[..., 0], weights[..., 1:]
+        probabilities = self._probabilities(tasks)
+        if walk is not None:
+            probabilities = walk.average(probabilities)
+        self.label_distributions_ = probabilities / probabilities.sum(axis=1, keepdims=True)
+        self.sharing_ = np.mean([sharing_matrix(own) for own in params], axis=0)
+        return self
+
+    def _check_parameters(self) -> None:
+        check_choice("prior", self.prior, ("soft_dp", "independent", "pooled"))
+        check_choice("basis", self.basis, ("rbf", "linear"))
+        check_choice("semi_supervised", self.semi_supervised, (True, False))
+        check_choice("update", self.update, _UPDATES)
+        check_count("max_steps", self.max_steps)
+        check_positive("beta", self.beta)
+        if self.tolerance is not None:
+            check_positive("tolerance", self.tolerance)
+        self._make_prior(0)
+
+    def _make_prior(self, hidden_weights: int) -> Prior:
+        count = len(self.tasks_)
+        if self.prior == "pooled":
+            return Pooled(check_positive("v", self.v))
+        v = check_positive("v", self.v, (count,))
+        if self.prior == "independent":
+            return Independent(v)
+        eta = check_positive("eta", self.eta, (count, count))
+        return SoftDP(check_positive("alpha", self.alpha), v, eta, hidden_weights)
+
+    def _solve(self, likelihood: Any, prior: Prior) -> em.FitResult:
+        options = {"max_steps": int(self.max_steps), "tolerance": self.tolerance}
+        result = em.fit(likelihood, prior, update=_UPDATES[self.update], **options)
+        if not result.converged:
+            warnings.warn(em.Status(int(result.status)).advice, ConvergenceWarning, stacklevel=3)
+        return result
+
+    def _probabilities(self, tasks: Tasks) -> np.ndarray:
+        blocks = row_blocks(tasks.num_rows, tasks.features.shape[1] + self.coef_.shape[-1])
+        logits = [self._logits(tasks.features[rows], tasks.index[rows]) for rows in blocks]
+        return class_probabilities(np.concatenate(logits))
+
+    def _logits(self, table: Matrix, task: np.ndarray) -> np.ndarray:
+        coefficients = self.coef_.reshape(len(self.tasks_), -1, self.coef_.shape[-1])
+        intercepts = self.intercept_.reshape(len(self.tasks_), -1)
+        x = self.scaler_(table)
+        if self.basis_ is None:
+            intercepts = intercepts - coefficients @ self._offset
+        else:
+            x = self.basis_(x)[:, 1:]
+        return taskwise_products(x, coefficients, task) + intercepts[task]

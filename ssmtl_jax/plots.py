@@ -1,0 +1,167 @@
+"""Plots. Each draws on the `ax` that it is given, or on a new figure, and returns the axes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+try:
+    from matplotlib import pyplot as plt
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from matplotlib.collections import PolyCollection
+    from matplotlib.colors import ListedColormap
+except ImportError as error:
+    raise ImportError("Plots need matplotlib: pip install matplotlib") from error
+
+from ssmtl_jax._arrays import Array
+
+_BLUE, _RED = "#2166ac", "#b2182b"
+_MAX_HINTON_TASKS = 40
+_MAX_TICKS = 40
+_MAX_NAME_LENGTH = 24
+
+
+def plot_learning_curves(
+    label_counts: Sequence[int],
+    scores: Mapping[str, Array],
+    *,
+    styles: Mapping[str, Mapping[str, Any]] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Mean score against labels per task, with error bars of one standard deviation.
+
+    Args:
+        label_counts: (counts,).
+        scores: For each curve's name, (counts, trials).
+        styles: For a curve's name, keyword arguments of `Axes.errorbar`.
+    """
+    ax = _axes(ax)
+    counts = np.asarray(label_counts, float)
+    gap = np.diff(np.sort(counts)).min() if len(counts) > 1 else 1
+    # Curves are shifted a little sideways, so that their error bars do not hide one another.
+    shifts = (np.arange(len(scores)) - (len(scores) - 1) / 2) * 0.35 * gap / len(scores)
+    curves = []
+    for shift, (name, values) in zip(shifts, scores.items(), strict=True):
+        style = {"marker": "o", "markersize": 4, "capsize": 2, "elinewidth": 0.7}
+        style.update((styles or {}).get(name, {}), label=_text(name))
+        mean, deviation = np.nanmean(values, axis=1), np.nanstd(values, axis=1)
+        curves.append(ax.errorbar(counts + shift, mean, deviation, **style))  # type: ignore
+    ax.set(xlabel="Labels per task", ylabel="AUC", xticks=counts)
+    ax.grid(alpha=0.3)
+    ax.legend(curves, [_text(name) for name in scores], fontsize="small")
+    return ax
+
+
+def plot_hinton(
+    matrix: Array, names: Sequence[Any] | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """A square of area |entry| for each entry of `matrix` (n, n), red where it is negative."""
+    ax, matrix = _axes(ax), _square(matrix, names)
+    rows, columns = np.indices(matrix.shape).reshape(2, -1)
+    half_sides = 0.46 * np.sqrt(np.abs(matrix.ravel()) / (np.abs(matrix).max() or 1))
+    corners = half_sides[:, None, None] * np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]])
+    squares = np.stack([columns, rows], axis=1)[:, None] + corners
+    colours = np.where(matrix.ravel() < 0, _RED, _BLUE).tolist()
+    ax.add_collection(PolyCollection(list(squares), facecolors=colours, linewidths=0))
+    ax.set(xlim=(-0.6, len(matrix) - 0.4), ylim=(len(matrix) - 0.4, -0.6), aspect="equal")
+    _name_both_axes(ax, range(1, len(matrix) + 1) if names is None else names)
+    return ax
+
+
+def plot_sharing(model: Any, *, cluster: bool | None = None, ax: Axes | None = None) -> Axes:
+    """A fitted estimator's `sharing_`, with its task names.
+
+    Up to 40 tasks get a Hinton diagram, and more a heat map.
+
+    Args:
+        cluster: Whether to put similar tasks next to each other. Default: in the heat map only.
+    """
+    matrix, names = np.asarray(model.sharing_, float), np.asarray(model.tasks_)
+    is_large = len(names) > _MAX_HINTON_TASKS
+    if (is_large if cluster is None else cluster) and len(names) > 2:
+        from scipy.cluster.hierarchy import leaves_list, linkage
+
+        order = leaves_list(linkage(1 - matrix[np.triu_indices(len(names), 1)].clip(max=1), "ward"))
+        matrix, names = matrix[np.ix_(order, order)], names[order]
+    if is_large:
+        ax = _axes(ax)
+        colours, low = ("RdBu", -1) if matrix.min() < 0 else ("Blues", 0)
+        image = ax.imshow(matrix, cmap=colours, vmin=low, vmax=1, interpolation="nearest")
+        ax.figure.colorbar(image, ax=ax, shrink=0.8)
+        _name_both_axes(ax, names.tolist())
+    else:
+        ax = plot_hinton(matrix, names.tolist(), ax=ax)
+    ax.set_title("Sharing between tasks")
+    return ax
+
+
+def plot_task(
+    X: Array,
+    y: Array,
+    probability: Callable[[np.ndarray], Array] | None = None,
+    *,
+    labeled: Array | None = None,
+    title: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """One task's two-dimensional rows, and a decision boundary.
+
+    Args:
+        X: (rows, 2).
+        y: (rows,), of two classes. Rows with NaN or None are grey.
+        probability: Maps points (n, 2) to the probability of the second class (n,).
+        labeled: (rows,), which rows to ring. Default: those with a label, if some have none.
+    """
+    from ssmtl_jax.tasks import make_tasks
+
+    tasks = make_tasks(X, y)
+    points, ax = tasks.features, _axes(ax)
+    if points.shape[1] != 2 or tasks.labels.max() > 1:
+        raise ValueError(f"plot_task needs two features and two classes; X is {points.shape}.")
+    if probability is not None:
+        margin = 0.08 * np.ptp(points, axis=0) + 1e-6
+        grid = np.meshgrid(*np.linspace(points.min(0) - margin, points.max(0) + margin, 120).T)
+        values = np.reshape(probability(np.reshape(grid, (2, -1)).T), grid[0].shape)
+        ax.contourf(*grid, values, [0, 0.5, 1], cmap=ListedColormap([_RED, _BLUE]), alpha=0.1)
+        if values.min() < 0.5 < values.max():
+            ax.contour(*grid, values, [0.5], colors="black", linewidths=1)
+    for label, colour, marker in ((-1, "0.6", "."), (0, _RED, "o"), (1, _BLUE, "*")):
+        ax.scatter(*points[tasks.labels == label].T, s=14, c=colour, marker=marker, linewidths=0.3)
+    ringed = tasks.labeled & ~tasks.labeled.all() if labeled is None else np.asarray(labeled)
+    ax.scatter(*points[ringed].T, s=70, facecolors="none", edgecolors="black")
+    if title is not None:
+        ax.set_title(_text(title))
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return plt.subplots(figsize=(6.4, 5.4), layout="constrained")[1] if ax is None else ax
+
+
+def _square(matrix: Array, names: Sequence[Any] | None) -> np.ndarray:
+    matrix = np.asarray(matrix, float)
+    size = len(matrix) if names is None else len(names)
+    if matrix.shape != (size, size):
+        raise ValueError(f"Expected a matrix of shape ({size}, {size}), not {matrix.shape}.")
+    return matrix
+
+
+def _text(name: Any) -> str:
+    """Keep matplotlib from reading a user's dollar signs as mathematics."""
+    return str(name).replace("$", r"\$")
+
+
+def _name_ticks(axis: Axis, names: Sequence[Any], may_turn: bool = False) -> None:
+    shown = range(0, len(names), -(-len(names) // _MAX_TICKS))
+    labels = [str(names[position]) for position in shown]
+    half = _MAX_NAME_LENGTH // 2
+    labels = [s if len(s) <= _MAX_NAME_LENGTH else f"{s[:half]}…{s[-half:]}" for s in labels]
+    turn = may_turn and max(map(len, labels)) * len(labels) > 44
+    size = "small" if len(labels) <= 20 else "x-small"
+    axis.set_ticks(shown, [_text(label) for label in labels], rotation=90 * turn, fontsize=size)
+
+
+def _name_both_axes(ax: Axes, names: Sequence[Any]) -> None:
+    _name_ticks(ax.xaxis, names, may_turn=True)
+    _name_ticks(ax.yaxis, names)
