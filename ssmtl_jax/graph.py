@@ -150,7 +150,7 @@ def random_walk(
             row's nearest neighbours only and runs on the host. "auto" goes by a task's size.
         num_neighbours: How many the sparse walk keeps.
     """
-    chex.assert_axis_dimension(x, 0, tasks.num_rows)
+    chex.assert_equal(np.shape(x)[0], tasks.num_rows)
     if method not in ("auto", "dense", "sparse"):
         raise ValueError(f"method must be 'auto', 'dense' or 'sparse', not {method!r}.")
     traced = is_traced(x, beta)

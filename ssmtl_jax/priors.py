@@ -9,9 +9,9 @@ from typing import Protocol
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
 
 from ssmtl_jax._arrays import Array, matmul, pytree
+from ssmtl_jax._linalg import invert
 from ssmtl_jax.distances import squared_distances
 
 _MAX_EXACT_ENTRIES = 2**22
@@ -102,14 +102,12 @@ class TaskCovariance:
     covariance: Array
 
     def log_density(self, weights: Array) -> Array:
-        factor = jnp.linalg.cholesky(jnp.asarray(self.covariance, weights.dtype))
-        quadratic = jnp.sum(weights * cho_solve((factor, True), weights))
-        log_scales = jnp.log(jnp.diagonal(factor)) + jnp.log(2 * jnp.pi) / 2
-        return -quadratic / 2 - weights.shape[1] * log_scales.sum()
+        precision, log_det = invert(jnp.asarray(self.covariance, weights.dtype))
+        quadratic = jnp.sum(weights * matmul(precision, weights))
+        return -(quadratic + weights.shape[1] * log_det + weights.size * jnp.log(2 * jnp.pi)) / 2
 
     def coupling(self, weights: Array) -> Array:
-        factor = jnp.linalg.cholesky(jnp.asarray(self.covariance, weights.dtype))
-        return cho_solve((factor, True), jnp.eye(len(weights), dtype=weights.dtype))
+        return invert(jnp.asarray(self.covariance, weights.dtype))[0]
 
 
 @jax.jit

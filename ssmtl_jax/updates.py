@@ -8,9 +8,8 @@ from typing import ClassVar, Literal, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import optax
-from jax.scipy.linalg import cho_factor, cho_solve
 
-from ssmtl_jax import limits
+from ssmtl_jax import _linalg, limits
 from ssmtl_jax._arrays import Array, PyTree, einsum, matmul
 from ssmtl_jax.posterior import Bound, Posterior
 
@@ -121,7 +120,7 @@ class TaskByTask:
                 return -posterior.q(bound, weights.at[task].set(own))
 
             gradient = matmul(bound.coupling[task], weights - bound.anchor) - slopes[task]
-            direction = -cho_solve(cho_factor(curvatures[task]), gradient)
+            direction = -_linalg.solve(curvatures[task], gradient)
             step = line_search(loss, weights[task], direction, loss(weights[task]), gradient)
             return weights.at[task].add(step), jnp.abs(direction).max()
 
@@ -196,8 +195,7 @@ def _refresh(posterior: Posterior, bound: Bound, old: _Hessians, invert: bool) -
         if not invert:
             return _Hessians(logits, curvatures, old.inverses)
         blocks = _diagonal_blocks(curvatures, bound.coupling)
-        identities = jnp.broadcast_to(jnp.eye(blocks.shape[1], dtype=blocks.dtype), blocks.shape)
-        return _Hessians(logits, curvatures, cho_solve(cho_factor(blocks), identities))
+        return _Hessians(logits, curvatures, _linalg.invert(blocks)[0])
 
     shifts = [jnp.abs(now - then).max() for now, then in zip(logits, old.logits, strict=True)]
     return jax.lax.cond(jnp.stack(shifts).max() < _STALE_LOGIT_SHIFT, lambda: old, recompute)
@@ -209,7 +207,7 @@ def _solve_jointly(hessians: _Hessians, coupling: Array, target: Array) -> Array
         same_task[:, None, :, None] * hessians.curvatures[:, :, None, :]
         + coupling[:, None, :, None] * same_weight[None, :, None, :]
     ).reshape(target.size, target.size)
-    return cho_solve(cho_factor(joint), target.ravel()).reshape(target.shape)
+    return _linalg.solve(joint, target.ravel()).reshape(target.shape)
 
 
 def _solve_iteratively(hessians: _Hessians, coupling: Array, target: Array) -> Array:

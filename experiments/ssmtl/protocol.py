@@ -57,7 +57,7 @@ class Results:
 
     def auc(self, variant: Variant, labels: int) -> np.ndarray:
         """(trials,), in the order of the draws."""
-        matches = (self.table[list(Variant._fields)] == variant).all(axis=1)
+        matches = (self.table[list(Variant._fields)] == list(variant)).all(axis=1)
         return self.table.auc[matches & (self.table.labels == labels)].to_numpy()
 
     def curve(self, variant: Variant) -> np.ndarray:

@@ -1,0 +1,71 @@
+"""Factorizations of positive definite matrices (..., n, n).
+
+On a CPU, jaxlib 0.10 spreads a batch of LAPACK calls over its own threads and waits for them,
+so two batches at once hang a machine with two cores. Here a CPU takes a batch one matrix at a
+time, also under `vmap`.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from ssmtl_jax._arrays import Array, PyTree, matmul
+
+
+def _one_at_a_time(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """Extend `function(matrix, *others)` to leading axes that all its arguments share."""
+
+    @jax.custom_batching.custom_vmap
+    def batched(*arrays: Array) -> PyTree:
+        if arrays[0].ndim == 2:
+            return function(*arrays)
+        together = function
+        for _ in arrays[0].shape[:-2]:
+            together = jax.vmap(together)
+        return jax.lax.platform_dependent(
+            *arrays, cpu=lambda *a: jax.lax.map(lambda one: batched(*one), a), default=together
+        )
+
+    @batched.def_vmap
+    def _(size: int, is_mapped: list[bool], *arrays: Array) -> tuple[PyTree, PyTree]:
+        pairs = zip(arrays, is_mapped, strict=True)
+        result = batched(*(a if m else jnp.broadcast_to(a, (size, *a.shape)) for a, m in pairs))
+        return result, jax.tree.map(lambda _: True, result)
+
+    return batched
+
+
+_factor = partial(jnp.linalg.cholesky, symmetrize_input=False)
+
+cholesky = _one_at_a_time(_factor)
+"""The lower factor L. Not differentiable."""
+
+
+@_one_at_a_time
+def solve(matrix: Array, target: Array) -> Array:
+    """matrix⁻¹ target. Not differentiable."""
+    return cho_solve((_factor(matrix), True), target)
+
+
+@_one_at_a_time
+def inverse_cholesky(matrix: Array) -> Array:
+    """L⁻¹, so that matrix⁻¹ = L⁻ᵀL⁻¹. Not differentiable."""
+    return solve_triangular(_factor(matrix), jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
+
+
+@jax.custom_jvp
+def invert(matrix: Array) -> tuple[Array, Array]:
+    """The inverse and the log determinant, with derivatives that reuse the inverse."""
+    root = inverse_cholesky(matrix)
+    diagonal = jnp.diagonal(root, axis1=-2, axis2=-1)
+    return matmul(root.mT, root), -2 * jnp.log(diagonal).sum(axis=-1)
+
+
+@invert.defjvp
+def _invert_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[PyTree, PyTree]:
+    (inverse, log_det), (change,) = invert(*primals), tangents
+    slopes = -matmul(inverse, matmul(change, inverse)), jnp.sum(inverse * change, axis=(-2, -1))
+    return (inverse, log_det), slopes

@@ -1,0 +1,41 @@
+import os
+
+import jax
+import pytest
+from hypothesis import settings
+
+from ssmtl_jax.datasets import data_dir
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("data"):
+        for folder in mark.args:
+            if not (data_dir() / folder).is_dir():
+                pytest.skip(f"needs the real {folder} data in SSMTL_DATA_DIR")
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever XLA compiles."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    jax.jit(lambda x: x + 1)(1)
+    assert seen, "the listener must hear of a compilation"
+    seen.clear()
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
