@@ -69,3 +69,23 @@ def _invert_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[PyTree, 
     (inverse, log_det), (change,) = invert(*primals), tangents
     slopes = -matmul(inverse, matmul(change, inverse)), jnp.sum(inverse * change, axis=(-2, -1))
     return (inverse, log_det), slopes
+
+
+@jax.custom_jvp
+@_one_at_a_time
+def solve_with_log_det(matrix: Array, target: Array) -> tuple[Array, Array]:
+    """matrix⁻¹ target for a vector `target`, and the log determinant.
+
+    The inverse is formed only if derivatives are asked for.
+    """
+    factor = _factor(matrix)
+    return cho_solve((factor, True), target), 2 * jnp.log(jnp.diagonal(factor)).sum()
+
+
+@solve_with_log_det.defjvp
+def _solve_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[PyTree, PyTree]:
+    (matrix, target), (matrix_change, target_change) = primals, tangents
+    inverse, log_det = invert(matrix)
+    solution = matmul(inverse, target)
+    change = matmul(inverse, target_change - matmul(matrix_change, solution))
+    return (solution, log_det), (change, jnp.sum(inverse * matrix_change))

@@ -9,6 +9,9 @@ MAX_DENSE_ENTRIES = 2**30
 MAX_BYTES = 8 * 2**30
 """The most that one step may plan to allocate. Raise it on a machine that has more."""
 
+MAX_GRADIENT_OPERATIONS = 2e10
+"""The most arithmetic in one of NOTAM²'s gradients. A default fit takes about 200,000."""
+
 
 class ProblemTooLargeError(ValueError):
     """The problem is past a limit. The message gives the cost and a way around it."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ssmtl_jax._arrays import Array, Matrix, is_sparse, pytree
+from ssmtl_jax.distances import squared_norms
 
 MAX_NARROW_COLUMNS = 512
 """A sparse table with more columns than this is wide, and is never made dense."""
@@ -47,3 +48,19 @@ def fit_scaler(x: Matrix) -> Scaler:
         deviation = x.std(axis=0, dtype=np.float64, mean=mean[None])
     scale = np.where(deviation > 1e-12 * np.abs(mean), deviation, 1.0)
     return Scaler(np.zeros_like(mean) if is_wide else mean, scale)
+
+
+def is_text_like(x: Matrix) -> bool:
+    """Whether `x` is wide and mostly zero, as word counts are, however it is stored.
+
+    Standardizing such a table would blow up its rare columns.
+    """
+    filled = np.count_nonzero(x.data if is_sparse(x) else x)
+    return x.shape[1] >= 128 and filled <= 0.15 * x.shape[0] * x.shape[1]
+
+
+def unit_rows(x: Matrix) -> Matrix:
+    """Each row of `x` (rows, features) at length one, unless it is zero."""
+    norms = np.sqrt(squared_norms(x))[:, None]
+    norms[norms == 0] = 1
+    return x.multiply(1 / norms).tocsr() if is_sparse(x) else x / norms

@@ -1,0 +1,111 @@
+"""NOTAM² as a NumPyro model."""
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from numpyro import distributions as dist
+
+from ssmtl_jax._arrays import Array
+from ssmtl_jax.notam2 import marginal, sticks
+from ssmtl_jax.notam2.design import Design
+from ssmtl_jax.notam2.parameters import Parameters, assemble
+
+KIND_PROBABILITIES = (0.5, 0.25, 0.25)
+"""Of the spike, a positive atom and a negative atom."""
+
+
+def prior(design: Design) -> Parameters:
+    """Sample all that relates tasks and views. Call it within a NumPyro model of your own.
+
+    The sites are `sigma2`, `beta` and `factors` (Λ) for the tasks; `alpha`, `xi` and `choices`
+    (z) for the sticks; `kinds`, `log_scales`, `bartlett_diagonal` and `bartlett_lower` for the
+    atoms; `intercept_scale` (ω); and `noise_scale` (s). Some exist only for some settings.
+    """
+    settings, views, width = design.settings, len(design.widths), max(design.widths)
+    atoms, sites = settings.truncation, {}
+
+    def draw(name: str, distribution: dist.Distribution, *shape: int) -> Array:
+        value = numpyro.sample(name, distribution.expand(shape).to_event())
+        is_float = jnp.issubdtype(jnp.result_type(value), jnp.floating)
+        sites[name] = jnp.asarray(value, design.labels.dtype) if is_float else value
+        return sites[name]
+
+    draw("sigma2", dist.InverseGamma(0.5, 0.05))
+    if settings.mode == "learned":
+        draw("beta", dist.Exponential(1 / 5))
+        draw("factors", dist.Normal(), design.num_tasks, settings.rank)
+
+    alpha = draw("alpha", dist.Exponential())
+    weights = sticks.log_weights(alpha, draw("xi", dist.Exponential(), views, atoms - 1))
+    draw("choices", dist.Categorical(logits=weights), len(weights))
+    draw("kinds", dist.Categorical(jnp.array(KIND_PROBABILITIES)), atoms)
+    draw("log_scales", dist.Normal(), atoms)
+    if settings.atoms == "full":
+        draw("bartlett_diagonal", dist.Chi2(2.0 * width + 2 - np.arange(width)), atoms, width)
+        if width > 1:
+            draw("bartlett_lower", dist.Normal(), atoms, width * (width - 1) // 2)
+
+    draw("intercept_scale", dist.LogNormal(-1.0, 1.0))
+    if not design.is_binary:
+        draw("noise_scale", dist.LogNormal(-0.7, 0.7))
+    return assemble(sites, design.graph, settings.mode)
+
+
+def model(design: Design, observed: bool = True) -> Parameters:
+    """The prior, and the labels with coefficients and intercepts integrated out.
+
+    With `observed=False` the labels are simulated instead, as the site `labels`: standardized
+    targets or ±1, for the labeled rows sorted by task, then zeros for padding.
+    """
+    params = prior(design)
+    if not observed:
+        numpyro.deterministic("labels", _simulate(numpyro.prng_key(), design, params))
+        return params
+    latent = None
+    if design.is_binary:
+        # Its density is the factor's. The Gibbs step keeps it positive, which sets the label.
+        unit = dist.HalfNormal(jnp.ones_like(design.labels)).to_event().mask(False)
+        latent = numpyro.sample("latent", unit)
+    numpyro.factor("likelihood", log_likelihood(design, params, latent))
+    return params
+
+
+def site_log_likelihood(design: Design, sites: Mapping[str, Array]) -> Array:
+    params = assemble(sites, design.graph, design.settings.mode)
+    return log_likelihood(design, params, sites.get("latent"))
+
+
+def log_likelihood(design: Design, params: Parameters, latent: Array | None) -> Array:
+    value = marginal.log_marginal(design, params, gaussian_values(design, params, latent))
+    if design.is_binary:
+        value += jnp.sum(design.is_real * jnp.log(latent_scale(design, params)))
+    return value
+
+
+def gaussian_values(design: Design, params: Parameters, latent: Array | None) -> Array:
+    """u - u₀, (labels,): the targets, or the probit's variables."""
+    if not design.is_binary:
+        return design.labels
+    signed = design.labels * latent_scale(design, params) * latent
+    return design.is_real * (signed - design.label_mean)
+
+
+def latent_scale(design: Design, params: Parameters) -> Array:
+    """The unit, (labels,), in which the site `latent` holds |u|.
+
+    With fewer labels than weights, u pins down a scale that the labels leave wide open. In
+    units of its prior deviation it does not, so NUTS can move the two together.
+    """
+    if design.form == "coefficient":
+        return jnp.ones_like(design.labels)
+    return jnp.sqrt(jnp.diagonal(marginal.row_covariance(design, params)))
+
+
+def _simulate(key: Array, design: Design, params: Parameters) -> Array:
+    weight_key, noise_key = jax.random.split(key)
+    signal = design.rows.times(marginal.prior_weights(weight_key, design, params))
+    values = signal + params.noise_scale * jax.random.normal(noise_key, signal.shape, signal.dtype)
+    return design.is_real * (jnp.sign(values + design.label_mean) if design.is_binary else values)

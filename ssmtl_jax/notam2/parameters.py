@@ -1,0 +1,179 @@
+"""From the values of the sample sites to the covariances of tasks and of views."""
+
+import dataclasses
+import numbers
+from collections.abc import Mapping
+from typing import Literal
+
+import jax.numpy as jnp
+import numpy as np
+
+from ssmtl_jax._arrays import Array, einsum, matmul, pytree, static
+from ssmtl_jax._linalg import invert
+
+MAX_FULL_ATOM_WIDTH = 10
+SIGNS = (0, 1, -1)
+"""The sign of each kind of atom. Zero is the spike."""
+
+_JITTER = 1e-4
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The choices that set the model's shape.
+
+    Attributes:
+        mode: "learned" relates tasks by their graph and their labels, and "graph" by the graph
+            alone. "literal" is the paper's: the graph ties intercepts, but no coefficients.
+        atoms: "full" for inverse-Wishart atoms, or "isotropic" for multiples of the identity.
+            "auto" takes full atoms while no view is wider than 10.
+        truncation: H, the number of atoms.
+        rank: r, the rank of the term that is learnt from labels.
+    """
+
+    mode: Literal["learned", "graph", "literal"] = "learned"
+    atoms: Literal["auto", "full", "isotropic"] = "auto"
+    truncation: int = 20
+    rank: int = 3
+
+    def __post_init__(self) -> None:
+        choices = {"mode": ("learned", "graph", "literal"), "atoms": ("auto", "full", "isotropic")}
+        for name, allowed in choices.items():
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
+        for name, least, most in (("truncation", 2, 1000), ("rank", 1, 100)):
+            value = getattr(self, name)
+            if not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
+                raise ValueError(f"{name} must be a whole number in {least}..{most}, not {value!r}.")
+
+    def resolve(self, widths: tuple[int, ...]) -> "Settings":
+        if self.atoms != "auto":
+            return self
+        is_narrow = max(widths) <= MAX_FULL_ATOM_WIDTH
+        return dataclasses.replace(self, atoms="full" if is_narrow else "isotropic")
+
+
+@pytree
+class TaskGraph:
+    """The task graph's Laplacian: its smoothest modes, and one eigenvalue for all the others."""
+
+    modes: Array  # (tasks, modes)
+    eigenvalues: Array  # (modes,)
+    rest: Array
+
+
+@pytree
+class Parameters:
+    """One draw of everything but the coefficients and intercepts.
+
+    Attributes:
+        loadings: (tasks, factors), and
+        own_variance: a scalar. `task_covariance` is made of these two.
+        precision: Ψ, (views * q, views * q). Full atoms have q = p, the widest view's width.
+            Isotropic ones have q = 1, and stand for this matrix ⊗ I.
+        view_on: (views,), boolean.
+        view_links: (views, views), the sign of each link, or zero.
+        intercept_scale: ω.
+        noise_scale: s.
+    """
+
+    loadings: Array
+    own_variance: Array
+    precision: Array
+    view_on: Array
+    view_links: Array
+    intercept_scale: Array
+    noise_scale: Array
+    shares_coefficients: bool = static()
+
+    @property
+    def task_covariance(self) -> Array:
+        """K, (tasks, tasks)."""
+        identity = jnp.eye(len(self.loadings), dtype=self.loadings.dtype)
+        return matmul(self.loadings, self.loadings.T) + self.own_variance * identity
+
+    @property
+    def coefficient_task_covariance(self) -> Array:
+        """K_F, (tasks, tasks): K, or the identity in the literal mode."""
+        if self.shares_coefficients:
+            return self.task_covariance
+        return jnp.eye(len(self.loadings), dtype=self.loadings.dtype)
+
+    @property
+    def view_covariance(self) -> Array:
+        """Ψ⁻¹, with zeros for the views that are off."""
+        is_on = jnp.repeat(self.view_on, len(self.precision) // len(self.view_on))
+        return invert(self.precision)[0] * is_on * is_on[:, None]
+
+    @property
+    def view_correlations(self) -> Array:
+        """(views, views), from the traces of Ψ⁻¹'s blocks. Zero for a view that is off."""
+        count = len(self.view_on)
+        blocks = self.view_covariance.reshape(count, -1, count, len(self.precision) // count)
+        traces = jnp.trace(blocks, axis1=1, axis2=3)
+        deviations = jnp.sqrt(jnp.where(self.view_on, jnp.diagonal(traces), 1))
+        return traces / deviations / deviations[:, None]
+
+
+def assemble(sites: Mapping[str, Array], graph: TaskGraph, mode: str) -> Parameters:
+    """The deterministic half of the model. `sites` holds a value for each site of `prior`."""
+    precision, view_on, view_links = _block_precision(sites)
+    noise_scale = sites.get("noise_scale", jnp.ones_like(sites["intercept_scale"]))
+    return Parameters(
+        *_task_factors(sites, graph),
+        precision,
+        view_on,
+        view_links,
+        sites["intercept_scale"],
+        noise_scale,
+        mode != "literal",
+    )
+
+
+def _task_factors(sites: Mapping[str, Array], graph: TaskGraph) -> tuple[Array, Array]:
+    """K = unit(G/β + ΛΛᵀ/r) + 1e-4 I, with G = unit((I + σ²Δ)⁻¹), as loadings and a variance."""
+
+    def unit(loadings: Array, own: Array) -> tuple[Array, Array]:
+        mean_variance = jnp.sum(loadings**2) / len(loadings) + own
+        return loadings / jnp.sqrt(mean_variance), own / mean_variance
+
+    sigma2 = sites["sigma2"]
+    own = 1 / (1 + sigma2 * graph.rest)
+    # The gap may be zero, so it is rooted apart from what has a gradient.
+    gaps = jnp.sqrt(jnp.maximum(graph.rest - graph.eigenvalues, 0))
+    loadings, own = unit(graph.modes * gaps * jnp.sqrt(sigma2 * own / (1 + sigma2 * graph.eigenvalues)), own)
+    if "factors" in sites:
+        learnt = sites["factors"] * jnp.sqrt(sites["beta"] / sites["factors"].shape[1])
+        loadings, own = unit(jnp.hstack([loadings, learnt]), own)
+    return loadings, own + _JITTER
+
+
+def _pair_atoms(sites: Mapping[str, Array]) -> Array:
+    """Θ of each pair's atom, (pairs, q, q)."""
+    choices = sites["choices"]
+    scales = jnp.exp(1.5 * sites["log_scales"][choices])[:, None, None]
+    if "bartlett_diagonal" not in sites:
+        return scales
+    diagonal = jnp.sqrt(sites["bartlett_diagonal"][choices])
+    width = diagonal.shape[1]
+    root = diagonal[:, None] * jnp.eye(width, dtype=diagonal.dtype)
+    if width > 1:
+        root = root.at[:, *np.tril_indices(width, -1)].set(sites["bartlett_lower"][choices])
+    return scales * (2 * width + 2) * invert(matmul(root, root.mT))[0]
+
+
+def _block_precision(sites: Mapping[str, Array]) -> tuple[Array, Array, Array]:
+    atoms, count = _pair_atoms(sites), len(sites["xi"])
+    pair = np.zeros((count, count), int)
+    pair[np.tril_indices(count)] = range(len(atoms))
+    pair, is_diagonal = np.maximum(pair, pair.T), np.eye(count, dtype=bool)
+    signs = jnp.array(SIGNS)[sites["kinds"]][sites["choices"]][pair]
+    view_on = jnp.diagonal(signs) != 0
+    links = signs * (view_on & view_on[:, None] & ~is_diagonal)
+
+    blocks = atoms[pair]
+    # Each link also goes into its two diagonal blocks, which keeps the whole positive definite.
+    own = einsum("vw,vwij->vij", ((links != 0) | is_diagonal).astype(atoms.dtype), blocks)
+    own = jnp.where(view_on[:, None, None], own, jnp.eye(atoms.shape[1], dtype=atoms.dtype))
+    blocks = jnp.where(is_diagonal[..., None, None], own[:, None], -links[..., None, None] * blocks)
+    return blocks.swapaxes(1, 2).reshape(count * atoms.shape[1], -1), view_on, links

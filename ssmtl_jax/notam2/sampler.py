@@ -1,0 +1,186 @@
+"""Gibbs blocks around NUTS, run as several chains on whatever devices there are."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer import NUTS, CustomGibbs, Gibbs, init_to_sample
+from numpyro.infer.gibbs import GIBBS_SITES_KWARG, CustomGibbsState, GibbsState
+from threadpoolctl import threadpool_limits
+from tqdm.auto import tqdm
+
+from ssmtl_jax import limits
+from ssmtl_jax._arrays import Array, PyTree
+from ssmtl_jax.notam2 import gibbs, marginal
+from ssmtl_jax.notam2.design import Design
+from ssmtl_jax.notam2.draws import Draws
+from ssmtl_jax.notam2.model import gaussian_values, model
+from ssmtl_jax.notam2.parameters import assemble
+
+_MAX_STORED_DRAWS = 2000
+_MIN_STORED_DRAWS = 200
+_STORED_WEIGHTS = 2**25
+_WARMUP_CHUNK = 5
+
+
+class DesignGibbs(CustomGibbs):
+    """A Gibbs block for `update(key, design, sites)`.
+
+    NumPyro's own does not pass on the model's arguments, so the data would be compiled in.
+    """
+
+    def __init__(self, update: Callable[[Array, Design, gibbs.Sites], gibbs.Sites]) -> None:
+        super().__init__(update)  # type: ignore[arg-type]
+        self.update = update
+
+    def sample(self, state: CustomGibbsState, model_args: Any, model_kwargs: Any) -> Any:
+        key, next_key = jax.random.split(state.rng_key)
+        new = self.update(key, model_args[0], model_kwargs[GIBBS_SITES_KWARG] | state.z)
+        return CustomGibbsState({k: new[k].astype(old.dtype) for k, old in state.z.items()}, next_key)
+
+
+def kernel(design: Design) -> Gibbs:
+    """One sweep, for NumPyro's own driver: `MCMC(kernel(design), ...).run(key, design)`.
+
+    For chains side by side, give it `chain_method=jax.vmap`; "vectorized" does not work.
+    """
+    blocks: list[Any] = [
+        (DesignGibbs(gibbs.update_structure), ["choices", "kinds"]),
+        (DesignGibbs(gibbs.update_sticks), ["alpha", "xi"]),
+        (NUTS(model, max_tree_depth=6, init_strategy=init_to_sample), None),
+    ]
+    latent = [(DesignGibbs(gibbs.update_latent), ["latent"])] if design.is_binary else []
+    return Gibbs(latent + blocks)
+
+
+def sample(
+    key: Array,
+    design: Design,
+    *,
+    num_chains: int = 4,
+    num_warmup: int = 500,
+    num_samples: int | None = None,
+    progress: bool = False,
+    devices: Sequence[Any] | None = None,
+) -> Draws:
+    """Draw from the posterior. Another design of the same shape needs no new compilation.
+
+    Args:
+        key: Seeds the chains, each of which starts at a draw from the prior.
+        design: From `prepare`.
+        num_chains: They run in threads on a CPU, and under `vmap` on an accelerator.
+        num_warmup: Sweeps that tune NUTS, and are dropped.
+        num_samples: Further sweeps of each chain. Default: 1,000, or 2,500 for classes. They are
+            thinned to about 2,000 stored draws in all, or fewer if the weights are many.
+        progress: Whether to show a progress bar.
+        devices: The chains are sharded over these. Default: all local devices.
+    """
+    num_samples = (2500 if design.is_binary else 1000) if num_samples is None else num_samples
+    if num_chains < 1 or num_warmup < 0 or num_samples < 8:
+        raise ValueError("Sampling needs num_chains >= 1, num_warmup >= 0 and num_samples >= 8.")
+    num_weights = design.num_tasks * (1 + sum(design.widths))
+    stored = int(np.clip(_STORED_WEIGHTS // num_weights, _MIN_STORED_DRAWS, _MAX_STORED_DRAWS))
+    limits.check_memory(12.0 * stored * num_weights, "Storing the draws", "Use fewer features.")
+    thinning = -(-num_samples // max(stored // num_chains, 8))
+    warmup = [min(_WARMUP_CHUNK, left) for left in range(num_warmup, 0, -_WARMUP_CHUNK)]
+    schedule = warmup + [thinning] * (num_samples // thinning)
+
+    devices = jax.local_devices() if devices is None else list(devices)
+    devices = devices[: max(n for n in range(1, len(devices) + 1) if num_chains % n == 0)]
+    in_threads = len(devices) == 1 and devices[0].platform == "cpu"
+    start, advance = _programs(_layout(design), num_warmup, () if in_threads else tuple(devices))
+    keys, stop = jax.random.split(key, num_chains), threading.Event()
+    bar = tqdm(total=num_chains * sum(schedule), unit="sweep", disable=not progress)
+
+    def run(state: GibbsState) -> PyTree:
+        records = []
+        for step, sweeps in enumerate(schedule):
+            if stop.is_set():
+                return None
+            state, record = advance(state, design, sweeps)
+            record = jax.device_get(record)
+            records += [record] * (step >= len(warmup))
+            bar.update(sweeps * (1 if in_threads else num_chains))
+        return jax.tree.map(lambda *r: np.stack(r, axis=0 if in_threads else 1), *records)
+
+    # The factorizations are small, so BLAS's own threads would only compete with the chains.
+    with bar, threadpool_limits(1, "blas") if num_chains > 1 else contextlib.nullcontext():
+        if not in_threads:
+            return _draws(design, run(start(keys, design)))
+        states = [start(chain_key, design) for chain_key in keys]
+        advance(states[0], design, 0)
+        run_in_thread = jax.enable_x64(jax.config.read("jax_enable_x64"))(run)
+        with ThreadPoolExecutor(min(num_chains, os.cpu_count() or 1)) as pool:
+            try:
+                chains = list(pool.map(run_in_thread, states))
+            finally:
+                stop.set()
+    return _draws(design, jax.tree.map(lambda *chain: np.stack(chain), *chains))
+
+
+def _layout(design: Design) -> tuple[Any, ...]:
+    leaves, structure = jax.tree.flatten(design)
+    shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+    return structure, shapes, jax.config.read("jax_enable_x64")
+
+
+@functools.lru_cache(maxsize=16)
+def _programs(layout: tuple[Any, ...], num_warmup: int, devices: tuple[Any, ...]) -> Any:
+    """`start` and `advance`, jitted. With `devices`, they take all chains at once."""
+    sweep = kernel(jax.tree.unflatten(*layout[:2]))
+
+    def start(key: Array, design: Design) -> GibbsState:
+        state = sweep.init(key, num_warmup, None, (design,), {})
+        # Weakly typed leaves would make the second call of `advance` a new compilation.
+        return jax.tree.map(lambda a: a.astype(a.dtype) if jax.typeof(a).weak_type else a, state)
+
+    def advance(state: GibbsState, design: Design, count: Array) -> tuple[GibbsState, PyTree]:
+        def one_sweep(_: Array, carry: tuple[GibbsState, Array]) -> tuple[GibbsState, Array]:
+            state = sweep.sample(carry[0], (design,), {})
+            return state, carry[1] + state.block_states[-1].diverging
+
+        state, divergences = jax.lax.fori_loop(0, count, one_sweep, (state, jnp.int32(0)))
+        key, next_key = jax.random.split(state.rng_key)
+        record = _record(key, design, sweep.get_constrain_fn((design,), {})(state.z))
+        return state._replace(rng_key=next_key), record | {"divergences": divergences}
+
+    if not devices:
+        return jax.jit(start), jax.jit(advance)
+    mesh, chains, whole = jax.sharding.Mesh(devices, "chains"), jax.P("chains"), jax.P()
+
+    def spread(function: Callable[..., PyTree], num_shared: int) -> Callable[..., PyTree]:
+        together = jax.vmap(function, (0, *[None] * num_shared))
+        specs = (chains, *[whole] * num_shared)
+        return jax.jit(jax.shard_map(together, mesh=mesh, in_specs=specs, out_specs=chains, check_vma=False))
+
+    return spread(start, 1), spread(advance, 2)
+
+
+def _record(key: Array, design: Design, sites: gibbs.Sites) -> dict[str, Array]:
+    params = assemble(sites, design.graph, design.settings.mode)
+    values = gaussian_values(design, params, sites.get("latent"))
+    weights = marginal.weight_sampler(design, params)(key, values)
+    deviations = jnp.sqrt(jnp.sum(params.loadings**2, axis=1) + params.own_variance)
+    return {
+        "weights": (design.label_scale * weights).at[:, 0].add(design.label_mean),
+        "noise_scale": design.label_scale * params.noise_scale,
+        "fitted": design.rows.times(weights),
+        "task_loadings": params.loadings / deviations[:, None],
+        "view_on": params.view_on,
+        "view_links": params.view_links,
+        "view_correlations": params.view_correlations,
+        "last_atom_share": jnp.mean(sites["choices"] == design.settings.truncation - 1),
+    }
+
+
+def _draws(design: Design, records: dict[str, np.ndarray]) -> Draws:
+    real = np.flatnonzero(design.is_real)
+    records["fitted"] = records["fitted"][..., real[:: -(-len(real) // 500)]]
+    return Draws(**records, is_binary=design.is_binary)

@@ -1,0 +1,140 @@
+"""Checks which columns make up each view, and brings the views to the priors' scale."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ssmtl_jax._arrays import Matrix, is_sparse
+from ssmtl_jax._tables import find_column
+from ssmtl_jax.distances import squared_norms
+from ssmtl_jax.scaling import fit_scaler, is_text_like, unit_rows
+from ssmtl_jax.tasks import Tasks
+
+
+def read_views(views: Any, names: Sequence[Any] | None, width: int) -> dict[Any, list[int]]:
+    """Each view's column positions, from a list of column lists or a dict of them by name."""
+    if views is None:
+        return {0: list(range(width))}
+    if isinstance(views, str) or not hasattr(views, "__len__") or not len(views):
+        raise ValueError(f"views must be a list of column lists, or a dict of them, not {views!r}.")
+    found: dict[Any, list[int]] = {}
+    owner: dict[int, Any] = {}
+    for view, columns in views.items() if isinstance(views, Mapping) else enumerate(views):
+        if isinstance(columns, str) or not hasattr(columns, "__len__"):
+            raise ValueError(f"View {view!r} must be a list of columns, such as [{columns!r}].")
+        if not len(columns):
+            raise ValueError(f"View {view!r} is empty. Give it a column, or leave it out.")
+        found[view] = [find_column(column, names, width, f"View {view!r}") for column in columns]
+        for column, position in zip(columns, found[view], strict=True):
+            if position in owner:
+                raise ValueError(
+                    f"Views overlap: column {column!r} is in view {owner[position]!r} and again "
+                    f"in view {view!r}. List each column once."
+                )
+            owner[position] = view
+    return found
+
+
+@dataclasses.dataclass(frozen=True)
+class ScaledViews:
+    """The views side by side. They stand for `values` less `offset`, where they are present."""
+
+    values: Matrix  # (rows, features), sparse if any view is text-like
+    present: np.ndarray  # (rows, views)
+    offset: np.ndarray  # (features,), the centring that would have made `values` dense
+    widths: tuple[int, ...]
+
+    @property
+    def view_offsets(self) -> np.ndarray:
+        """(views, features), so that the centred table is values - present @ view_offsets."""
+        return np.repeat(np.eye(len(self.widths)), self.widths, axis=1) * self.offset
+
+    def __getitem__(self, rows: Any) -> "ScaledViews":
+        return dataclasses.replace(self, values=self.values[rows], present=self.present[rows])
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """(rows, k), the centred table times `weights` (features, k)."""
+        return self.values @ weights - self.present @ (self.view_offsets @ weights)
+
+
+@dataclasses.dataclass(frozen=True)
+class ViewScaler:
+    """Centres each view over all tasks, and gives it a mean squared row norm of 1 / views.
+
+    A dense view's columns are standardized, and a text-like view's rows get one length. A
+    missing view becomes zero, which is its mean.
+    """
+
+    names: tuple[Any, ...]
+    columns: tuple[np.ndarray, ...]
+    is_text: tuple[bool, ...]
+    means: tuple[np.ndarray, ...]
+    scales: tuple[np.ndarray, ...]
+
+    def __call__(self, tasks: Tasks) -> ScaledViews:
+        tables, present, offsets = [], [], []
+        for name, columns, is_text, mean, scale in zip(*vars(self).values(), strict=True):
+            table, has_view = _take_view(tasks, name, columns)
+            if is_text:
+                tables.append(unit_rows(sparse.csr_array(table)) / scale)
+            else:
+                table = table.toarray() if is_sparse(table) else table
+                tables.append((table - mean) / scale * has_view[:, None])
+            offsets.append(mean / scale * is_text)
+            present.append(has_view)
+        if any(self.is_text):
+            values = sparse.hstack([sparse.csr_array(table) for table in tables], "csr")
+        else:
+            values = np.hstack(tables)
+        widths = tuple(map(len, self.columns))
+        return ScaledViews(values, np.stack(present, axis=1), np.concatenate(offsets), widths)
+
+
+def fit_view_scaler(tasks: Tasks, views: Any = None) -> ViewScaler:
+    """Find each view's scale from all rows that have it, labeled or not.
+
+    Args:
+        tasks: From `make_tasks`, with `allow_nan=True` if views are missing.
+        views: A list of column lists, or a dict of them by name. Columns are names, or
+            positions in `tasks.features`. Default: one view of all columns.
+    """
+    found = read_views(views, tasks.feature_names, tasks.features.shape[1])
+    fields = []
+    for name, columns in found.items():
+        table, has_view = _take_view(tasks, name, columns)
+        if not has_view.any():
+            raise ValueError(f"View {name!r} is NaN in every row. Leave it out of views.")
+        table = table[has_view]
+        if is_text := is_text_like(table):
+            table = unit_rows(table)
+            mean, scale = np.ravel(table.mean(axis=0)), np.ones(1)
+            spread = squared_norms(table).mean() - mean @ mean
+        else:
+            table = table.toarray() if is_sparse(table) else table
+            scaler = fit_scaler(table)
+            mean, scale, spread = scaler.mean, scaler.scale, squared_norms(scaler(table)).mean()
+        scale = scale * np.sqrt(len(found) * (spread if spread > 1e-12 else 1))
+        fields.append((name, np.array(columns), is_text, mean, scale))
+    return ViewScaler(*map(tuple, zip(*fields, strict=True)))
+
+
+def _take_view(tasks: Tasks, name: Any, columns: Any) -> tuple[Matrix, np.ndarray]:
+    """A view's table (rows, width) with zeros for NaN, and which rows (rows,) have it."""
+    table = tasks.features[:, columns].astype(np.float64)
+    gaps = table != table
+    missing = np.ravel(gaps.sum(axis=1))
+    is_partial = (missing > 0) & (missing < len(columns))
+    if is_partial.any():
+        row = int(is_partial.argmax())
+        column = columns[gaps[[row]].nonzero()[1].min()]
+        shown = repr(tasks.feature_names[column]) if tasks.feature_names else column
+        raise ValueError(
+            f"View {name!r} is only partly NaN in row {row}, column {shown} (task "
+            f"{tasks.ids.item(tasks.index[row])!r}). Fill in the entry, or set the whole view "
+            "to NaN in that row to mark it as missing."
+        )
+    np.nan_to_num(table.data if is_sparse(table) else table, copy=False)
+    return table, missing == 0
