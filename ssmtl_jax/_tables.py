@@ -30,6 +30,16 @@ def find_column(column: Any, names: Sequence[Any] | None, width: int, purpose: s
     raise ValueError(f"{purpose} names the unknown column {column!r}: X has {known}.")
 
 
+def take_column(table: Any, column: Any) -> np.ndarray:
+    """One column (rows,) of a table whose other columns need not be numbers."""
+    names = column_names(table)
+    table = table if names is not None or is_sparse(table) else _as_array(table)
+    position = find_column(column, names, table.shape[1], "task_column")
+    if names is not None:
+        return as_column(table[names[position]], "task")
+    return table.tocsr()[:, [position]].toarray()[:, 0] if is_sparse(table) else table[:, position]
+
+
 def read_table(
     table: Any, task_column: Any = None
 ) -> tuple[Matrix, tuple[str, ...] | None, np.ndarray | None]:
@@ -55,12 +65,9 @@ def read_table(
         kept = np.delete(kept, position)
         if not len(kept):
             raise ValueError("X has no features beside its task column.")
-        if is_sparse(table):
-            task, table = table[:, [position]].toarray()[:, 0], table[:, kept]
-        elif names is None:
-            task, table = table[:, position], table[:, kept]
-        else:
-            task = as_column(table[names[position]], "task")
+        task = take_column(table, task_column)
+        if names is None:
+            table = table[:, kept]
 
     if names is not None:
         columns = [_numeric(as_column(table[names[j]], "X"), repr(names[j])) for j in kept]

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from ssmtl_jax._arrays import Array, PyTree, matmul, pytree
+from ssmtl_jax._arrays import Array, PyTree, pytree
 from ssmtl_jax.likelihood import Likelihood, expected_log_likelihood, linear_logits
-from ssmtl_jax.priors import Pooled, Prior
+from ssmtl_jax.priors import Pooled, Prior, couple
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Posterior:
         """Equation (17), up to a constant."""
         expected = sum(map(expected_log_likelihood, self.logits(weights), bound.counts))
         move = weights - bound.anchor
-        return expected + jnp.sum(move * (bound.slope - matmul(bound.coupling, move) / 2))
+        return expected + jnp.sum(move * (bound.slope - couple(bound.coupling, move) / 2))
 
     def block_q(self, weights: Array, features: Array, counts: Array) -> Array:
         """One block's part of equation (19), from its task's `weights` (weights,)."""

@@ -110,6 +110,57 @@ class TaskCovariance:
         return invert(jnp.asarray(self.covariance, weights.dtype))[0]
 
 
+@pytree
+class TaskFactors:
+    """`TaskCovariance` for loadings @ loadings.T + diag(own_variance), in time linear in the tasks.
+
+    Attributes:
+        loadings: (tasks, factors).
+        own_variance: (tasks,), positive.
+    """
+
+    loadings: Array
+    own_variance: Array
+
+    def log_density(self, weights: Array) -> Array:
+        scaled, inverse, log_det = self._woodbury()
+        shared = matmul(inverse, matmul(scaled.T, weights))
+        # A sum of squares, where Woodbury's difference would cancel for nearly pooled tasks.
+        own = (weights - matmul(self.loadings, shared)) ** 2 / self.own_variance[:, None]
+        constant = weights.shape[1] * log_det + weights.size * jnp.log(2 * jnp.pi)
+        return -(own.sum() + jnp.sum(shared**2) + constant) / 2
+
+    def coupling(self, weights: Array) -> "LowRankCoupling":
+        scaled, inverse, _ = self._woodbury()
+        return LowRankCoupling(1 / self.own_variance, scaled, matmul(scaled, inverse))
+
+    def _woodbury(self) -> tuple[Array, Array, Array]:
+        scaled = self.loadings / self.own_variance[:, None]
+        identity = jnp.eye(scaled.shape[1], dtype=scaled.dtype)
+        inverse, log_det = invert(identity + matmul(self.loadings.T, scaled))
+        return scaled, inverse, log_det + jnp.log(self.own_variance).sum()
+
+
+@pytree
+class LowRankCoupling:
+    """Stands for the matrix diag(own) - left @ right.T, (tasks, tasks)."""
+
+    own: Array
+    left: Array
+    right: Array
+
+    def diagonal(self) -> Array:
+        return self.own - jnp.sum(self.left * self.right, axis=1)
+
+
+def couple(coupling: Array | LowRankCoupling, weights: Array) -> Array:
+    """coupling @ weights, (tasks, weights)."""
+    if isinstance(coupling, LowRankCoupling):
+        shared = matmul(coupling.left, matmul(coupling.right.T, weights))
+        return coupling.own[:, None] * weights - shared
+    return matmul(coupling, weights)
+
+
 @jax.jit
 def sharing_matrix(weights: Array) -> Array:
     """The paper's exp(-|θ_m - θ_l|² / 2), (tasks, tasks), from `weights` (tasks, weights)."""

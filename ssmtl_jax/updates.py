@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import optax
 
 from ssmtl_jax import _linalg, limits
-from ssmtl_jax._arrays import Array, PyTree, einsum, matmul
+from ssmtl_jax._arrays import Array, PyTree, einsum
 from ssmtl_jax.posterior import Bound, Posterior
+from ssmtl_jax.priors import couple
 
 _MAX_CHOLESKY_SIZE = 256
 _MAX_HESSIAN_WEIGHTS = 400
@@ -119,7 +120,7 @@ class TaskByTask:
             def loss(own: Array) -> Array:
                 return -posterior.q(bound, weights.at[task].set(own))
 
-            gradient = matmul(bound.coupling[task], weights - bound.anchor) - slopes[task]
+            gradient = couple(bound.coupling, weights - bound.anchor)[task] - slopes[task]
             direction = -_linalg.solve(curvatures[task], gradient)
             step = line_search(loss, weights[task], direction, loss(weights[task]), gradient)
             return weights.at[task].add(step), jnp.abs(direction).max()
@@ -184,7 +185,7 @@ def _require_coupling(bound: Bound) -> None:
 
 def _diagonal_blocks(curvatures: Array, coupling: Array) -> Array:
     identity = jnp.eye(curvatures.shape[-1], dtype=curvatures.dtype)
-    return curvatures + jnp.diagonal(coupling)[:, None, None] * identity
+    return curvatures + coupling.diagonal()[:, None, None] * identity
 
 
 def _refresh(posterior: Posterior, bound: Bound, old: _Hessians, invert: bool) -> _Hessians:
@@ -205,14 +206,14 @@ def _solve_jointly(hessians: _Hessians, coupling: Array, target: Array) -> Array
     same_task, same_weight = (jnp.eye(size, dtype=target.dtype) for size in target.shape)
     joint = (
         same_task[:, None, :, None] * hessians.curvatures[:, :, None, :]
-        + coupling[:, None, :, None] * same_weight[None, :, None, :]
+        + couple(coupling, same_task)[:, None, :, None] * same_weight[None, :, None, :]
     ).reshape(target.size, target.size)
     return _linalg.solve(joint, target.ravel()).reshape(target.shape)
 
 
 def _solve_iteratively(hessians: _Hessians, coupling: Array, target: Array) -> Array:
     direction = conjugate_gradients(
-        lambda x: einsum("tij,tj->ti", hessians.curvatures, x) + matmul(coupling, x),
+        lambda x: einsum("tij,tj->ti", hessians.curvatures, x) + couple(coupling, x),
         target,
         lambda residual: einsum("tij,tj->ti", hessians.inverses, residual),
     )

@@ -11,8 +11,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ssmtl_jax import _columns, _tables
+from ssmtl_jax import _tables
 from ssmtl_jax._arrays import Array
+from ssmtl_jax.matching import locate_ids
 from ssmtl_jax.tasks import Tasks, make_tasks
 
 
@@ -98,26 +99,15 @@ class MultitaskEstimator(BaseEstimator):
             raise ValueError(f"{str(error).rstrip()}\n{remedy}.") from None
 
     def _locate(self, tasks: Tasks) -> Tasks:
-        known, given = self.tasks_.tolist(), tasks.ids.tolist()
-        if isinstance(known[0], str) != isinstance(given[0], str):
+        ids, index = locate_ids(self.tasks_, tasks.ids)
+        if len(ids) > len(self.tasks_) and not self._infers_new_tasks:
+            known = self.tasks_.tolist()
             raise ValueError(
-                f"Task {given[0]!r} was not in the fit, whose task ids are of another type, such "
-                f"as {known[0]!r}. Convert the ids to that type."
-            )
-        position = {name: place for place, name in enumerate(known)}
-        new = [name for name in given if name not in position]
-        if new and not self._infers_new_tasks:
-            raise ValueError(
-                f"Task {new[0]!r} was not in the fit, which had {known[:10]}"
+                f"Task {ids.item(len(known))!r} was not in the fit, which had {known[:10]}"
                 f"{' and more' * (len(known) > 10)}. Fit again with its rows, labeled or not, or "
                 "use AdaptiveMTLClassifier, which infers a new task from its rows."
             )
-        ids = np.array(known + new)
-        if new:
-            _columns.check_spelling(ids, "task ids")
-        position.update({name: len(known) + place for place, name in enumerate(new)})
-        index = np.array([position[name] for name in given], np.int32)[tasks.index]
-        return dataclasses.replace(tasks, ids=ids, index=index)
+        return dataclasses.replace(tasks, ids=ids, index=index[tasks.index])
 
 
 class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
@@ -135,25 +125,9 @@ class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
 
     def score(self, X: Any, y: Any, task: Any = None) -> float:
         """Accuracy on the labeled rows within each task, averaged over tasks."""
-        tasks = self._read_query(X, task, y)
-        predicted = self._probabilities(tasks).argmax(axis=1)
-        is_right = (predicted == self._class_positions(tasks, unknown=-2))[tasks.labeled]
-        index = tasks.index[tasks.labeled]
-        counts = np.bincount(index)
-        return float(np.mean(np.bincount(index, is_right)[counts > 0] / counts[counts > 0]))
+        from ssmtl_jax.model_selection import task_scorer
 
-    def _class_positions(self, tasks: Tasks, unknown: int | None = None) -> np.ndarray:
-        """Each row's label as a position in `classes_` (rows,), or -1 if it has none."""
-        assert tasks.classes is not None
-        position = {name: place for place, name in enumerate(self.classes_.tolist())}
-        strangers = [name for name in tasks.classes.tolist() if name not in position]
-        if strangers and (unknown is None or len(strangers) == len(tasks.classes)):
-            raise ValueError(
-                f"y holds the class {strangers[0]!r}, but the fit had {self.classes_.tolist()}. "
-                "Code the classes as in the fit, or fit again."
-            )
-        known = [position.get(name, unknown) for name in tasks.classes.tolist()]
-        return np.array([*known, -1])[tasks.labels]
+        return task_scorer("accuracy")(self, X, y, task)
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:

@@ -1,0 +1,126 @@
+"""The families of features that the adaptive model weighs, all found without labels."""
+
+import dataclasses
+from collections.abc import Collection
+
+import numpy as np
+
+from ssmtl_jax._arrays import Array, Matrix, host_rng, is_sparse
+from ssmtl_jax.adaptive.normalizing import (
+    TableNormalizer,
+    TextNormalizer,
+    fit_normalizer,
+)
+from ssmtl_jax.kernel_features import NUM_FEATURES, KernelFeatures, fit_kernel_features
+from ssmtl_jax.manifold import MAX_NODES, ManifoldBasis, fit_manifold
+from ssmtl_jax.scaling import unit_rows
+from ssmtl_jax.tasks import Tasks
+
+MAX_COMPONENTS = 127
+
+_MAX_SAMPLE = 30_000
+_MAX_SAMPLE_ENTRIES = 2**24
+_GRAPH_COMPONENTS = 32
+_MAX_EXACT_COLUMNS = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureMaps:
+    """Maps a table to each family's features, which have a mean squared norm of about one.
+
+    - "linear": the normalized columns.
+    - "components": their leading principal components, in place of "linear" if that is too big.
+    - "principal": the same, weighted towards the directions in which the rows vary most.
+    - "rbf": principal components of an RBF kernel.
+    - "manifold": smooth eigenvectors of a nearest-neighbour graph.
+    - "mixed": the leading linear, RBF and manifold features side by side.
+    """
+
+    normalize: TableNormalizer | TextNormalizer
+    centre: np.ndarray  # (components,)
+    axes: np.ndarray  # (columns, components)
+    variances: np.ndarray  # (components,)
+    kernel: KernelFeatures
+    kernel_variances: np.ndarray
+    manifold: ManifoldBasis
+
+    @property
+    def is_wide(self) -> bool:
+        return len(self.variances) > NUM_FEATURES
+
+    def __call__(self, x: Matrix, families: Collection[str]) -> dict[str, Matrix]:
+        """The features (rows, weights) of each of `families`, for the table `x`."""
+        linear = self.normalize(x)
+        components = linear @ self.axes - self.centre
+        found = {"linear": linear, "components": _leading(components, self.variances)}
+        if "principal" in families:
+            excess = np.sqrt(np.maximum(self.variances - self.variances[NUM_FEATURES], 1e-12))
+            weighted = components * np.sqrt(excess), self.variances * excess
+            found["principal"] = _leading(*weighted, NUM_FEATURES)
+        if not {"rbf", "mixed"}.isdisjoint(families):
+            kernel = self.kernel(components)
+            found["rbf"] = _leading(kernel, self.kernel_variances)
+        if not {"manifold", "mixed"}.isdisjoint(families):
+            found["manifold"] = self.manifold(_graph_coordinates(components, is_sparse(linear)))
+        if "mixed" in families:
+            third = NUM_FEATURES // 3
+            parts = [
+                np.sqrt(0.5) * _leading(components, self.variances, third),
+                0.5 * _leading(kernel, self.kernel_variances, third),
+                0.5 * found["manifold"][:, :third],
+            ]
+            found["mixed"] = np.hstack(parts)
+        return {family: found[family] for family in families}
+
+    def log_prior(self, family: str) -> float:
+        """What the unlabeled rows say for a family. It matters only while labels are few."""
+        is_long = len(self.variances) > _GRAPH_COMPONENTS
+        if family != "manifold" or not is_long or isinstance(self.normalize, TextNormalizer):
+            return 0.0
+        # Many columns with a slowly mixing graph are a manifold, and with a fast one, noise.
+        return float(np.clip(3 - 20 * self.manifold.eigenvalues[:10][-1], -3, 3))
+
+
+def fit_feature_maps(key: Array, tasks: Tasks) -> FeatureMaps:
+    """Find all families from a sample of the rows of all tasks."""
+    x = tasks.features
+    row_entries = max(x.nnz // x.shape[0] if is_sparse(x) else np.count_nonzero(x[:1000]) // 1000, 1)
+    size = int(np.clip(_MAX_SAMPLE_ENTRIES // row_entries, MAX_NODES, _MAX_SAMPLE))
+    sample = x[host_rng(key).permutation(tasks.sample_rows(key, size))]
+    normalize = fit_normalizer(sample)
+    linear = normalize(sample)
+    axes = _principal_axes(key, linear)
+    components = linear @ axes
+    centre = components.mean(axis=0)
+    components, variances = (components - centre)[:MAX_NODES], components.var(axis=0)
+    kernel = fit_kernel_features(key, components)
+    manifold = fit_manifold(key, _graph_coordinates(components, is_sparse(linear)))
+    kernel_variances = np.mean(kernel(components) ** 2, axis=0)
+    return FeatureMaps(normalize, centre, axes, variances, kernel, kernel_variances, manifold)
+
+
+def _principal_axes(key: Array, x: Matrix) -> np.ndarray:
+    """(columns, components), for the directions that have any variance, the largest first."""
+    basis = None
+    if x.shape[1] > _MAX_EXACT_COLUMNS:
+        from sklearn.utils.extmath import randomized_svd
+
+        seed = int(host_rng(key).integers(2**31))
+        basis = randomized_svd(x, 1 + MAX_COMPONENTS, n_iter=4, random_state=seed)[2].T
+        x = x @ basis
+    mean, squares = np.ravel(x.mean(axis=0)), x.T @ x / x.shape[0]
+    values, vectors = np.linalg.eigh(squares - np.outer(mean, mean))
+    count = np.clip(np.sum(values > 1e-9), 1, MAX_COMPONENTS)
+    axes = vectors[:, ::-1][:, :count]
+    return np.ascontiguousarray(axes) if basis is None else (basis @ axes).astype(np.float32)
+
+
+def _leading(features: np.ndarray, variances: np.ndarray, count: int | None = None) -> np.ndarray:
+    return features[:, :count] / np.sqrt(max(variances[:count].sum(), 1e-6))
+
+
+def _graph_coordinates(components: np.ndarray, is_text: bool) -> np.ndarray:
+    """Neighbours are sought among the leading components, where there is least noise."""
+    if is_text:
+        return unit_rows(components[:, : 2 * _GRAPH_COMPONENTS])
+    return components[:, :_GRAPH_COMPONENTS]

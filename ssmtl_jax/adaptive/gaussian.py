@@ -1,0 +1,157 @@
+"""The Laplace posterior of one candidate, in weight space or in label space.
+
+Near its mode, a label's likelihood is a Gaussian in its logit: a site, with a `precision` and a
+`pull` (precision times mean). Given the sites, both spaces give the same posterior.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ssmtl_jax._arrays import Matrix, is_sparse
+from ssmtl_jax.distances import inner_products, squared_norms
+
+
+@dataclasses.dataclass(frozen=True)
+class LinearPrior:
+    """Task t's logit is intercept_scale b_t + scale w_t·x, with unit-variance b and w.
+
+    Between tasks these have the correlations loadings @ loadings.T.
+    """
+
+    loadings: np.ndarray  # (tasks, factors), of length below one
+    scale: float
+
+    @property
+    def own_variance(self) -> np.ndarray:
+        return 1 - np.sum(self.loadings**2, axis=1)
+
+    @property
+    def intercept_scale(self) -> float:
+        return max(1.0, self.scale / 3)
+
+    def design(self, x: Matrix) -> np.ndarray:
+        """(rows, 1 + features), on which the weights have unit variance."""
+        x = x.toarray() if is_sparse(x) else x
+        return np.hstack([np.full((len(x), 1), self.intercept_scale), self.scale * x])
+
+    def covariance(self, products: np.ndarray, task: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """Of logits, (n, m), from their rows' inner `products` (n, m) and tasks (n,), (m,)."""
+        related = self.loadings[task] @ self.loadings[other].T
+        related[task[:, None] == other] = 1
+        return related * (self.intercept_scale**2 + self.scale**2 * products)
+
+
+class Rows:
+    """Rows in one family's features. All candidates of the family share their products."""
+
+    def __init__(self, x: Matrix, task: np.ndarray) -> None:
+        self.x, self.task = x, task
+        self._products: dict[Rows | None, np.ndarray] = {}
+        by_task = np.argsort(task, kind="stable")
+        present, starts = np.unique(task[by_task], return_index=True)
+        self.groups = list(zip(present, np.split(by_task, starts[1:]), strict=True))
+
+    def products(self, other: "Rows") -> np.ndarray:
+        key = None if other is self else other
+        if key not in self._products:
+            self._products[key] = inner_products(self.x, other.x)
+        return self._products[key]
+
+
+class Logits(NamedTuple):
+    """The posterior of some rows' logits, less the model's offset."""
+
+    mean: np.ndarray  # (rows,)
+    variance: np.ndarray  # (rows,)
+    covariance_with: Callable[[int], np.ndarray]  # one row's number to (rows,)
+
+
+class WeightSpace:
+    """Integrates out each task's own weights, which leaves a system in the shared ones."""
+
+    def __init__(self, prior: LinearPrior, labeled: Rows, precision: np.ndarray, pull: np.ndarray):
+        self.prior, design = prior, prior.design(labeled.x)
+        (count, factors), width = prior.loadings.shape, design.shape[1]
+        curvatures, pulls = np.zeros((count, width, width)), np.zeros((count, width))
+        for task, rows in labeled.groups:
+            curvatures[task] = (design[rows].T * precision[rows]) @ design[rows]
+            pulls[task] = pull[rows] @ design[rows]
+        own = prior.own_variance[:, None, None]
+        self._shrink, own_log_det = _invert(np.eye(width) + own * curvatures)
+        pairs = prior.loadings[:, :, None] * prior.loadings[:, None]
+        system = np.tensordot(pairs, curvatures @ self._shrink, (0, 0)).swapaxes(1, 2)
+        size = factors * width
+        self._shared, log_det = _invert(np.eye(size) + system.reshape(size, size))
+        self.log_det = own_log_det + log_det
+        """Of the posterior's precision over the prior's."""
+        blocks = self._shared.reshape(factors, width, factors, width)
+        common = np.tensordot(pairs, blocks, ((1, 2), (0, 2)))
+        self._covariances = own * self._shrink + self._shrink @ common @ self._shrink
+        self.weights = self._times_covariance(pulls)
+
+    def at(self, rows: Rows) -> Logits:
+        design = self.prior.design(rows.x)
+        variance = np.zeros(len(design))
+        for task, own in rows.groups:
+            variance[own] = np.einsum("rw,rw->r", design[own] @ self._covariances[task], design[own])
+
+        def covariance_with(row: int) -> np.ndarray:
+            pulls = np.zeros_like(self.weights)
+            pulls[rows.task[row]] = design[row]
+            return np.einsum("rw,rw->r", design, self._times_covariance(pulls)[rows.task])
+
+        mean = np.einsum("rw,rw->r", design, self.weights[rows.task])
+        return Logits(mean, variance, covariance_with)
+
+    def _times_covariance(self, pulls: np.ndarray) -> np.ndarray:
+        loadings = self.prior.loadings
+        shrunk = np.einsum("tij,tj->ti", self._shrink, pulls)
+        shared = (self._shared @ (loadings.T @ shrunk).ravel()).reshape(-1, pulls.shape[1])
+        own = self.prior.own_variance[:, None] * pulls
+        return np.einsum("tij,tj->ti", self._shrink, own + loadings @ shared)
+
+
+class LabelSpace:
+    """The same posterior as a Gaussian process over the labeled rows."""
+
+    def __init__(self, prior: LinearPrior, labeled: Rows, precision: np.ndarray, pull: np.ndarray):
+        self.prior, self._labeled, root = prior, labeled, np.sqrt(precision)
+        kernel = prior.covariance(labeled.products(labeled), labeled.task, labeled.task)
+        inverse, self.log_det = _invert(np.eye(len(root)) + root[:, None] * kernel * root)
+        self._explained = root[:, None] * inverse * root
+        self.duals = pull - self._explained @ (kernel @ pull)
+
+    def at(self, rows: Rows) -> Logits:
+        prior, labeled = self.prior, self._labeled
+        cross = prior.covariance(rows.products(labeled), rows.task, labeled.task)
+        before = prior.intercept_scale**2 + prior.scale**2 * squared_norms(rows.x)
+        variance = before - np.einsum("rl,rl->r", cross @ self._explained, cross)
+
+        def covariance_with(row: int) -> np.ndarray:
+            products = inner_products(rows.x, rows.x[[row]])
+            own = prior.covariance(products, rows.task, rows.task[[row]])[:, 0]
+            return own - cross @ (self._explained @ cross[row])
+
+        return Logits(cross @ self.duals, np.maximum(variance, 0), covariance_with)
+
+
+def operations(num_rows: int, num_labels: int, num_tasks: int, width: int, factors: int) -> tuple:
+    """Roughly the arithmetic of one candidate in weight space, and in label space."""
+    rows, labels, width = float(num_rows), float(num_labels), width + 1.0
+    in_weights = (factors * width) ** 3 + width**2 * (30 * num_tasks * width + 20 * labels + rows)
+    return in_weights, labels**2 * (4 * labels + rows)
+
+
+def _invert(matrices: np.ndarray) -> tuple[np.ndarray, float]:
+    """The inverses of positive definite (..., n, n), and their summed log determinants."""
+    from scipy.linalg.lapack import dpotrf, dpotri
+
+    inverses, log_det = np.empty_like(matrices), 0.0
+    for position in np.ndindex(matrices.shape[:-2]) if matrices.size else ():
+        factor, _ = dpotrf(matrices[position], lower=True)
+        log_det += 2 * np.log(factor.diagonal()).sum()
+        inverses[position] = dpotri(factor, lower=True, overwrite_c=True)[0]
+    return inverses + np.tril(inverses, -1).swapaxes(-1, -2), log_det

@@ -1,0 +1,78 @@
+"""Brings a table to a common scale, whatever its columns' units."""
+
+import dataclasses
+
+import numpy as np
+
+from ssmtl_jax._arrays import Matrix, is_sparse
+from ssmtl_jax.scaling import Scaler, fit_scaler, is_text_like, unit_rows
+
+_MAX_WORDS = 100_000
+_MAX_DENSE_COLUMNS = 20_000
+_TAIL = 0.002
+
+
+@dataclasses.dataclass(frozen=True)
+class TableNormalizer:
+    """Standardizes, draws in the tails, and gives the columns one range.
+
+    Unlike one variance, one range does not blow up a column that is nearly constant.
+    """
+
+    standardize: Scaler
+    rescale: Scaler
+
+    def __call__(self, x: Matrix) -> np.ndarray:
+        return self.rescale(_soften(self.standardize(_dense(x))))
+
+
+@dataclasses.dataclass(frozen=True)
+class TextNormalizer:
+    """Log counts times inverse document frequency, in rows of length one. It stays sparse."""
+
+    columns: np.ndarray  # (words,), those that fill at least two rows
+    units: np.ndarray  # (words,), the geometric mean of a column's entries
+    rarity: np.ndarray  # (words,)
+
+    def __call__(self, x: Matrix) -> Matrix:
+        from scipy import sparse
+
+        x = sparse.csr_array(x)[:, self.columns].astype(np.float64)
+        sizes = np.log1p(np.abs(x.data) / self.units[x.indices])
+        x.data = np.sign(x.data) * sizes * self.rarity[x.indices]
+        return unit_rows(x)
+
+
+def fit_normalizer(x: Matrix) -> TableNormalizer | TextNormalizer:
+    """For the rows `x` (rows, features). The result has a mean squared row norm of about one."""
+    if is_text_like(x) or (is_sparse(x) and x.shape[1] > _MAX_DENSE_COLUMNS):
+        return _fit_text(x)
+    x = _dense(x)
+    standardize = fit_scaler(x)
+    softened = _soften(standardize(x))
+    low, high = np.quantile(softened, [_TAIL, 1 - _TAIL], axis=0)
+    deviation = softened.std(axis=0)
+    scale = np.where(deviation > 1e-6, np.maximum(deviation, (high - low) / 2), 1)
+    length = np.sqrt(np.sum((deviation / scale) ** 2))
+    return TableNormalizer(standardize, Scaler(softened.mean(axis=0), scale * max(length, 1e-3)))
+
+
+def _fit_text(x: Matrix) -> TextNormalizer:
+    from scipy import sparse
+
+    x = sparse.csr_array(x)
+    filled = np.bincount(x.indices, minlength=x.shape[1])
+    commonest = np.argsort(-filled, kind="stable")
+    columns = np.sort(commonest[: np.clip(np.sum(filled > 1), 1, _MAX_WORDS)])
+    log_sizes = np.bincount(x.indices, np.log(np.abs(x.data)), x.shape[1])[columns]
+    units = np.exp(log_sizes / np.maximum(filled[columns], 1))
+    return TextNormalizer(columns, units, 1 + np.log((1 + x.shape[0]) / (1 + filled[columns])))
+
+
+def _dense(x: Matrix) -> np.ndarray:
+    return np.asarray(x.toarray() if is_sparse(x) else x, np.float64)
+
+
+def _soften(z: np.ndarray) -> np.ndarray:
+    """Close to z within two deviations, and logarithmic far out."""
+    return 3 * np.arcsinh(z / 3)

@@ -1,0 +1,203 @@
+"""Fits the candidates that are worth fitting, and weighs them by the training labels alone."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from ssmtl_jax import limits
+from ssmtl_jax._arrays import Array, float_dtype, is_sparse
+from ssmtl_jax.adaptive import gaussian
+from ssmtl_jax.adaptive.candidates import Candidate, fit_candidate
+from ssmtl_jax.adaptive.features import fit_feature_maps
+from ssmtl_jax.adaptive.gaussian import Rows
+from ssmtl_jax.adaptive.model import AdaptiveModel, embed_tasks, locate
+from ssmtl_jax.adaptive.sharing import Sharing, fit_label_relatedness
+from ssmtl_jax.matching import class_positions, locate_ids, row_keys
+from ssmtl_jax.multiclass import class_probabilities
+from ssmtl_jax.relatedness import TaskMeans, fit_row_relatedness
+from ssmtl_jax.tasks import Tasks
+
+SCALES = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
+MAX_AVERAGED = 16
+
+_EFFECTIVE_LABELS = 16
+_HOPELESS = 5.0
+_KEPT_CHOICES = 4
+_MAX_OPERATIONS = 3e11
+
+
+def fit(key: Array, tasks: Tasks, *, progress: bool = False) -> AdaptiveModel:
+    """Fit the adaptive model: `init`, then `update`. `key` seeds the subsamples of rows."""
+    _check_size(tasks.num_tasks, int(tasks.labeled.sum()))
+    return update(init(key, tasks), tasks, progress=progress)
+
+
+def init(key: Array, tasks: Tasks) -> AdaptiveModel:
+    """Find all that needs no label. Of the labels in `tasks`, only their classes are used."""
+    if tasks.classes is None or len(tasks.classes) < 2:
+        raise ValueError("The adaptive model needs labels of at least two classes.")
+    maps = fit_feature_maps(key, tasks)
+    means = embed_tasks(maps, tasks)
+    sharing = Sharing(means, fit_row_relatedness(means), None)
+    return AdaptiveModel(tasks.subset(np.zeros(0, int)), maps, sharing)
+
+
+def update(model: AdaptiveModel, tasks: Tasks, *, progress: bool = False) -> AdaptiveModel:
+    """Add the labels in `tasks`, and any new tasks, starting from what `model` has found.
+
+    The features stay as they are. A row that already has a label takes the new one. A new task
+    should come with its unlabeled rows, which say which tasks it is like.
+    """
+    index, new = locate(model, tasks)
+    old, means = model.labeled, model.sharing.means
+    ids = locate_ids(old.ids, tasks.ids)[0]
+    order = np.argsort(ids)
+    if new is not None:
+        stacked = np.r_[means.means, new.means][order], np.r_[means.counts, new.counts][order]
+        means = TaskMeans(*stacked, means.scatter + new.scatter)
+    added = tasks.order[tasks.labeled[tasks.order]]
+    had, given = row_keys((old.features, old.index), (tasks.features[added], index[added]))
+    kept = ~np.isin(had, given)
+    old = old.subset(kept)
+    labeled = dataclasses.replace(
+        old,
+        features=_stack(old.features, tasks.features[added]),
+        index=np.argsort(order)[np.r_[old.index, index[added]]].astype(np.int32),
+        ids=ids[order],
+        labels=np.r_[old.labels, class_positions(old.classes, tasks)[added]],
+    )
+    if not labeled.num_rows:
+        raise ValueError("No row has a label yet. Give a few.")
+    _check_size(labeled.num_tasks, labeled.num_rows)
+    padding = ((0, 0), (0, len(added)))
+    earlier = tuple(
+        dataclasses.replace(c, logits=np.pad(c.logits[:, kept], padding, constant_values=np.nan))
+        for c in model.candidates
+    )
+    sharing = Sharing(means, fit_row_relatedness(means), None)
+    return _search(AdaptiveModel(labeled, model.maps, sharing, earlier), progress)
+
+
+def _search(model: AdaptiveModel, progress: bool) -> AdaptiveModel:
+    """For each family, climb to its best scale, and fit every way of sharing there."""
+    tasks, maps, earlier = model.labeled, model.maps, model.candidates
+    spaces = _families(model)
+    rows = {name: Rows(x, tasks.index) for name, x in maps(tasks.features, {*spaces, "components"}).items()}
+    if len(rows["components"].groups) > 1:
+        labels = fit_label_relatedness(rows["components"], model.problems, tasks.num_tasks)
+        model = dataclasses.replace(model, sharing=dataclasses.replace(model.sharing, labels=labels))
+    # The solver takes its precision from these features, and needs nothing else of them.
+    layout = np.zeros((tasks.num_rows, 1), float_dtype(tasks.features))
+    solver_tasks = dataclasses.replace(tasks, features=layout)
+    starts = {(c.features, c.sharing, c.strength, c.scale): c.logits for c in earlier}
+    fitted: dict[tuple, Candidate] = {}
+
+    def evaluate(family: str, choice: tuple[str, float], scale: float) -> Candidate:
+        name = (family, *choice, scale)
+        if name not in fitted:
+            blank = Candidate(family, *choice, scale, spaces[family])
+            data = rows[family], solver_tasks, model.problems, model.offsets
+            fitted[name] = fit_candidate(blank, model.prior(blank), *data, starts.get(name))
+        return fitted[name]
+
+    def score(candidate: Candidate) -> float:
+        return _log_weight(model, candidate)
+
+    choices, compared = model.sharing.choices, list[Candidate]()
+    choice, scale = choices[0], SCALES[1]
+    for family in tqdm(spaces, "features", disable=not progress):
+        scale = next((c.scale for c in earlier if c.features == family), scale)
+        if not compared:
+            choice = max(choices, key=lambda other: score(evaluate(family, other, scale)))
+        scale = _climb(lambda s: score(evaluate(family, choice, s)), scale)  # noqa: B023
+        probe = evaluate(family, choice, scale)
+        if compared and score(probe) < max(map(score, compared)) - _HOPELESS:
+            compared.append(probe)
+            continue
+        found = [evaluate(family, other, scale) for other in choices]
+        if not compared:
+            # How tasks are related depends little on the features, so later families try less.
+            ranked = sorted(found, key=score, reverse=True)[:_KEPT_CHOICES]
+            choices = [(c.sharing, c.strength) for c in ranked]
+        compared += found
+        best = max(compared, key=score)
+        choice = best.sharing, best.strength
+
+    compared.sort(key=score, reverse=True)
+    weights = np.exp(np.array([score(c) for c in compared]) - score(compared[0]))
+    weights *= (np.arange(len(weights)) < MAX_AVERAGED) & (weights > 0.005 * weights.sum())
+    weights /= weights.sum()
+    weighted = [dataclasses.replace(c, weight=float(w)) for c, w in zip(compared, weights, strict=True)]
+    model = dataclasses.replace(model, candidates=tuple(weighted))
+    return dataclasses.replace(model, sharpness=_sharpness(model))
+
+
+def _families(model: AdaptiveModel) -> dict[str, bool]:
+    """The families to try, and whether each is cheaper in label space."""
+    tasks, maps = model.labeled, model.maps
+    factors = model.sharing.loadings(*model.sharing.choices[0]).shape[1]
+    sizes = int(model.sharing.means.counts.sum()), tasks.num_rows, tasks.num_tasks
+    names = ["principal"] * maps.is_wide + ["linear", "components", "mixed", "rbf", "manifold"]
+    widths = {name: x.shape[1] for name, x in maps(tasks.features[:1], names).items()}
+    costs = {name: gaussian.operations(*sizes, width, factors) for name, width in widths.items()}
+    del costs["linear" if min(costs["linear"]) > _MAX_OPERATIONS and maps.is_wide else "components"]
+    return {name: in_labels < in_weights for name, (in_weights, in_labels) in costs.items()}
+
+
+def _climb(score: Callable[[float], float], scale: float) -> float:
+    position = SCALES.index(scale)
+    for step in (1, -1):
+        start = position
+        while 0 <= position + step < len(SCALES) and score(SCALES[position + step]) > score(SCALES[position]):
+            position += step
+        if position != start:
+            break
+    return SCALES[position]
+
+
+def _log_weight(model: AdaptiveModel, candidate: Candidate) -> float:
+    """A tempered mean of two scores, since each misleads in its own way.
+
+    Laplace's evidence undervalues large scales on separable labels, and leaving one out is
+    noisy. No candidate is the truth, so untempered weights would pile on one of them too soon.
+    """
+    fit = (candidate.log_evidence + candidate.loo_log_likelihood) / 2
+    if candidate.sharing == "labels":
+        assert model.sharing.labels is not None
+        fit -= model.sharing.labels.log_cost
+    temper = min(1, np.sqrt(_EFFECTIVE_LABELS / model.labeled.num_rows))
+    # Tasks whose rows differ are expected to differ in their weights in the same way.
+    preference = np.log(3) * (candidate.sharing == "rows")
+    return temper * (fit + model.maps.log_prior(candidate.features)) + preference
+
+
+def _sharpness(model: AdaptiveModel) -> float:
+    """The factor on the log odds that best predicts each label from the others."""
+    offsets, labels = model.offsets, model.labeled.labels
+    log_odds = sum(c.weight * c.loo_log_odds.T for c in model.candidates) - offsets
+    log_factors = np.linspace(-1, 1.5, 26)
+
+    def log_posterior(log_factor: float) -> float:
+        probabilities = class_probabilities(offsets + np.exp(log_factor) * log_odds)
+        own = probabilities[np.arange(len(labels)), labels]
+        return np.log(own + 1e-12).sum() - (log_factor / 0.4) ** 2 / 2
+
+    return float(np.exp(max(log_factors, key=log_posterior)))
+
+
+def _check_size(num_tasks: int, num_labels: int) -> None:
+    limits.check_memory(
+        8.0 * (6 * 64**2 * num_tasks + 1500 * num_labels),
+        f"The adaptive model on {num_tasks:,} tasks and {num_labels:,} labels",
+        "With so many labels, use SSMTLClassifier(semi_supervised=False), or a subsample of them.",
+    )
+
+
+def _stack(old: Array, new: Array) -> Array:
+    from scipy import sparse
+
+    if is_sparse(old) or is_sparse(new):
+        return sparse.vstack([sparse.csr_array(old), sparse.csr_array(new)], "csr", old.dtype)
+    return np.vstack([old, new], dtype=old.dtype)

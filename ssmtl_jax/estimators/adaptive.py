@@ -1,0 +1,109 @@
+"""The estimator that needs no tuning."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit, ndtri
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from ssmtl_jax import adaptive
+from ssmtl_jax.estimators.base import MultitaskClassifier
+from ssmtl_jax.tasks import Tasks
+
+_SHOWN = ("features", "sharing", "strength", "scale", "weight", "log_evidence", "loo_log_likelihood")
+
+
+class AdaptiveMTLClassifier(MultitaskClassifier):
+    """An average of multitask logistic models, weighted by the training labels alone.
+
+    It finds which features to use (linear, RBF or manifold), which tasks to relate (from their
+    rows and from their labels), and how strongly. Features need no scaling. A task that was not
+    in the fit is inferred from the rows that are given for it, so predict them together.
+
+    Args:
+        task_column: The name or position of the column of X that holds the task.
+        unlabeled: What marks unlabeled rows beside NaN and None; see `make_tasks`.
+        progress: Whether to show a progress bar.
+        random_state: Seeds the subsamples of rows.
+
+    Attributes:
+        tasks_: (tasks,), the sorted task ids.
+        classes_: (classes,).
+        sharing_: (tasks, tasks), the correlations between the tasks' weights.
+        candidates_: What was compared and chosen: a dict for each `adaptive.Candidate`, the
+            heaviest first. `pandas.DataFrame(model.candidates_)` shows it as a table.
+        label_distributions_: (rows, classes), for the rows of the last `fit` or `update`.
+        model_: The `adaptive.AdaptiveModel`.
+    """
+
+    _infers_new_tasks = True
+
+    def __init__(
+        self,
+        *,
+        task_column: Any = None,
+        unlabeled: Any = "auto",
+        progress: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.task_column = task_column
+        self.unlabeled = unlabeled
+        self.progress = progress
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, task: Any = None) -> Self:
+        """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
+        tasks = self._read_training(X, y, task)
+        return self._keep(adaptive.fit(self._key(), tasks, progress=self.progress), tasks)
+
+    def update(self, X: Any, y: Any = None, task: Any = None) -> Self:
+        """Add labels or tasks, starting from the current fit and keeping its features.
+
+        Give a new task with its unlabeled rows. A row that the model already has a label for
+        takes the new one, so the whole table may be passed again.
+        """
+        tasks = self._read_query(X, task, y)
+        return self._keep(adaptive.update(self.model_, tasks, progress=self.progress), tasks)
+
+    def suggest(self, X: Any, task: Any = None, *, count: int = 1, per_task: bool = False) -> np.ndarray:
+        """Positions (count,) of the rows of `X` to label next, as a diverse batch, the best first.
+
+        `count` is one budget for all tasks, or with `per_task` the number for each. Rows whose
+        labels the model has had are skipped.
+        """
+        tasks = self._read_query(X, task)
+        return adaptive.suggest(self.model_, tasks, count, per_task=per_task)
+
+    def predict_interval(self, X: Any, task: Any = None, level: float = 0.9) -> np.ndarray:
+        """A central interval (rows, 2) for the probability of the second class.
+
+        With more classes it is (rows, classes, 2), for each class against the rest.
+        """
+        if not 0 < level < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level!r}.")
+        tasks = self._read_query(X, task)
+        _, mean, deviation = adaptive.predict(self.model_, tasks)
+        bounds = expit(mean[..., None] + deviation[..., None] * ndtri([0.5 - level / 2, 0.5 + level / 2]))
+        return bounds[:, 0] if bounds.shape[1] == 1 else bounds
+
+    @property
+    def candidates_(self) -> list[dict[str, Any]]:
+        check_is_fitted(self)
+        return [{name: getattr(c, name) for name in _SHOWN} for c in self.model_.candidates]
+
+    def _keep(self, model: adaptive.AdaptiveModel, tasks: Tasks) -> Self:
+        if not all(c.converged for c in model.candidates if c.weight > 0):
+            warnings.warn(
+                "A model in the average did not converge, so probabilities may be rough. Look for "
+                "extreme values in X, or fit within jax.enable_x64().",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        self.label_distributions_ = adaptive.predict(model, tasks).probabilities
+        self.model_, self.tasks_, self.sharing_ = model, model.labeled.ids, model.task_correlations
+        return self
+
+    def _probabilities(self, tasks: Tasks) -> np.ndarray:
+        return adaptive.predict(self.model_, tasks).probabilities

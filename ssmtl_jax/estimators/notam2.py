@@ -1,0 +1,184 @@
+"""The estimators for Yang and He's multi-task multi-view model."""
+
+import warnings
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from ssmtl_jax import _tables, notam2
+from ssmtl_jax.estimators.base import MultitaskClassifier, MultitaskEstimator, check_count
+from ssmtl_jax.multiclass import class_probabilities, one_versus_rest
+from ssmtl_jax.notam2.views import read_views
+from ssmtl_jax.tasks import Tasks
+
+_SLOW_OPERATIONS = 5e13
+
+
+class _NOTAM2(MultitaskEstimator):
+    """A view that a row lacks is NaN in all its columns. Columns in no view are not used.
+
+    Args:
+        views: A list of column lists, or a dict of them by name. Columns are names, or
+            positions in X as given. Default: one view of all features.
+        mode: "learned", "graph" or "literal"; see `notam2.Settings`.
+        atoms: "auto", "full" or "isotropic".
+        truncation: The number of atoms.
+        rank: The rank of the task relations that are learnt from labels.
+        num_chains: How many chains to run.
+        num_warmup: Sweeps of each chain that tune the sampler.
+        num_samples: Sweeps that are used. Default: 1,000, or 2,500 for classes.
+        task_column: The name or position of the column of X that holds the task.
+        unlabeled: What marks unlabeled rows beside NaN and None; see `make_tasks`.
+        progress: Whether to show a progress bar.
+        random_state: Seeds the sampler.
+
+    Attributes:
+        tasks_: (tasks,), the sorted task ids.
+        views_: The views' names, or their numbers.
+        sharing_: (tasks, tasks), the posterior mean of the tasks' correlations.
+        view_inclusion_: (views,), the probability that each view is used.
+        view_links_: (views, views), the probability that two views' features are tied one to one.
+        view_correlations_: (views, views), the posterior mean, which gives the links' signs.
+        draws_: A list of `notam2.Draws`: one, or one for each of more than two classes. The
+            summaries above are averaged over it.
+        diagnostics_: A `notam2.Diagnostics` for each of `draws_`.
+    """
+
+    _allows_missing_views = True
+
+    def __init__(
+        self,
+        views: Any = None,
+        *,
+        mode: Any = "learned",
+        atoms: Any = "auto",
+        truncation: int = 20,
+        rank: int = 3,
+        num_chains: int = 4,
+        num_warmup: int = 500,
+        num_samples: int | None = None,
+        task_column: Any = None,
+        unlabeled: Any = "auto",
+        progress: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.views = views
+        self.mode = mode
+        self.atoms = atoms
+        self.truncation = truncation
+        self.rank = rank
+        self.num_chains = num_chains
+        self.num_warmup = num_warmup
+        self.num_samples = num_samples
+        self.task_column = task_column
+        self.unlabeled = unlabeled
+        self.progress = progress
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, task: Any = None) -> Self:
+        """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
+        tasks = self._read_training(X, y, task)
+        settings = notam2.Settings(self.mode, self.atoms, self.truncation, self.rank)
+        check_count("num_chains", self.num_chains)
+        check_count("num_warmup", self.num_warmup, 0)
+        if self.num_samples is not None:
+            check_count("num_samples", self.num_samples, 8)
+        self.scaler_ = notam2.fit_view_scaler(tasks, self._feature_views(X, tasks))
+        problems = [None] if self._regression else one_versus_rest(tasks.labels, len(self.classes_))
+        graph_key, *keys = jax.random.split(self._key(), 1 + len(problems))
+        options: dict[str, Any] = {
+            name: getattr(self, name)
+            for name in ("num_chains", "num_warmup", "num_samples", "progress")
+        }
+        self.draws_ = []
+        for key, labels in zip(keys, problems, strict=True):
+            design = notam2.prepare(graph_key, tasks, self.scaler_, settings, labels=labels)
+            if not self.draws_:
+                self._warn_if_slow(design, len(problems))
+            self.draws_.append(notam2.sample(key, design, **options))
+
+        self.diagnostics_ = [notam2.diagnose(draws) for draws in self.draws_]
+        if advice := next((found.advice for found in self.diagnostics_ if found.advice), None):
+            warnings.warn(" ".join(advice), ConvergenceWarning, stacklevel=2)
+        self.views_ = list(self.scaler_.names)
+        self.view_inclusion_ = np.mean([draws.view_inclusion for draws in self.draws_], axis=0)
+        self.view_links_ = np.mean([draws.link_probabilities for draws in self.draws_], axis=0)
+        self.view_correlations_ = np.mean([d.view_correlations for d in self.draws_], (0, 1, 2))
+        self.sharing_ = np.mean([draws.task_correlations for draws in self.draws_], axis=0)
+        if isinstance(self, NOTAM2Classifier):
+            self.label_distributions_ = self._probabilities(tasks)
+        return self
+
+    def predict_interval(self, X: Any, task: Any = None, level: float = 0.9) -> np.ndarray:
+        """A central interval (rows, 2) for y, or for the probability of the second class.
+
+        With more classes it is (rows, classes, 2), for each class against the rest.
+        """
+        tasks = self._read_query(X, task)
+        x = self.scaler_(tasks)
+        bounds = [draws.interval(x, tasks.index, level) for draws in self.draws_]
+        return bounds[0] if len(bounds) == 1 else np.stack(bounds, axis=1)
+
+    def to_arviz(self, problem: int = 0) -> Any:
+        """`draws_[problem]` for ArviZ, with the names of the tasks and views."""
+        check_is_fitted(self)
+        return self.draws_[problem].to_arviz(self.tasks_.tolist(), self.views_)
+
+    def _feature_views(self, X: Any, tasks: Tasks) -> dict[Any, list[int]] | None:
+        """`views` as positions among the features, which do not count the task column."""
+        if self.views is None:
+            return None
+        names, width = _tables.column_names(X), tasks.features.shape[1]
+        if self.task_column is None:
+            return read_views(self.views, names, width)
+        skipped = _tables.find_column(self.task_column, names, width + 1, "task_column")
+        views = read_views(self.views, names, width + 1)
+        for name, columns in views.items():
+            if skipped in columns:
+                raise ValueError(f"View {name!r} holds the task column. Take it out of the view.")
+        return {name: [j - (j > skipped) for j in columns] for name, columns in views.items()}
+
+    def _warn_if_slow(self, design: notam2.Design, num_problems: int) -> None:
+        sweeps = self.num_warmup + (self.num_samples or (2500 if design.is_binary else 1000))
+        operations = 40 * design.operations * sweeps * self.num_chains * num_problems
+        if operations > _SLOW_OPERATIONS:
+            warnings.warn(
+                f"This fit may take about {operations / 5e10 / 60:.0f} minutes on two cores. Pass "
+                "progress=True to follow it, or lower num_samples.",
+                stacklevel=3,
+            )
+
+
+class NOTAM2Classifier(MultitaskClassifier, _NOTAM2):
+    __doc__ = f"""NOTAM² with a probit likelihood, and one class against the rest beyond two.
+
+    {_NOTAM2.__doc__}"""
+
+    def _probabilities(self, tasks: Tasks) -> np.ndarray:
+        x = self.scaler_(tasks)
+        return class_probabilities(np.stack([d.log_odds(x, tasks.index) for d in self.draws_], 1))
+
+
+class NOTAM2Regressor(RegressorMixin, _NOTAM2):
+    __doc__ = f"""NOTAM² for real-valued targets.
+
+    {_NOTAM2.__doc__}"""
+
+    _regression = True
+
+    def predict(self, X: Any, task: Any = None) -> np.ndarray:
+        """The predictive mean, (rows,)."""
+        return self._means(self._read_query(X, task))
+
+    def score(self, X: Any, y: Any, task: Any = None) -> float:
+        """R² on the labeled rows within each task, averaged over the tasks whose y varies."""
+        from ssmtl_jax.model_selection import task_scorer
+
+        return task_scorer("r2")(self, X, y, task)
+
+    def _means(self, tasks: Tasks) -> np.ndarray:
+        return self.draws_[0].mean(self.scaler_(tasks), tasks.index)

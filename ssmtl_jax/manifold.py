@@ -1,0 +1,87 @@
+"""Features that vary slowly along a nearest-neighbour graph, and their extension to new rows."""
+
+import dataclasses
+
+import numpy as np
+
+from ssmtl_jax._arrays import Array, Matrix, host_rng
+from ssmtl_jax.distances import nearest_neighbours
+from ssmtl_jax.kernel_features import NUM_FEATURES
+from ssmtl_jax.tasks import Tasks, fingerprints
+
+MAX_NODES = 4096
+
+_NEIGHBOURS = 10
+_MAX_DENSE_NODES = 600
+
+
+@dataclasses.dataclass(frozen=True)
+class ManifoldBasis:
+    """Call it on (rows, features) for (rows, at most 63): the mean over a row's nearest nodes.
+
+    Attributes:
+        nodes: (nodes, features).
+        values: (nodes, eigenvectors), those of the normalized Laplacian, each divided by its
+            eigenvalue plus a little, so that an isotropic prior favours the smooth ones.
+        eigenvalues: (eigenvectors,), rising. They are small if the rows lie on a manifold.
+    """
+
+    nodes: np.ndarray
+    values: np.ndarray
+    eigenvalues: np.ndarray
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        edges = _edges(self.nodes, x)
+        return edges @ self.values / edges.sum(axis=1)[:, None]
+
+
+def manifold_basis(key: Array, tasks: Tasks, x: np.ndarray) -> ManifoldBasis:
+    """Laplacian eigenvectors of one graph on at most 4,096 rows of all tasks.
+
+    Args:
+        key: Seeds the subsample of rows.
+        tasks: The rows' tasks.
+        x: (rows, features), dense and standardized.
+    """
+    return fit_manifold(key, np.asarray(x)[tasks.sample_rows(key, MAX_NODES)])
+
+
+def fit_manifold(key: Array, sample: np.ndarray) -> ManifoldBasis:
+    from scipy import sparse
+    from scipy.sparse.linalg import eigsh
+
+    # Duplicates would fill one another's neighbour lists, and cut the graph into points.
+    nodes = sample[np.sort(np.unique(fingerprints(sample).round(9), return_index=True)[1])]
+    if len(nodes) < 2:
+        return ManifoldBasis(nodes, np.zeros((1, 1)), np.ones(1))
+    edges = _edges(nodes, nodes)
+    edges = edges + edges.T - 2 * sparse.diags_array(edges.diagonal())
+    # A trace of an edge between all nodes joins the graph's parts. That makes the constant the
+    # only eigenvector with eigenvalue zero, so that it can be dropped.
+    trace = 1e-4 * edges.sum() / len(nodes) ** 2
+    scaling = (edges.sum(axis=1) + trace * len(nodes)) ** -0.5
+    normalized = sparse.diags_array(scaling) @ edges @ sparse.diags_array(scaling)
+    if len(nodes) <= _MAX_DENSE_NODES:
+        values, vectors = np.linalg.eigh(normalized.toarray() + trace * np.outer(scaling, scaling))
+    else:
+        joined = sparse.linalg.LinearOperator(
+            normalized.shape, lambda v: normalized @ v + trace * scaling * (scaling @ v), dtype=float
+        )
+        start = host_rng(key).normal(size=len(nodes))
+        values, vectors = eigsh(joined, 1 + NUM_FEATURES, which="LA", tol=1e-4, v0=start)
+    smoothest = np.argsort(-values)[1 : 1 + NUM_FEATURES]
+    eigenvalues = np.maximum(1 - values[smoothest], 1e-6)
+    features = scaling[:, None] * vectors[:, smoothest] / (eigenvalues + 0.12 * eigenvalues[-1])
+    features -= features.mean(axis=0)
+    return ManifoldBasis(nodes, features / np.sqrt(np.sum(features**2) / len(nodes)), eigenvalues)
+
+
+def _edges(nodes: np.ndarray, x: np.ndarray) -> Matrix:
+    """Sparse weights (rows, nodes), with the furthest neighbour setting a row's bandwidth."""
+    from scipy import sparse
+
+    count = min(_NEIGHBOURS + 1, len(nodes))
+    distances, nearest = nearest_neighbours(nodes, x, count)
+    weights = np.exp(-4 * distances / np.maximum(distances[:, -1:], 1e-30))
+    starts = np.arange(len(x) + 1) * count
+    return sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (len(x), len(nodes)))

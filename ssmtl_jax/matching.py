@@ -1,0 +1,50 @@
+"""Matches the tasks, classes and rows of a new table to those of a fit."""
+
+from typing import Any
+
+import numpy as np
+
+from ssmtl_jax import _columns
+from ssmtl_jax.scaling import fit_scaler
+from ssmtl_jax.tasks import Tasks, fingerprints
+
+
+def locate_ids(known: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `known` ids followed by any new ones, and the position of each of `given` among them."""
+    if (known.dtype.kind == "U") != (given.dtype.kind == "U"):
+        raise ValueError(
+            f"Task {given.item(0)!r} was not in the fit, whose task ids are of another type, such "
+            f"as {known.item(0)!r}. Convert the ids to that type."
+        )
+    ids = np.concatenate([known, given[~np.isin(given, known)]])
+    if len(ids) > len(known):
+        _columns.check_spelling(ids, "task ids")
+    order = np.argsort(ids)
+    return ids, order[np.searchsorted(ids[order], given)].astype(np.int32)
+
+
+def class_positions(classes: Any, tasks: Tasks, unknown: int | None = None) -> np.ndarray:
+    """Each row's label as a position in `classes` (rows,), or -1 if it has none.
+
+    Another class gets the position `unknown`, if that is given and not all classes are others.
+    """
+    assert tasks.classes is not None
+    position = {name: place for place, name in enumerate(classes.tolist())}
+    strangers = [name for name in tasks.classes.tolist() if name not in position]
+    if strangers and (unknown is None or len(strangers) == len(tasks.classes)):
+        raise ValueError(
+            f"y holds the class {strangers[0]!r}, but the fit had {classes.tolist()}. "
+            "Code the classes as in the fit, or fit again."
+        )
+    known = [position.get(name, unknown) for name in tasks.classes.tolist()]
+    return np.array([*known, -1], np.int32)[tasks.labels]
+
+
+def row_keys(*tables: tuple[Any, np.ndarray]) -> list[np.ndarray]:
+    """For each pair of features and task positions, (rows,) keys that are equal for equal rows."""
+    from scipy import sparse
+
+    # One layout and one precision, so that a row's key does not depend on how it was stored.
+    features = [sparse.csr_array(x, dtype=np.float32).sorted_indices() for x, _ in tables]
+    weights = 1 / fit_scaler(max(features, key=lambda x: x.shape[0])).scale
+    return [task + 1j * fingerprints(x, weights) for x, (_, task) in zip(features, tables, strict=True)]

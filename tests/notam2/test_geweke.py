@@ -1,0 +1,124 @@
+"""If the labels are simulated afresh after each sweep, the chain must reproduce the prior."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpyro.diagnostics import effective_sample_size
+
+from ssmtl_jax import notam2
+from ssmtl_jax.notam2 import gibbs, marginal
+from ssmtl_jax.notam2.model import latent_scale, site_log_likelihood
+from ssmtl_jax.notam2.parameters import assemble
+from tests.notam2 import oracle
+
+WARMUP = 500
+
+
+def simulate(key, design, sites):
+    """New labels, drawn through the weights, and the probit's variables that go with them."""
+    params = assemble(sites, design.graph, design.settings.mode)
+    weight_key, noise_key = jax.random.split(key)
+    u = design.rows.times(marginal.prior_weights(weight_key, design, params))
+    u += params.noise_scale * jax.random.normal(noise_key, u.shape)
+    if not design.is_binary:
+        return design.is_real * u, {}
+    u += design.label_mean
+    return design.is_real * jnp.sign(u), {"latent": jnp.abs(u) / latent_scale(design, params)}
+
+
+def statistics(design, sites):
+    params = assemble(sites, design.graph, design.settings.mode)
+    z, k = sites["choices"], params.task_covariance
+    found = {
+        "on": params.view_on.mean(),
+        "linked": jnp.abs(params.view_links).mean(),
+        "sign": params.view_links.mean(),
+        "tie": z[1] == z[3],
+        "atoms used": (z[:, None] == jnp.arange(5)).any(axis=0).sum(),
+        "last atom": (z == 4).mean(),
+        "task correlation": k[0, 1] / jnp.sqrt(k[0, 0] * k[1, 1]),
+        "view correlation": params.view_correlations[0, 1] ** 2,
+        "atom scale": sites["log_scales"][z[0]],
+        "likelihood": site_log_likelihood(design, sites),
+    }
+    scalars = {"alpha", "beta", "sigma2", "intercept_scale", "noise_scale"} & set(sites)
+    found |= {name: jnp.log(sites[name]) for name in scalars}
+    return {name: value.astype(float) for name, value in found.items()}
+
+
+def largest_z(design, sweeps):
+    def forward(key, sites):
+        labels, latent = simulate(key, design, sites)
+        return statistics(dataclasses.replace(design, labels=labels), sites | latent)
+
+    def chain(key):
+        kernel = notam2.kernel(design)
+
+        def sweep(state, key):
+            sites = kernel.get_constrain_fn((design,), {})(state.z)
+            labels, latent = simulate(key, design, sites)
+            if latent:
+                blocks = (state.block_states[0]._replace(z=latent), *state.block_states[1:])
+                state = state._replace(block_states=blocks)
+            # NUTS takes its gradient again, for the new labels, because the sticks have moved.
+            current = dataclasses.replace(design, labels=labels)
+            state = kernel.sample(state, (current,), {})
+            return state, statistics(current, kernel.get_constrain_fn((design,), {})(state.z))
+
+        state = kernel.init(key, WARMUP, None, (design,), {})
+        return jax.lax.scan(sweep, state, jax.random.split(jax.random.key(2), WARMUP + sweeps))[1]
+
+    draws = oracle.prior_draws(design, 50_000)
+    keys = jax.random.split(jax.random.key(1), 50_000)
+    wanted = jax.jit(lambda *both: jax.lax.map(lambda one: forward(*one), both))(keys, draws)
+    scores = {}
+    for name, values in jax.device_get(jax.jit(chain)(jax.random.key(3))).items():
+        values, prior = values[WARMUP:].astype(float), np.asarray(wanted[name], float)
+        size = min(np.nan_to_num(effective_sample_size(values[None]), nan=sweeps), sweeps)
+        error = np.sqrt(values.var() / size + prior.var() / len(prior))
+        scores[name] = abs(values.mean() - prior.mean()) / error
+    worst = max(scores, key=scores.get)
+    print(f"largest |z|: {scores[worst]:.1f} ({worst})")
+    return np.max(list(scores.values()))
+
+
+def slow(*values):
+    return pytest.param(*values, 15_000, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("binary", "form", "atoms", "mode", "sweeps"),
+    [
+        (False, "coefficient", "full", "learned", 3000),
+        (True, "row", "isotropic", "learned", 3000),
+        slow(False, "coefficient", "full", "learned"),
+        slow(False, "row", "full", "graph"),
+        slow(False, "coefficient", "isotropic", "literal"),
+        slow(True, "coefficient", "full", "learned"),
+        slow(True, "row", "isotropic", "learned"),
+    ],
+)
+def test_the_sampler_reproduces_the_prior(binary, form, atoms, mode, sweeps):
+    assert largest_z(oracle.tiny(binary, form, atoms=atoms, mode=mode)[0], sweeps) < 4
+
+
+@pytest.mark.parametrize(
+    ("step", "factor", "sweeps"),
+    [
+        pytest.param("update_choices", 2, 3000, id="weights counted twice"),
+        pytest.param("update_kinds", 0, 3000, id="prior of the kinds left out"),
+        slow("update_choices", 2),
+        slow("update_kinds", 0),
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, step, factor, sweeps):
+    right = getattr(gibbs, step)
+
+    def wrong(key, log_likelihood, log_prior, *others):
+        return right(key, log_likelihood, factor * log_prior, *others)
+
+    monkeypatch.setattr(gibbs, step, wrong)
+    assert largest_z(oracle.tiny(form="row", atoms="isotropic", mode="graph")[0], sweeps) > 6

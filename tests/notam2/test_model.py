@@ -1,0 +1,99 @@
+import jax
+import numpy as np
+import numpyro
+import pytest
+from numpy.testing import assert_allclose
+from numpyro import distributions as dist
+from scipy import sparse, stats
+
+import ssmtl_jax as sj
+from ssmtl_jax import notam2
+from ssmtl_jax.notam2 import gibbs, marginal
+from ssmtl_jax.notam2.model import site_log_likelihood
+from ssmtl_jax.notam2.parameters import assemble
+from tests.notam2 import oracle
+
+
+def each(draws):
+    draws = jax.device_get(draws)
+    return [{name: value[i] for name, value in draws.items()} for i in range(len(draws["alpha"]))]
+
+
+@pytest.mark.parametrize(
+    ("mode", "atoms"), [("learned", "full"), ("graph", "isotropic"), ("literal", "full")]
+)
+def test_both_forms_match_a_dense_gaussian(float64, mode, atoms):
+    design, x, task, graph = oracle.tiny(mode=mode, atoms=atoms)
+    draws, wanted = oracle.prior_draws(design, 200), []
+    for sites in each(draws):
+        for matrix in (oracle.task_covariance(sites, graph), oracle.precision(sites)[0]):
+            assert np.linalg.eigvalsh(matrix).min() > 0
+        covariance, rows = oracle.joint(sites, x, task, graph, mode)
+        c = rows @ covariance @ rows.T + sites["noise_scale"] ** 2 * np.eye(9)
+        wanted.append(stats.multivariate_normal.logpdf(design.labels[:9], cov=c))
+
+    evaluate = jax.value_and_grad(site_log_likelihood, argnums=1, allow_int=True)
+    slopes = []
+    for form in ("row", "coefficient"):
+        design = oracle.tiny(form=form, mode=mode, atoms=atoms)[0]
+        values, slope = jax.jit(jax.vmap(evaluate, (None, 0)))(design, draws)
+        assert_allclose(values, wanted, rtol=1e-9)
+        slopes.append(slope)
+    for name in set(draws) - {"choices", "kinds"}:
+        assert_allclose(slopes[0][name], slopes[1][name], rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize(("form", "atoms"), [("row", "isotropic"), ("coefficient", "full")])
+def test_weights_are_drawn_from_their_exact_posterior(form, atoms):
+    design, x, task, graph = oracle.tiny(form=form, atoms=atoms)
+    sites = each(oracle.prior_draws(design, 1))[0]
+    sites |= {"kinds": np.array([0, 1, 2, 1, 1]), "choices": np.array([1, 2, 3, 4, 0, 1])}
+
+    def draw(key):
+        params = assemble(sites, design.graph, "learned")
+        return marginal.weight_sampler(design, params)(key, design.labels).ravel()
+
+    drawn = jax.jit(lambda keys: jax.lax.map(draw, keys))(jax.random.split(jax.random.key(0), 20_000))
+    prior, rows = oracle.joint(sites, x, task, graph, "learned")
+    gain = prior @ rows.T @ np.linalg.inv(rows @ prior @ rows.T + sites["noise_scale"] ** 2 * np.eye(9))
+    real = np.arange(21) % 7 < 6
+    covariance = (prior - gain @ rows @ prior)[real][:, real]
+    sizes = np.sqrt(covariance.diagonal())
+    assert_allclose(drawn.mean(axis=0) / sizes, (gain @ design.labels[:9])[real] / sizes, atol=0.04)
+    assert_allclose(np.cov(drawn.T) / np.outer(sizes, sizes), covariance / np.outer(sizes, sizes), atol=0.04)
+
+
+def test_sparse_views_are_centred_without_being_made_dense(float64):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((20, 333), density=0.05, rng=0).toarray()
+    X[:, -3:], X[4, :200], X[7, 200:330] = rng.normal(size=(20, 3)), np.nan, np.nan
+    tasks = sj.make_tasks(sparse.csr_array(X), rng.normal(size=20), [0, 1] * 10, regression=True, allow_nan=True)
+    scaler = notam2.fit_view_scaler(tasks, [range(200), range(200, 330), range(330, 333)])
+    row, dense = (notam2.prepare(jax.random.key(0), tasks, scaler, form=f) for f in ("row", "coefficient"))
+    assert sparse.issparse(scaler(tasks).values)
+    assert_allclose(dense.rows.values[:, 1:].sum(axis=0), 0, atol=1e-12)
+    weights, duals = rng.normal(size=(2, 334)), rng.normal(size=32)
+    assert_allclose(row.rows.times(weights), dense.rows.times(weights), atol=1e-12)
+    assert_allclose(row.rows.gather(duals, 2), dense.rows.gather(duals, 2), atol=1e-12)
+    sites = each(oracle.prior_draws(row, 1))[0]
+    sites |= {"kinds": np.arange(20) % 2 + 1, "choices": np.arange(6)}
+    assert_allclose(*(jax.jit(site_log_likelihood)(design, sites) for design in (row, dense)))
+
+
+def test_the_prior_can_be_embedded_in_another_model():
+    design = oracle.tiny()[0]
+
+    def counts():
+        params = notam2.prior(design)
+        effects = numpyro.sample("effects", dist.MultivariateNormal(0, params.task_covariance))
+        numpyro.sample("counts", dist.Poisson(jax.numpy.exp(effects)))
+        return params.task_covariance
+
+    assert_allclose(np.trace(jax.jit(numpyro.handlers.seed(counts, 0))()), 3.0003, rtol=1e-5)
+
+
+@pytest.mark.parametrize("bound", [-30, -1, 0, 3, 9.9, 10.1, 300])
+def test_truncated_normals_are_right_far_into_the_tail(bound):
+    uniform = np.linspace(1e-6, 1 - 1e-6, 9, dtype=np.float32)
+    wanted = stats.truncnorm.isf(uniform.astype(float), bound, np.inf)
+    assert_allclose(gibbs.normal_above(np.float32(bound), uniform), wanted, atol=0.02)
