@@ -18,6 +18,8 @@ from ssmtl_jax.predictions import predict, predict_logits
 from ssmtl_jax.priors import Independent, Pooled, SoftDP, TaskCovariance, TaskFactors, sharing_matrix
 from ssmtl_jax.relatedness import eta_from_kernel, task_kernel
 from ssmtl_jax.scaling import Scaler, fit_scaler
+from ssmtl_jax.sharding import fit_global_scaler, shard
+from ssmtl_jax.storage import load, save
 from ssmtl_jax.tasks import Tasks, make_tasks
 from ssmtl_jax.updates import Newton, Optax, TaskByTask
 
@@ -48,11 +50,13 @@ __all__ = [
     "auc",
     "eta_from_kernel",
     "fit",
+    "fit_global_scaler",
     "fit_scaler",
     "gram_basis",
     "init",
     "laplace",
     "linear_basis",
+    "load",
     "log_posterior",
     "make_tasks",
     "manifold_basis",
@@ -61,6 +65,8 @@ __all__ = [
     "predict_logits",
     "random_walk",
     "rbf_basis",
+    "save",
+    "shard",
     "sharing_matrix",
     "step",
     "task_auc",

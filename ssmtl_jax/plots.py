@@ -96,6 +96,33 @@ def plot_sharing(model: Any, *, cluster: bool | None = None, ax: Axes | None = N
     return ax
 
 
+def plot_view_inclusion(model: Any, *, ax: Axes | None = None) -> Axes:
+    """A fitted NOTAM² estimator's probability that each view is used, beside its prior."""
+    ax, names = _axes(ax), model.views_
+    ax.barh(range(len(names)), model.view_inclusion_, color=_BLUE)
+    ax.axvline(0.5, color="0.3", linestyle="--", linewidth=1)
+    _name_ticks(ax.yaxis, names)
+    ax.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5), title="Use of the views")
+    ax.set_xlabel("Posterior probability (dashed: prior)")
+    return ax
+
+
+def plot_view_links(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The probability that two views' features are tied one to one, red for opposite signs.
+
+    Only a probability near one is a finding: unrelated views stay near one half.
+    """
+    ax, links = _axes(ax), np.asarray(model.view_links_)
+    signed = np.where(np.eye(len(links)), np.nan, np.copysign(links, model.view_correlations_))
+    ax.imshow(signed, cmap="RdBu", vmin=-1.2, vmax=1.2)
+    for row, column in np.argwhere(~np.isnan(signed) & (len(links) <= 10)):
+        colour = "white" if links[row, column] > 0.7 else "black"
+        ax.text(column, row, f"{links[row, column]:.2f}", ha="center", va="center", color=colour)
+    _name_both_axes(ax, model.views_)
+    ax.set_title("Links between views (near 0.5: no finding)")
+    return ax
+
+
 def plot_task(
     X: Array,
     y: Array,

@@ -25,7 +25,7 @@ class Move(NamedTuple):
     change: Array  # what the stopping rule compares with its tolerance
 
 
-class _Hessians(NamedTuple):
+class Hessians(NamedTuple):
     logits: tuple[Array, ...]  # where they were taken
     curvatures: Array  # (tasks, weights, weights)
     inverses: Array  # of the joint matrix's diagonal blocks, for preconditioning
@@ -65,7 +65,7 @@ class Newton:
             return ()
         blocks = jnp.zeros((*weights.shape, weights.shape[1]), weights.dtype)
         far_away = tuple(jnp.full_like(logits, jnp.inf) for logits in posterior.logits(weights))
-        return _Hessians(far_away, blocks, blocks)
+        return Hessians(far_away, blocks, blocks)
 
     def __call__(self, posterior: Posterior, bound: Bound, state: PyTree) -> Move:
         _require_coupling(bound)
@@ -188,21 +188,21 @@ def _diagonal_blocks(curvatures: Array, coupling: Array) -> Array:
     return curvatures + coupling.diagonal()[:, None, None] * identity
 
 
-def _refresh(posterior: Posterior, bound: Bound, old: _Hessians, invert: bool) -> _Hessians:
+def _refresh(posterior: Posterior, bound: Bound, old: Hessians, invert: bool) -> Hessians:
     logits = posterior.logits(bound.anchor)
 
-    def recompute() -> _Hessians:
+    def recompute() -> Hessians:
         curvatures = posterior.task_curvatures(bound)
         if not invert:
-            return _Hessians(logits, curvatures, old.inverses)
+            return Hessians(logits, curvatures, old.inverses)
         blocks = _diagonal_blocks(curvatures, bound.coupling)
-        return _Hessians(logits, curvatures, _linalg.invert(blocks)[0])
+        return Hessians(logits, curvatures, _linalg.invert(blocks)[0])
 
     shifts = [jnp.abs(now - then).max() for now, then in zip(logits, old.logits, strict=True)]
     return jax.lax.cond(jnp.stack(shifts).max() < _STALE_LOGIT_SHIFT, lambda: old, recompute)
 
 
-def _solve_jointly(hessians: _Hessians, coupling: Array, target: Array) -> Array:
+def _solve_jointly(hessians: Hessians, coupling: Array, target: Array) -> Array:
     same_task, same_weight = (jnp.eye(size, dtype=target.dtype) for size in target.shape)
     joint = (
         same_task[:, None, :, None] * hessians.curvatures[:, :, None, :]
@@ -211,7 +211,7 @@ def _solve_jointly(hessians: _Hessians, coupling: Array, target: Array) -> Array
     return _linalg.solve(joint, target.ravel()).reshape(target.shape)
 
 
-def _solve_iteratively(hessians: _Hessians, coupling: Array, target: Array) -> Array:
+def _solve_iteratively(hessians: Hessians, coupling: Array, target: Array) -> Array:
     direction = conjugate_gradients(
         lambda x: einsum("tij,tj->ti", hessians.curvatures, x) + couple(coupling, x),
         target,

@@ -20,7 +20,8 @@ def test_inverse_and_log_determinant(float64):
 
 
 def test_a_cpu_is_never_handed_a_batch_which_could_hang_it():
-    code = jax.jit(jax.vmap(_linalg.invert)).trace(MATRICES).lower(lowering_platforms=("cpu",))
+    batch = np.ones((2, 3, 40, 40))
+    code = jax.jit(jax.vmap(_linalg.invert)).trace(batch).lower(lowering_platforms=("cpu",))
     calls = [line for line in code.as_text().splitlines() if "@lapack" in line]
     assert calls
-    assert all(set(re.findall(r"tensor<(\w+)xf32>", line)) == {"4x4"} for line in calls)
+    assert all(set(re.findall(r"tensor<(\w+)xf32>", line)) == {"40x40"} for line in calls)

@@ -6,22 +6,26 @@ import numpy as np
 
 from ssmtl_jax import limits
 from ssmtl_jax.adaptive.candidates import moderated
+from ssmtl_jax.adaptive.gaussian import Logits
 from ssmtl_jax.adaptive.model import AdaptiveModel, locate, logit_posteriors, predict
 from ssmtl_jax.matching import row_keys
-from ssmtl_jax.relatedness import TaskMeans
 from ssmtl_jax.tasks import Tasks
 
+MAX_BATCH = 1000
+
 _MAX_CANDIDATES = 6
-_MAX_PROBLEMS = 8
-_SHORTLIST = 2000
+_MAX_PROBLEMS = 6
+_POOL = 1000
+_MIN_POOL_PER_TASK = 20
 
 
 def suggest(model: AdaptiveModel, tasks: Tasks, count: int = 1, *, per_task: bool = False) -> np.ndarray:
     """The row numbers in `tasks` whose labels should teach the model most, the best first.
 
-    A row's worth is p(1 - p) times the variance of its logit. Each pick lowers the variance of
-    the rows that it resembles, in related tasks too, so a batch is diverse. Rows that have a
-    label in `tasks`, or that the model has already had, are never picked.
+    A row's worth is how much its label would cut the variance of all rows' probabilities, so an
+    outlier is worth little. Each pick lowers the worth of the rows that it resembles, in related
+    tasks too, so a batch is diverse. Rows that have a label in `tasks`, or that the model has
+    had, are never picked, and nor are their duplicates.
 
     Args:
         model: From `fit` or `update`.
@@ -31,50 +35,49 @@ def suggest(model: AdaptiveModel, tasks: Tasks, count: int = 1, *, per_task: boo
     """
     if not isinstance(count, numbers.Integral) or count < 1:
         raise ValueError(f"count must be a whole number of at least 1, not {count!r}.")
+    limits.check_count(count, MAX_BATCH, "rows in a batch", "Label these, update, and ask again.")
+    _, mean, deviation = predict(model, tasks)
+    doubt = _precision(mean, deviation**2) * deviation**2
     index, new = locate(model, tasks)
-    rows, worth = _shortlist(model, tasks, index, count, per_task)
-    if not len(rows):
-        return rows
-    room = np.minimum(np.bincount(index[rows]), count)
-    total = int(room.sum()) if per_task else min(count, len(rows))
-    limits.check_memory(8.0 * total * len(rows) * min(len(worth), _MAX_PROBLEMS), "So large a batch", "Ask for fewer rows at a time.")
-    problems = np.argsort(-worth)[:_MAX_PROBLEMS]
-    beliefs = [_Belief(model, tasks, rows, index, new, problem, total) for problem in problems]
-    picked: list[int] = []
-    for _ in range(total):
-        gains = sum(belief.precision * belief.variance for belief in beliefs)
-        gains = np.where(room[index[rows]] > 0, gains, -np.inf)
-        gains[picked] = -np.inf
-        picked.append(int(gains.argmax()))
-        room[index[rows[picked[-1]]]] -= 1
-        for belief in beliefs:
-            belief.observe(picked[-1])
-    return rows[picked]
+    rows = _open_rows(model, tasks, index)
+    candidates = [c for c in model.candidates[:_MAX_CANDIDATES] if c.weight > 0]
+    weights = np.array([c.weight for c in candidates]) / sum(c.weight for c in candidates)
+    problems = np.argsort(-doubt.sum(axis=0))[:_MAX_PROBLEMS]
+    posteriors = {problem: logit_posteriors(model, candidates, problem, new) for problem in problems}
+
+    picked = [np.zeros(0, int)]
+    for pool, is_typical in _pools(rows, index, doubt.sum(axis=1), count, per_task):
+        beliefs = [
+            _Belief(evaluate(tasks.features[pool], index[pool]), weights, model.offsets[problem])
+            for problem, evaluate in posteriors.items()
+        ]
+        picked.append(pool[_pick(beliefs, is_typical, index[pool] * per_task, count)])
+    return np.concatenate(picked)
 
 
 class _Belief:
-    """The joint Gaussian of the shortlist's logits in one problem, matched to the average."""
+    """One Gaussian over a pool's logits, with the moments of the candidates' average."""
 
-    def __init__(self, model: AdaptiveModel, tasks: Tasks, rows: np.ndarray, index: np.ndarray, new: TaskMeans | None, problem: int, total: int) -> None:
-        candidates = [c for c in model.candidates[:_MAX_CANDIDATES] if c.weight > 0]
-        self._logits = logit_posteriors(model, candidates, problem, new)(tasks.features[rows], index[rows])
-        self._weights = np.array([c.weight for c in candidates]) / sum(c.weight for c in candidates)
-        means = np.stack([one.mean for one in self._logits])
-        self._disagreement = means - self._weights @ means
-        own = np.stack([one.variance for one in self._logits])
-        self.variance = self._weights @ (own + self._disagreement**2)
-        self.precision = _precision(model.offsets[problem] + self._weights @ means, self.variance)
-        self._learnt, self._picks = np.zeros((total, len(rows))), 0
+    def __init__(self, logits: list[Logits], weights: np.ndarray, offset: float) -> None:
+        means = np.stack([one.mean for one in logits])
+        spread = means - weights @ means
+        self.covariance = (spread.T * weights) @ spread
+        for weight, one in zip(weights, logits, strict=True):
+            self.covariance += weight * one.covariance()
+        self.precision = _precision(offset + weights @ means, self.covariance.diagonal())
+
+    @property
+    def gains(self) -> np.ndarray:
+        return self.precision / (1 + self.precision * self.covariance.diagonal())
+
+    def worth(self, is_typical: np.ndarray) -> np.ndarray:
+        # A probability moves by p(1 - p) times the move in its logit.
+        slopes = is_typical * self.precision**2
+        return self.gains * np.einsum("i,ij,ij->j", slopes, self.covariance, self.covariance)
 
     def observe(self, row: int) -> None:
         """Condition on a label at `row`. In a Gaussian, its value does not change the variance."""
-        own = np.stack([one.covariance_with(row) for one in self._logits])
-        covariance = self._weights @ (own + self._disagreement * self._disagreement[:, [row]])
-        covariance -= self._learnt[: self._picks, row] @ self._learnt[: self._picks]
-        gain = self.precision[row] / (1 + self.precision[row] * self.variance[row])
-        self._learnt[self._picks] = np.sqrt(gain) * covariance
-        self.variance = np.maximum(self.variance - self._learnt[self._picks] ** 2, 0)
-        self._picks += 1
+        self.covariance -= np.outer(self.gains[row] * self.covariance[row], self.covariance[row])
 
 
 def _precision(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -82,18 +85,40 @@ def _precision(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return (1 - np.tanh(moderated(mean, variance) / 2) ** 2) / 4
 
 
-def _shortlist(
-    model: AdaptiveModel, tasks: Tasks, index: np.ndarray, count: int, per_task: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The best open rows of each task, and how uncertain each problem (problems,) is."""
+def _open_rows(model: AdaptiveModel, tasks: Tasks, index: np.ndarray) -> np.ndarray:
+    """One of each distinct row that has no label yet, shuffled."""
     had, keys = row_keys((model.labeled.features, model.labeled.index), (tasks.features, index))
-    is_open = ~tasks.labeled & ~np.isin(keys, np.r_[had, keys[tasks.labeled]])
-    _, mean, deviation = predict(model, tasks)
-    worth = _precision(mean, deviation**2) * deviation**2
-    ranked = tasks.order[np.argsort(-worth.sum(axis=1)[tasks.order], kind="stable")]
-    ranked = ranked[is_open[ranked]]
-    if not per_task:
-        return ranked[: max(_SHORTLIST, 4 * count)], worth.sum(axis=0)
-    ranked = ranked[np.argsort(index[ranked], kind="stable")]
-    place = np.arange(len(ranked)) - np.searchsorted(index[ranked], index[ranked])
-    return ranked[place < max(_SHORTLIST // tasks.num_tasks, 4 * count)], worth.sum(axis=0)
+    rows = tasks.order[np.sort(np.unique(keys[tasks.order], return_index=True)[1])]
+    rows = rows[~np.isin(keys[rows], np.r_[had, keys[tasks.labeled]])]
+    return np.random.default_rng(model.labeled.num_rows).permutation(rows)
+
+
+def _pools(
+    rows: np.ndarray, index: np.ndarray, doubt: np.ndarray, count: int, per_task: bool
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Sets of rows that are compared jointly: random ones, marked typical, and the most doubtful."""
+    groups = [rows[index[rows] == task] for task in np.unique(index[rows])] if per_task else [rows]
+    size = max(_POOL // max(len(groups), 1), _MIN_POOL_PER_TASK, count)
+    parts = []
+    for group in filter(len, groups):
+        doubtful = size + np.argsort(-doubt[group[size:]], kind="stable")[:size]
+        kept = np.r_[group[:size], group[doubtful]]
+        parts.append((kept, np.arange(len(kept)) < size))
+    step = max(_POOL // size, 1)
+    batches = (zip(*parts[start : start + step], strict=True) for start in range(0, len(parts), step))
+    return [(np.concatenate(pool), np.concatenate(typical)) for pool, typical in batches]
+
+
+def _pick(beliefs: list[_Belief], is_typical: np.ndarray, budget: np.ndarray, count: int) -> list[int]:
+    """Greedily take `count` rows for each distinct value of `budget` (rows,)."""
+    is_open, picked = np.ones(len(budget), bool), []
+    while is_open.any():
+        worth = sum(belief.worth(is_typical) for belief in beliefs)
+        row = int(np.where(is_open, worth, -np.inf).argmax())
+        picked.append(row)
+        is_open[row] = False
+        if np.sum(budget[picked] == budget[row]) == count:
+            is_open[budget == budget[row]] = False
+        for belief in beliefs:
+            belief.observe(row)
+    return picked

@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ssmtl_jax._arrays import Array, Matrix, host_rng, is_sparse
+from ssmtl_jax.adaptive.gaussian import Rows
 from ssmtl_jax.adaptive.normalizing import (
     TableNormalizer,
     TextNormalizer,
@@ -13,7 +14,7 @@ from ssmtl_jax.adaptive.normalizing import (
 )
 from ssmtl_jax.kernel_features import NUM_FEATURES, KernelFeatures, fit_kernel_features
 from ssmtl_jax.manifold import MAX_NODES, ManifoldBasis, fit_manifold
-from ssmtl_jax.scaling import unit_rows
+from ssmtl_jax.scaling import is_text_like, unit_rows
 from ssmtl_jax.tasks import Tasks
 
 MAX_COMPONENTS = 127
@@ -32,6 +33,7 @@ class FeatureMaps:
     - "components": their leading principal components, in place of "linear" if that is too big.
     - "principal": the same, weighted towards the directions in which the rows vary most.
     - "rbf": principal components of an RBF kernel.
+    - "kernel": the whole RBF kernel, in place of "rbf" for wide tables with few labels.
     - "manifold": smooth eigenvectors of a nearest-neighbour graph.
     - "mixed": the leading linear, RBF and manifold features side by side.
     """
@@ -43,6 +45,7 @@ class FeatureMaps:
     kernel: KernelFeatures
     kernel_variances: np.ndarray
     manifold: ManifoldBasis
+    manifold_log_odds: float  # what the unlabeled rows say for that family
 
     @property
     def is_wide(self) -> bool:
@@ -52,7 +55,8 @@ class FeatureMaps:
         """The features (rows, weights) of each of `families`, for the table `x`."""
         linear = self.normalize(x)
         components = linear @ self.axes - self.centre
-        found = {"linear": linear, "components": _leading(components, self.variances)}
+        found = {"linear": linear, "kernel": linear}
+        found["components"] = _leading(components, self.variances)
         if "principal" in families:
             excess = np.sqrt(np.maximum(self.variances - self.variances[NUM_FEATURES], 1e-12))
             weighted = components * np.sqrt(excess), self.variances * excess
@@ -65,20 +69,17 @@ class FeatureMaps:
         if "mixed" in families:
             third = NUM_FEATURES // 3
             parts = [
-                np.sqrt(0.5) * _leading(components, self.variances, third),
-                0.5 * _leading(kernel, self.kernel_variances, third),
-                0.5 * found["manifold"][:, :third],
+                np.sqrt(2 / 3) * _leading(components, self.variances, third),
+                np.sqrt(1 / 6) * _leading(kernel, self.kernel_variances, third),
+                np.sqrt(1 / 6) * found["manifold"][:, :third],
             ]
             found["mixed"] = np.hstack(parts)
         return {family: found[family] for family in families}
 
-    def log_prior(self, family: str) -> float:
-        """What the unlabeled rows say for a family. It matters only while labels are few."""
-        is_long = len(self.variances) > _GRAPH_COMPONENTS
-        if family != "manifold" or not is_long or isinstance(self.normalize, TextNormalizer):
-            return 0.0
-        # Many columns with a slowly mixing graph are a manifold, and with a fast one, noise.
-        return float(np.clip(3 - 20 * self.manifold.eigenvalues[:10][-1], -3, 3))
+    def rows(self, x: Matrix, task: np.ndarray, families: Collection[str]) -> dict[str, Rows]:
+        # Rows of mean squared norm one are about 2 apart, so this is half the typical distance.
+        widths = {"kernel": 1.0}
+        return {name: Rows(own, task, widths.get(name)) for name, own in self(x, families).items()}
 
 
 def fit_feature_maps(key: Array, tasks: Tasks) -> FeatureMaps:
@@ -96,7 +97,11 @@ def fit_feature_maps(key: Array, tasks: Tasks) -> FeatureMaps:
     kernel = fit_kernel_features(key, components)
     manifold = fit_manifold(key, _graph_coordinates(components, is_sparse(linear)))
     kernel_variances = np.mean(kernel(components) ** 2, axis=0)
-    return FeatureMaps(normalize, centre, axes, variances, kernel, kernel_variances, manifold)
+    log_odds = 0.0
+    if len(variances) > _GRAPH_COMPONENTS and not is_text_like(sample):
+        # Many measurements with a slowly mixing graph are a manifold, and with a fast one, noise.
+        log_odds = float(max(5 - 25 * manifold.eigenvalues[:10][-1], -3))
+    return FeatureMaps(normalize, centre, axes, variances, kernel, kernel_variances, manifold, log_odds)
 
 
 def _principal_axes(key: Array, x: Matrix) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssmtl_jax._arrays import Matrix, is_sparse
-from ssmtl_jax.distances import inner_products, squared_norms
+from ssmtl_jax.distances import host_squared_distances, inner_products, squared_norms
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,19 +45,29 @@ class LinearPrior:
 
 
 class Rows:
-    """Rows in one family's features. All candidates of the family share their products."""
+    """Rows in one family's features. All candidates of the family share their products.
 
-    def __init__(self, x: Matrix, task: np.ndarray) -> None:
-        self.x, self.task = x, task
+    With a `width`, the products are those of an RBF kernel, so only label space can be used.
+    """
+
+    def __init__(self, x: Matrix, task: np.ndarray, width: float | None = None) -> None:
+        self.x, self.task, self.width = x, task, width
         self._products: dict[Rows | None, np.ndarray] = {}
         by_task = np.argsort(task, kind="stable")
         present, starts = np.unique(task[by_task], return_index=True)
         self.groups = list(zip(present, np.split(by_task, starts[1:]), strict=True))
 
+    @property
+    def squared_norms(self) -> np.ndarray:
+        return squared_norms(self.x) if self.width is None else np.ones(len(self.task))
+
     def products(self, other: "Rows") -> np.ndarray:
         key = None if other is self else other
         if key not in self._products:
-            self._products[key] = inner_products(self.x, other.x)
+            if self.width is None:
+                self._products[key] = inner_products(self.x, other.x)
+            else:
+                self._products[key] = np.exp(-host_squared_distances(self.x, other.x) / self.width)
         return self._products[key]
 
 
@@ -66,7 +76,7 @@ class Logits(NamedTuple):
 
     mean: np.ndarray  # (rows,)
     variance: np.ndarray  # (rows,)
-    covariance_with: Callable[[int], np.ndarray]  # one row's number to (rows,)
+    covariance: Callable[[], np.ndarray]  # (rows, rows), formed on demand
 
 
 class WeightSpace:
@@ -90,7 +100,9 @@ class WeightSpace:
         blocks = self._shared.reshape(factors, width, factors, width)
         common = np.tensordot(pairs, blocks, ((1, 2), (0, 2)))
         self._covariances = own * self._shrink + self._shrink @ common @ self._shrink
-        self.weights = self._times_covariance(pulls)
+        shrunk = np.einsum("tij,tj->ti", self._shrink, pulls)
+        shared = (self._shared @ (prior.loadings.T @ shrunk).ravel()).reshape(factors, width)
+        self.weights = np.einsum("tij,tj->ti", self._shrink, own[:, 0] * pulls + prior.loadings @ shared)
 
     def at(self, rows: Rows) -> Logits:
         design = self.prior.design(rows.x)
@@ -98,20 +110,16 @@ class WeightSpace:
         for task, own in rows.groups:
             variance[own] = np.einsum("rw,rw->r", design[own] @ self._covariances[task], design[own])
 
-        def covariance_with(row: int) -> np.ndarray:
-            pulls = np.zeros_like(self.weights)
-            pulls[rows.task[row]] = design[row]
-            return np.einsum("rw,rw->r", design, self._times_covariance(pulls)[rows.task])
+        def covariance() -> np.ndarray:
+            shrunk, own_part = np.zeros_like(design), np.zeros((len(design), len(design)))
+            for task, own in rows.groups:
+                shrunk[own] = design[own] @ self._shrink[task]
+                own_part[np.ix_(own, own)] = shrunk[own] @ design[own].T
+            reach = self.prior.loadings[rows.task, :, None] * shrunk[:, None]
+            reach = reach.reshape(len(design), len(self._shared))
+            return self.prior.own_variance[rows.task] * own_part + reach @ self._shared @ reach.T
 
-        mean = np.einsum("rw,rw->r", design, self.weights[rows.task])
-        return Logits(mean, variance, covariance_with)
-
-    def _times_covariance(self, pulls: np.ndarray) -> np.ndarray:
-        loadings = self.prior.loadings
-        shrunk = np.einsum("tij,tj->ti", self._shrink, pulls)
-        shared = (self._shared @ (loadings.T @ shrunk).ravel()).reshape(-1, pulls.shape[1])
-        own = self.prior.own_variance[:, None] * pulls
-        return np.einsum("tij,tj->ti", self._shrink, own + loadings @ shared)
+        return Logits(np.einsum("rw,rw->r", design, self.weights[rows.task]), variance, covariance)
 
 
 class LabelSpace:
@@ -127,15 +135,14 @@ class LabelSpace:
     def at(self, rows: Rows) -> Logits:
         prior, labeled = self.prior, self._labeled
         cross = prior.covariance(rows.products(labeled), rows.task, labeled.task)
-        before = prior.intercept_scale**2 + prior.scale**2 * squared_norms(rows.x)
+        before = prior.intercept_scale**2 + prior.scale**2 * rows.squared_norms
         variance = before - np.einsum("rl,rl->r", cross @ self._explained, cross)
 
-        def covariance_with(row: int) -> np.ndarray:
-            products = inner_products(rows.x, rows.x[[row]])
-            own = prior.covariance(products, rows.task, rows.task[[row]])[:, 0]
-            return own - cross @ (self._explained @ cross[row])
+        def covariance() -> np.ndarray:
+            own = prior.covariance(rows.products(rows), rows.task, rows.task)
+            return own - cross @ self._explained @ cross.T
 
-        return Logits(cross @ self.duals, np.maximum(variance, 0), covariance_with)
+        return Logits(cross @ self.duals, np.maximum(variance, 0), covariance)
 
 
 def operations(num_rows: int, num_labels: int, num_tasks: int, width: int, factors: int) -> tuple:

@@ -10,7 +10,7 @@ import numpy as np
 from ssmtl_jax._arrays import Matrix, row_blocks
 from ssmtl_jax.adaptive.candidates import Candidate, moderated, posterior
 from ssmtl_jax.adaptive.features import FeatureMaps
-from ssmtl_jax.adaptive.gaussian import LinearPrior, Logits, Rows
+from ssmtl_jax.adaptive.gaussian import LinearPrior, Logits
 from ssmtl_jax.adaptive.sharing import Sharing
 from ssmtl_jax.matching import locate_ids
 from ssmtl_jax.multiclass import class_probabilities, one_versus_rest
@@ -128,10 +128,7 @@ def logit_posteriors(
     """A function from a table and its task positions to each candidate's `Logits`."""
     families = {candidate.features for candidate in candidates}
 
-    def family_rows(x: Matrix, task: np.ndarray) -> dict[str, Rows]:
-        return {name: Rows(features, task) for name, features in model.maps(x, families).items()}
-
-    labeled = family_rows(model.labeled.features, model.labeled.index)
+    labeled = model.maps.rows(model.labeled.features, model.labeled.index, families)
     sites = model.problems[problem], model.offsets[problem]
     gaussians = [
         posterior(c, model.prior(c, new), labeled[c.features], *sites, c.logits[problem])
@@ -139,7 +136,7 @@ def logit_posteriors(
     ]
 
     def evaluate(x: Matrix, task: np.ndarray) -> list[Logits]:
-        rows = family_rows(x, task)
+        rows = model.maps.rows(x, task, families)
         return [g.at(rows[c.features]) for g, c in zip(gaussians, candidates, strict=True)]
 
     return evaluate

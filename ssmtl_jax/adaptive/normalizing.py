@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from ssmtl_jax._arrays import Matrix, is_sparse
-from ssmtl_jax.scaling import Scaler, fit_scaler, is_text_like, unit_rows
+from ssmtl_jax.scaling import MAX_NARROW_COLUMNS, Scaler, fit_scaler, is_text_like, unit_rows
 
 _MAX_WORDS = 100_000
 _MAX_DENSE_COLUMNS = 20_000
@@ -45,7 +45,9 @@ class TextNormalizer:
 
 def fit_normalizer(x: Matrix) -> TableNormalizer | TextNormalizer:
     """For the rows `x` (rows, features). The result has a mean squared row norm of about one."""
-    if is_text_like(x) or (is_sparse(x) and x.shape[1] > _MAX_DENSE_COLUMNS):
+    # A narrower table of zeros is one-hot categories, whose rare ones deserve no extra weight.
+    is_text = x.shape[1] > MAX_NARROW_COLUMNS and is_text_like(x)
+    if is_text or (is_sparse(x) and x.shape[1] > _MAX_DENSE_COLUMNS):
         return _fit_text(x)
     x = _dense(x)
     standardize = fit_scaler(x)

@@ -11,8 +11,8 @@ from ssmtl_jax._arrays import Array, float_dtype, is_sparse
 from ssmtl_jax.adaptive import gaussian
 from ssmtl_jax.adaptive.candidates import Candidate, fit_candidate
 from ssmtl_jax.adaptive.features import fit_feature_maps
-from ssmtl_jax.adaptive.gaussian import Rows
 from ssmtl_jax.adaptive.model import AdaptiveModel, embed_tasks, locate
+from ssmtl_jax.adaptive.normalizing import TextNormalizer
 from ssmtl_jax.adaptive.sharing import Sharing, fit_label_relatedness
 from ssmtl_jax.matching import class_positions, locate_ids, row_keys
 from ssmtl_jax.multiclass import class_probabilities
@@ -20,9 +20,10 @@ from ssmtl_jax.relatedness import TaskMeans, fit_row_relatedness
 from ssmtl_jax.tasks import Tasks
 
 SCALES = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
-MAX_AVERAGED = 16
+MAX_AVERAGED = 20
 
 _EFFECTIVE_LABELS = 16
+_FAMILY_ODDS = {"mixed": 0.5, "rbf": 0.25, "manifold": 0.25}
 _HOPELESS = 5.0
 _KEPT_CHOICES = 4
 _MAX_OPERATIONS = 3e11
@@ -84,7 +85,7 @@ def _search(model: AdaptiveModel, progress: bool) -> AdaptiveModel:
     """For each family, climb to its best scale, and fit every way of sharing there."""
     tasks, maps, earlier = model.labeled, model.maps, model.candidates
     spaces = _families(model)
-    rows = {name: Rows(x, tasks.index) for name, x in maps(tasks.features, {*spaces, "components"}).items()}
+    rows = maps.rows(tasks.features, tasks.index, {*spaces, "components"})
     if len(rows["components"].groups) > 1:
         labels = fit_label_relatedness(rows["components"], model.problems, tasks.num_tasks)
         model = dataclasses.replace(model, sharing=dataclasses.replace(model.sharing, labels=labels))
@@ -143,7 +144,12 @@ def _families(model: AdaptiveModel) -> dict[str, bool]:
     widths = {name: x.shape[1] for name, x in maps(tasks.features[:1], names).items()}
     costs = {name: gaussian.operations(*sizes, width, factors) for name, width in widths.items()}
     del costs["linear" if min(costs["linear"]) > _MAX_OPERATIONS and maps.is_wide else "components"]
-    return {name: in_labels < in_weights for name, (in_weights, in_labels) in costs.items()}
+    spaces = {name: in_labels < in_weights for name, (in_weights, in_labels) in costs.items()}
+    is_text = isinstance(maps.normalize, TextNormalizer)
+    if maps.is_wide and not is_text and costs["rbf"][1] < _MAX_OPERATIONS / 10:
+        del spaces["rbf"]
+        spaces["kernel"] = True
+    return spaces
 
 
 def _climb(score: Callable[[float], float], scale: float) -> float:
@@ -165,18 +171,27 @@ def _log_weight(model: AdaptiveModel, candidate: Candidate) -> float:
     """
     fit = (candidate.log_evidence + candidate.loo_log_likelihood) / 2
     if candidate.sharing == "labels":
+        # Once for the evidence, and twice for predictions of labels that shaped the relations.
         assert model.sharing.labels is not None
-        fit -= model.sharing.labels.log_cost
-    temper = min(1, np.sqrt(_EFFECTIVE_LABELS / model.labeled.num_rows))
-    # Tasks whose rows differ are expected to differ in their weights in the same way.
-    preference = np.log(3) * (candidate.sharing == "rows")
-    return temper * (fit + model.maps.log_prior(candidate.features)) + preference
+        fit -= 1.5 * model.sharing.labels.log_cost
+    if candidate.features == "manifold":
+        fit += model.maps.manifold_log_odds
+    prior = _FAMILY_ODDS.get(candidate.features, 1.0)
+    if candidate.sharing == "rows":
+        # Tasks that lie far apart share little through the features in any case.
+        prior *= 1 + 4 * np.exp(-model.sharing.separation / 0.2)
+    return min(1, np.sqrt(_EFFECTIVE_LABELS / model.labeled.num_rows)) * fit + np.log(prior)
 
 
 def _sharpness(model: AdaptiveModel) -> float:
     """The factor on the log odds that best predicts each label from the others."""
+    from scipy.special import softmax
+
     offsets, labels = model.offsets, model.labeled.labels
-    log_odds = sum(c.weight * c.loo_log_odds.T for c in model.candidates) - offsets
+    # Relations that were fitted to the labels have seen the one that is left out.
+    honest = [c for c in model.candidates if c.sharing != "labels"]
+    weights = softmax([_log_weight(model, c) for c in honest])
+    log_odds = np.tensordot(weights, [c.loo_log_odds.T for c in honest], 1) - offsets
     log_factors = np.linspace(-1, 1.5, 26)
 
     def log_posterior(log_factor: float) -> float:

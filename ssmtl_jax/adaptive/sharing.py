@@ -33,6 +33,11 @@ class Sharing:
     labels: LabelRelatedness | None
 
     @property
+    def separation(self) -> float:
+        """The squared distance between tasks' means, over the variance within tasks."""
+        return self.rows.width / max(self.means.scatter.trace() / self.means.counts.sum(), 1e-12)
+
+    @property
     def choices(self) -> list[tuple[str, float]]:
         """The pairs of `Candidate.sharing` and `strength` that are worth fitting."""
         if len(self.means.counts) == 1:

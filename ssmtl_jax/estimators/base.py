@@ -62,7 +62,7 @@ class MultitaskEstimator(BaseEstimator):
         # From here on the earlier fit is gone, even if this one fails.
         vars(self).pop("sharing_", None)
         validate_data(self, X, skip_check_array=True)
-        self._feature_names = tasks.feature_names
+        self.feature_columns_ = tasks.feature_names
         self.tasks_ = tasks.ids
         if tasks.classes is not None:
             self.classes_ = tasks.classes
@@ -83,9 +83,9 @@ class MultitaskEstimator(BaseEstimator):
         tasks = self._read(X, y, task)
         if tasks.feature_names is None:
             self._check_columns(X)
-        elif self._feature_names not in (None, tasks.feature_names):
+        elif self.feature_columns_ not in (None, tasks.feature_names):
             raise ValueError(
-                f"X has the columns {tasks.feature_names}, but the fit had {self._feature_names}. "
+                f"X has the columns {tasks.feature_names}, but the fit had {self.feature_columns_}. "
                 "Select those, in that order."
             )
         return self._locate(tasks)

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any, Self
 
+import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
@@ -22,6 +23,7 @@ from ssmtl_jax.linear import linear_design, taskwise_products
 from ssmtl_jax.multiclass import class_probabilities, one_versus_rest
 from ssmtl_jax.priors import Independent, Pooled, Prior, SoftDP, sharing_matrix
 from ssmtl_jax.scaling import fit_scaler
+from ssmtl_jax.sharding import shard
 from ssmtl_jax.tasks import Tasks
 from ssmtl_jax.updates import Newton, TaskByTask, Update
 
@@ -125,8 +127,8 @@ class SSMTLClassifier(MultitaskClassifier):
                 features = self.basis_(rows)
             else:
                 # The scaler leaves a wide sparse table uncentred.
-                self._offset = x.mean(axis=0, dtype=float) if is_sparse(x) else np.zeros(x.shape[1])
-                design = linear_design(rows, self._offset)
+                self.offset_ = x.mean(axis=0, dtype=float) if is_sparse(x) else np.zeros(x.shape[1])
+                design = linear_design(rows, self.offset_)
                 features = design.features
             bar.update()
 
@@ -177,6 +179,10 @@ class SSMTLClassifier(MultitaskClassifier):
 
     def _solve(self, likelihood: Any, prior: Prior) -> em.FitResult:
         options = {"max_steps": int(self.max_steps), "tolerance": self.tolerance}
+        # Below this size, talking between devices costs more than they save.
+        is_large = sum(leaf.size for leaf in jax.tree.leaves(likelihood)) > 2**24
+        if is_large and jax.process_count() == 1 and jax.device_count() > 1:
+            likelihood = shard(likelihood)
         result = em.fit(likelihood, prior, update=_UPDATES[self.update], **options)
         if not result.converged:
             warnings.warn(em.Status(int(result.status)).advice, ConvergenceWarning, stacklevel=3)
@@ -192,7 +198,7 @@ class SSMTLClassifier(MultitaskClassifier):
         intercepts = self.intercept_.reshape(len(self.tasks_), -1)
         x = self.scaler_(table)
         if self.basis_ is None:
-            intercepts = intercepts - coefficients @ self._offset
+            intercepts = intercepts - coefficients @ self.offset_
         else:
             x = self.basis_(x)[:, 1:]
         return taskwise_products(x, coefficients, task) + intercepts[task]

@@ -1,0 +1,1 @@
+"""NOTAM² on planted and real multi-view data, beside linear baselines."""
