@@ -12,9 +12,11 @@ endif
 option = $(if $($(2)),$(1) '$(subst ','\'',$($(2)))')
 common = $(call option,--trials,TRIALS) $(call option,--out,OUT)
 protocol = $(common) $(if $(LABELS),--labels $(LABELS)) $(call option,--seed,SEED) \
-	$(call option,--centres,CENTRES) $(call option,--kernel-width,KERNEL_WIDTH)
+	$(call option,--centres,CENTRES) $(call option,--kernel-width,KERNEL_WIDTH) \
+	$(call option,--adaptive,ADAPTIVE)
+sets = $(if $(DATA),--data $(DATA))
 
-.PHONY: demo reproduce-landmine reproduce-mat reproduce-notam2 compare bench test test-slow lint
+.PHONY: demo reproduce-landmine reproduce-mat reproduce-notam2 compare studies bench test test-slow lint
 
 demo: $(call needs,experiments)
 	@"$(PYTHON)" -m experiments.ssmtl.demo $(common)
@@ -27,6 +29,18 @@ reproduce-mat: $(call needs,experiments)
 	$(if $(MAT),,$(error Name the file: make reproduce-mat MAT=mines.mat))
 	@"$(PYTHON)" -m experiments.ssmtl.landmine $(protocol) $(call option,--mat,MAT) \
 		$(call option,--features-name,FEATURES_NAME) $(call option,--labels-name,LABELS_NAME)
+
+reproduce-notam2: $(call needs,experiments)
+	@"$(PYTHON)" -m experiments.notam2.reproduce $(common) $(sets) $(call option,--sweeps,SWEEPS)
+
+compare: $(call needs,experiments) $(call needs,peers)
+	@"$(PYTHON)" -m experiments.compare.scoreboard $(common) $(sets) $(call option,--seed,SEED)
+
+studies: $(call needs,experiments)
+	@"$(PYTHON)" -m experiments.compare.studies $(common) $(call option,--seed,SEED)
+
+bench: $(call needs,experiments)
+	@"$(PYTHON)" -m experiments.bench.run $(call option,--out,OUT) $(ONLY)
 
 test: $(call needs,test)
 	"$(PYTHON)" -m pytest -n 2 --dist loadfile

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
 import jax
+from threadpoolctl import threadpool_limits
 
 Job = TypeVar("Job")
 
@@ -29,7 +30,8 @@ def run_on_devices(work: Callable[[Job, Any], None], jobs: Sequence[Job]) -> Ite
 
     pool = ThreadPoolExecutor(max(len(devices), cores))
     try:
-        for future in as_completed([pool.submit(run, number) for number in range(len(jobs))]):
-            yield future.result()
+        with threadpool_limits(1, "blas"):
+            for future in as_completed([pool.submit(run, number) for number in range(len(jobs))]):
+                yield future.result()
     finally:
         pool.shutdown(cancel_futures=True)

@@ -7,15 +7,22 @@ modules, so that importing it loads neither scikit-learn, NumPyro nor matplotlib
 from ssmtl_jax import adaptive
 from ssmtl_jax.basis import GramBasis, RBFBasis, gram_basis, linear_basis, rbf_basis
 from ssmtl_jax.em import EMState, FitResult, Status, fit, init, step
-from ssmtl_jax.graph import Walk, random_walk, walk_from_affinities
 from ssmtl_jax.evidence import Laplace, laplace
+from ssmtl_jax.graph import Walk, random_walk, walk_from_affinities
 from ssmtl_jax.likelihood import Likelihood, pnbc
 from ssmtl_jax.limits import ProblemTooLargeError
 from ssmtl_jax.manifold import ManifoldBasis, manifold_basis
 from ssmtl_jax.metrics import auc, task_auc
 from ssmtl_jax.posterior import log_posterior
 from ssmtl_jax.predictions import predict, predict_logits
-from ssmtl_jax.priors import Independent, Pooled, SoftDP, TaskCovariance, TaskFactors, sharing_matrix
+from ssmtl_jax.priors import (
+    Independent,
+    Pooled,
+    SoftDP,
+    TaskCovariance,
+    TaskFactors,
+    sharing_matrix,
+)
 from ssmtl_jax.relatedness import eta_from_kernel, task_kernel
 from ssmtl_jax.scaling import Scaler, fit_scaler
 from ssmtl_jax.sharding import fit_global_scaler, shard

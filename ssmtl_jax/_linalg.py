@@ -14,8 +14,6 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from ssmtl_jax._arrays import Array, PyTree, matmul
 
-_MAX_SWEPT_SIZE = 36
-
 
 def _one_at_a_time(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """Extend `function(matrix, *others)` to leading axes that all its arguments share."""
@@ -55,28 +53,9 @@ def inverse_cholesky(matrix: Array) -> Array:
     return solve_triangular(_factor(matrix), jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
 
 
-def _sweep(matrices: Array) -> tuple[Array, Array]:
-    """Gauss-Jordan on a whole batch at once: for small matrices, a LAPACK call costs more."""
-    size, batch = matrices.shape[-1], matrices.shape[:-2]
-
-    def eliminate(a: Array, k: Array) -> tuple[Array, Array]:
-        is_pivot = (jnp.arange(size) == k)[:, None]
-        pivot, row = a[k, k], jnp.where(is_pivot, -1, a[k])
-        rest = jnp.where(is_pivot[:, None] | is_pivot, 0, a)
-        return rest - row[:, None] * (row / pivot), pivot
-
-    by_entry = jnp.moveaxis(matrices.reshape(-1, size, size), 0, -1)
-    swept, pivots = jax.lax.scan(eliminate, by_entry, jnp.arange(size))
-    log_det = jnp.log(pivots).sum(axis=0)
-    inverses = jnp.where(jnp.isnan(log_det), jnp.nan, -swept)
-    return jnp.moveaxis(inverses, -1, 0).reshape(matrices.shape), log_det.reshape(batch)
-
-
 @jax.custom_jvp
 def invert(matrix: Array) -> tuple[Array, Array]:
     """The inverse and the log determinant, with derivatives that reuse the inverse."""
-    if matrix.ndim > 2 and matrix.shape[-1] <= _MAX_SWEPT_SIZE:
-        return _sweep(matrix)
     root = inverse_cholesky(matrix)
     diagonal = jnp.diagonal(root, axis1=-2, axis2=-1)
     return matmul(root.mT, root), -2 * jnp.log(diagonal).sum(axis=-1)

@@ -42,4 +42,6 @@ def laplace(likelihood: Likelihood, prior: Prior, params: PyTree) -> Laplace:
     hessian = jax.hessian(posterior.log_density)(weights)
     covariance, log_det = invert(-hessian.reshape(weights.size, weights.size))
     volume = (weights.size * jnp.log(2 * jnp.pi) - log_det) / 2
-    return Laplace(weights, covariance.reshape(hessian.shape), posterior.log_density(weights) + volume)
+    return Laplace(
+        weights, covariance.reshape(hessian.shape), posterior.log_density(weights) + volume
+    )

@@ -65,13 +65,15 @@ def fit_manifold(key: Array, sample: np.ndarray) -> ManifoldBasis:
         values, vectors = np.linalg.eigh(normalized.toarray() + trace * np.outer(scaling, scaling))
     else:
         joined = sparse.linalg.LinearOperator(
-            normalized.shape, lambda v: normalized @ v + trace * scaling * (scaling @ v), dtype=float
+            normalized.shape,
+            lambda v: normalized @ v + trace * scaling * (scaling @ v),
+            dtype=float,
         )
         start = host_rng(key).normal(size=len(nodes))
         values, vectors = eigsh(joined, 1 + NUM_FEATURES, which="LA", tol=1e-4, v0=start)
     smoothest = np.argsort(-values)[1 : 1 + NUM_FEATURES]
     eigenvalues = np.maximum(1 - values[smoothest], 1e-6)
-    features = scaling[:, None] * vectors[:, smoothest] / (eigenvalues + 0.12 * eigenvalues[-1])
+    features = scaling[:, None] * vectors[:, smoothest] / (eigenvalues + 0.08 * eigenvalues[-1])
     features -= features.mean(axis=0)
     return ManifoldBasis(nodes, features / np.sqrt(np.sum(features**2) / len(nodes)), eigenvalues)
 

@@ -47,4 +47,6 @@ def row_keys(*tables: tuple[Any, np.ndarray]) -> list[np.ndarray]:
     # One layout and one precision, so that a row's key does not depend on how it was stored.
     features = [sparse.csr_array(x, dtype=np.float32).sorted_indices() for x, _ in tables]
     weights = 1 / fit_scaler(max(features, key=lambda x: x.shape[0])).scale
-    return [task + 1j * fingerprints(x, weights) for x, (_, task) in zip(features, tables, strict=True)]
+    return [
+        task + 1j * fingerprints(x, weights) for x, (_, task) in zip(features, tables, strict=True)
+    ]

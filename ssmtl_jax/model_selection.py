@@ -103,7 +103,10 @@ class TaskKFold(BaseCrossValidator):
         rows, copies = np.r_[: len(folds), labeled], len(folds) + np.arange(len(labeled))
         labels = np.r_[_columns.as_column(y, "y").astype(object), [None] * len(labeled)]
         splits = [
-            (np.r_[np.flatnonzero(folds != k), copies[folds[labeled] == k]], np.flatnonzero(folds == k))
+            (
+                np.r_[np.flatnonzero(folds != k), copies[folds[labeled] == k]],
+                np.flatnonzero(folds == k),
+            )
             for k in range(self.n_splits)
         ]
         return _safe_indexing(X, rows), labels, splits

@@ -33,7 +33,7 @@ def plot_learning_curves(
 
     Args:
         label_counts: (counts,).
-        scores: For each curve's name, (counts, trials).
+        scores: For each curve's name, (counts, trials), with NaN where there is none.
         styles: For a curve's name, keyword arguments of `Axes.errorbar`.
     """
     ax = _axes(ax)
@@ -45,8 +45,10 @@ def plot_learning_curves(
     for shift, (name, values) in zip(shifts, scores.items(), strict=True):
         style = {"marker": "o", "markersize": 4, "capsize": 2, "elinewidth": 0.7}
         style.update((styles or {}).get(name, {}), label=_text(name))
+        has_score = ~np.isnan(values).all(axis=1)
+        values = np.asarray(values)[has_score]
         mean, deviation = np.nanmean(values, axis=1), np.nanstd(values, axis=1)
-        curves.append(ax.errorbar(counts + shift, mean, deviation, **style))  # type: ignore
+        curves.append(ax.errorbar(counts[has_score] + shift, mean, deviation, **style))  # type: ignore
     ax.set(xlabel="Labels per task", ylabel="AUC", xticks=counts)
     ax.grid(alpha=0.3)
     ax.legend(curves, [_text(name) for name in scores], fontsize="small")

@@ -29,7 +29,9 @@ class TaskMeans:
 def task_means(key: Array, tasks: Tasks, embed: Callable[[np.ndarray], np.ndarray]) -> TaskMeans:
     """From at most 2,000 rows a task. `embed` maps row numbers to features (rows, features)."""
     rng = host_rng(key)
-    rows = np.concatenate([rng.permutation(own)[:_EMBEDDED_ROWS_PER_TASK] for own in tasks.task_rows])
+    rows = np.concatenate(
+        [rng.permutation(own)[:_EMBEDDED_ROWS_PER_TASK] for own in tasks.task_rows]
+    )
     counts = np.bincount(tasks.index[rows], minlength=tasks.num_tasks)
     width = embed(rows[:1]).shape[1]
     sums, squares = np.zeros((tasks.num_tasks, width)), np.zeros((width, width))

@@ -53,7 +53,9 @@ _STORED_CLASSES = {
     "updates": "Hessians",
 }
 # A file can name these classes and no others.
-_MODULES = {name: f"ssmtl_jax.{m}" for m, names in _STORED_CLASSES.items() for name in names.split()}
+_MODULES = {
+    name: f"ssmtl_jax.{m}" for m, names in _STORED_CLASSES.items() for name in names.split()
+}
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 
 
@@ -130,13 +132,18 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"type": "object", "class": kind.__name__, "fields": fields}
     if is_sparse(value):
         table = value.tocsr()
-        return {"type": "csr", "items": each([table.data, table.indices, table.indptr, table.shape])}
+        return {
+            "type": "csr",
+            "items": each([table.data, table.indices, table.indptr, table.shape]),
+        }
     if hasattr(value, "__array__") and not hasattr(value, "columns"):
         array = np.asarray(value)
         if array.dtype == object:
             return {"type": "objects", "shape": array.shape, "items": each(array.flat)}
         arrays.append(array)
-        form = "jax" if isinstance(value, jax.Array) else "scalar" if np.isscalar(value) else "array"
+        form = (
+            "jax" if isinstance(value, jax.Array) else "scalar" if np.isscalar(value) else "array"
+        )
         return {"type": form, "file": f"{len(arrays) - 1}.npy"}
     raise TypeError(
         f"Cannot save a {kind.__name__}, as loading it would have to run code. Save our estimator "

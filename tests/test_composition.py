@@ -35,7 +35,9 @@ def test_gradients_through_the_fit_match_finite_differences(float64):
 
 def test_gradients_of_a_large_fit_match_finite_differences(float64):
     likelihood = problems.likelihood(walk=False, sizes=(8,) * 30, width=40)
-    size = jax.jit(jax.value_and_grad(lambda v: jnp.sum(sj.fit(likelihood, sj.Independent(v)).params ** 2)))
+    size = jax.jit(
+        jax.value_and_grad(lambda v: jnp.sum(sj.fit(likelihood, sj.Independent(v)).params ** 2))
+    )
     assert_allclose(size(1.0)[1], (size(1.0001)[0] - size(0.9999)[0]) / 2e-4, rtol=1e-4)
 
 
@@ -80,7 +82,9 @@ def test_a_pytree_classifier_matches_the_flat_one():
         return params["bias"] + x @ params["slopes"]
 
     likelihood = sj.pnbc(TASKS, X, sj.random_walk(TASKS, X, beta=0.8), logit_fn=affine)
-    found = sj.fit(likelihood, sj.SoftDP(), {"bias": np.zeros(3), "slopes": np.zeros((3, 2))}).params
+    found = sj.fit(
+        likelihood, sj.SoftDP(), {"bias": np.zeros(3), "slopes": np.zeros((3, 2))}
+    ).params
     wanted = sj.fit(problems.likelihood(), sj.SoftDP()).params
     assert_allclose(np.c_[found["bias"], found["slopes"]], wanted, atol=1e-3)
 

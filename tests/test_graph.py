@@ -61,7 +61,9 @@ def test_sparse_likelihood_is_close_to_the_dense_one():
 
 def test_wide_sparse_rows_walk_as_dense_ones():
     X = sparse.random_array((30, 900), density=0.05, rng=0).tocsr()
-    assert_allclose(matrix(sj.random_walk(sj.make_tasks(X), X)), oracle.walk(X.toarray()), atol=1e-5)
+    assert_allclose(
+        matrix(sj.random_walk(sj.make_tasks(X), X)), oracle.walk(X.toarray()), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])

@@ -46,5 +46,8 @@ def test_manifold_features_follow_a_spiral_and_extend_to_new_rows():
     x = turns[:, None] * np.c_[np.cos(turns), np.sin(turns)]
     basis = sj.manifold_basis(KEY, sj.make_tasks(x[:1200]), x[:1200])
     smoothest = basis(x[1200:])[:, :4]
-    fitted = np.c_[np.ones(300), smoothest] @ np.linalg.lstsq(np.c_[np.ones(300), smoothest], turns[1200:])[0]
+    fitted = (
+        np.c_[np.ones(300), smoothest]
+        @ np.linalg.lstsq(np.c_[np.ones(300), smoothest], turns[1200:])[0]
+    )
     assert np.corrcoef(fitted, turns[1200:])[0, 1] > 0.95

@@ -79,7 +79,11 @@ def fit_sharded(port=None, process=None):
     sharded = sj.shard(likelihood(own, sj.fit_global_scaler))
     result = sj.fit(sharded, sj.SoftDP())
     holders = {str(piece.index) for piece in sharded.groups[0].walk.global_shards}
-    return {"params": result.params.tolist(), "objective": float(result.objective), "devices": len(holders)}
+    return {
+        "params": result.params.tolist(),
+        "objective": float(result.objective),
+        "devices": len(holders),
+    }
 
 
 def sample_sharded():
@@ -89,7 +93,9 @@ def sample_sharded():
     design = tiny(atoms="isotropic", mode="graph")[0]
     options = {"num_chains": 2, "num_warmup": 0, "num_samples": 8}
     return {
-        name: notam2.sample(jax.random.key(0), design, devices=devices, **options).noise_scale.tolist()
+        name: notam2.sample(
+            jax.random.key(0), design, devices=devices, **options
+        ).noise_scale.tolist()
         for name, devices in (("sharded", None), ("single", jax.devices()[:1]))
     }
 

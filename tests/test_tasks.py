@@ -84,7 +84,10 @@ def test_every_container_reads_alike(table, column):
         ({"y": [0.5, 1, 0, 1]}, "continuous"),
         ({"X": np.where(X == 7, np.nan, X)}, r"NaN in row 1, column 1 \(task 'a'\).*Imputer"),
         ({"X": sparse.csr_array(np.where(X == 3, np.inf, X))}, "infinity in row 2, column 0"),
-        ({"X": pd.DataFrame({"size": ["1", "2", "1,5", "4"]})}, "'size' holds text.*'1,5' in row 2"),
+        (
+            {"X": pd.DataFrame({"size": ["1", "2", "1,5", "4"]})},
+            "'size' holds text.*'1,5' in row 2",
+        ),
         ({"X": pd.DataFrame({"day": pd.date_range("2020", periods=4)})}, "'day' holds dates"),
         ({"X": [[1, 2], [3], [4, 5], [6, 7]]}, "unequal lengths"),
         ({"X": [1, 2, 3, 4]}, "Reshape"),
@@ -104,7 +107,11 @@ def test_large_integer_ids_stay_apart():
 @given(st.integers(0, 999))
 def test_the_canonical_order_ignores_how_rows_were_sorted(seed):
     rng = np.random.default_rng(seed)
-    rows, task, shuffle = rng.integers(4, size=(30, 3)), rng.integers(3, size=30), rng.permutation(30)
+    rows, task, shuffle = (
+        rng.integers(4, size=(30, 3)),
+        rng.integers(3, size=30),
+        rng.permutation(30),
+    )
     a, b = sj.make_tasks(rows, task=task), sj.make_tasks(rows[shuffle], task=task[shuffle])
     assert_array_equal(a.features[a.order], b.features[b.order])
 

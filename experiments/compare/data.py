@@ -47,7 +47,9 @@ class Problem:
         """What peers get: tf-idf for words, standardized measurements, the rest as published."""
         if sparse.issparse(self.data.X):
             return sparse.csr_array(TfidfTransformer(sublinear_tf=True).fit_transform(self.data.X))
-        return StandardScaler().fit_transform(self.data.X) if self.name == "landmine" else self.data.X
+        return (
+            StandardScaler().fit_transform(self.data.X) if self.name == "landmine" else self.data.X
+        )
 
     def draw(self, labels: int, trial: int, seed: int) -> np.ndarray:
         """(rows,), which rows are labeled. The benchmarks have official splits."""
@@ -67,7 +69,9 @@ class Problem:
     def log_loss(self, probabilities: np.ndarray, scored: np.ndarray) -> float:
         """The mean over tasks, with probabilities kept 0.001 away from zero and one."""
         right = np.where(self.data.y > 0, probabilities, 1 - probabilities).clip(1e-3, 1 - 1e-3)
-        return float(np.mean([-np.log(right[rows[scored[rows]]]).mean() for rows in self.task_rows]))
+        return float(
+            np.mean([-np.log(right[rows[scored[rows]]]).mean() for rows in self.task_rows])
+        )
 
 
 def load(name: str) -> Problem:

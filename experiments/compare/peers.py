@@ -49,7 +49,9 @@ def cross_validated(
     folds = list(TaskKFold(4).split(rows[:, None], y[rows], problem.index[rows]))
 
     def loss(setting: Any) -> float:
-        pairs = ((y[rows[test]], predict(rows[train], rows[test], setting)) for train, test in folds)
+        pairs = (
+            (y[rows[test]], predict(rows[train], rows[test], setting)) for train, test in folds
+        )
         return -sum(np.log(np.where(truth, p, 1 - p).clip(1e-6)).sum() for truth, p in pairs)
 
     return min(grid, key=loss)
@@ -161,7 +163,9 @@ def _graph_learning(name: str, problem: Problem, labeled: np.ndarray) -> np.ndar
 
 def _estimate(model: Any, problem: Problem, labeled: np.ndarray) -> np.ndarray:
     data = problem.data
-    return model.fit(data.X, np.where(labeled, data.y, np.nan), data.task).label_distributions_[:, 1]
+    return model.fit(data.X, np.where(labeled, data.y, np.nan), data.task).label_distributions_[
+        :, 1
+    ]
 
 
 def paper_model(problem: Problem, labeled: np.ndarray) -> np.ndarray:

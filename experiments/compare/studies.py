@@ -21,7 +21,9 @@ KEY_SEED = 0
 START_LABELS, ACTIVE_LABELS, RANDOM_LABELS = 2, 10, 30
 
 
-def _tasks(problem: data.Problem, labeled: np.ndarray, rows: np.ndarray | slice = slice(None)) -> sj.Tasks:
+def _tasks(
+    problem: data.Problem, labeled: np.ndarray, rows: np.ndarray | slice = slice(None)
+) -> sj.Tasks:
     own = problem.data
     return sj.make_tasks(own.X[rows], np.where(labeled, own.y, np.nan)[rows], own.task[rows])
 
@@ -90,7 +92,12 @@ def opposed(problem: data.Problem, trial: int, seed: int) -> dict[str, float]:
 STUDIES = {
     "new-task": (new_task, "landmine", 5, [("adaptive", "pooled logistic")]),
     "active": (active, "landmine", 20, [("10 chosen", "10 random"), ("10 chosen", "30 random")]),
-    "opposed": (opposed, "spam", 10, [(f"adaptive, {g}", f"per-task logistic, {g}") for g in ("flipped", "others")]),
+    "opposed": (
+        opposed,
+        "spam",
+        10,
+        [(f"adaptive, {g}", f"per-task logistic, {g}") for g in ("flipped", "others")],
+    ),
 }
 
 
@@ -104,7 +111,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name in options.studies:
         study, source, trials, pairs = STUDIES[name]
         problem = data.load(source)
-        store = records.Checkpoints(options.out, {"seed": options.seed}, __file__, data.__file__, peers.__file__)
+        store = records.Checkpoints(
+            options.out, {"seed": options.seed}, __file__, data.__file__, peers.__file__
+        )
         table = pd.DataFrame(
             store.get(f"{name}-{trial}", functools.partial(study, problem, trial, options.seed))
             for trial in tqdm(range(options.trials or trials), name)
@@ -112,7 +121,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         records.write_csv(options.out / f"{name}.csv", table)
         for a, b in pairs:
             means = (f"{column}: {table[column].mean():.3f}" for column in (a, b))
-            rows.append([f"{name} ({source})", len(table), *means, mean_interval(table[a] - table[b])])
+            rows.append(
+                [f"{name} ({source})", len(table), *means, mean_interval(table[a] - table[b])]
+            )
     text = markdown_table(["Study", "Trials", "AUC", "Against", "Paired difference"], rows)
     records.write_text(options.out / "report.md", text + "\n")
     print(text)

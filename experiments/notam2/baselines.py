@@ -30,7 +30,9 @@ def linear(case: Case, views: Any) -> dict[str, float]:
     if case.is_binary:
         problem = Problem("", dataclasses.replace(data, X=x))
         problem.prepared = x
-        found = {name: peers.run(f"{name} logistic", problem, labeled) for name in ("per-task", "pooled")}
+        found = {
+            name: peers.run(f"{name} logistic", problem, labeled) for name in ("per-task", "pooled")
+        }
     else:
         found = {"per-task": np.zeros(len(x)), "pooled": _ridge(x, data.y, labeled)}
         for rows in tasks.task_rows:

@@ -41,7 +41,9 @@ def one_trial(name: str, trial: int, sweeps: int) -> dict[str, Any]:
             # These runs are short on purpose, and the report gives their R-hat.
             warnings.simplefilter("ignore", ConvergenceWarning)
             model.fit(data.X, case.y, data.task)
-        predictions = model.label_distributions_[:, 1] if case.is_binary else model.predict(data.X, data.task)
+        predictions = (
+            model.label_distributions_[:, 1] if case.is_binary else model.predict(data.X, data.task)
+        )
         found["scores"][mode] = baselines.error(case, predictions)
     found |= {key: getattr(model, key).tolist() for key in (*SUMMARIES, "tasks_")}
     found |= {"views_": model.views_, "r_hat": model.diagnostics_[0].r_hat["predictions"]}
@@ -70,15 +72,28 @@ def report(results: dict[str, list[dict[str, Any]]]) -> str:
     rows, findings = [], []
     for name, trials in results.items():
         table, best = scores(trials)
-        cells = [f"{table[r].mean():.3f}; {mean_interval(table.learned - table[r])}" for r in RIVALS]
+        cells = [
+            f"{table[r].mean():.3f}; {mean_interval(table.learned - table[r])}" for r in RIVALS
+        ]
         metric = "AUC" if trials[0]["is_binary"] else "RMSE"
         rows.append([f"{name}, {metric}", f"{table.learned.mean():.3f}", *cells])
         inclusion = np.mean([trial["view_inclusion_"] for trial in trials], axis=0)
-        used = ", ".join(f"{v} {p:.2f}" for v, p in zip(trials[0]["views_"], inclusion, strict=True))
+        used = ", ".join(
+            f"{v} {p:.2f}" for v, p in zip(trials[0]["views_"], inclusion, strict=True)
+        )
         coverage = "" if metric == "AUC" else f"{np.mean([t['coverage'] for t in trials]):.1%}"
         signs = f"{right_signs(trials):.1%}" if name.startswith("planted") else ""
-        findings.append([name, used, best, coverage, signs, f"{max(t['r_hat'] for t in trials):.2f}"])
-    header = ["", "P(view is used)", "Best single view", "90% intervals cover", "Right signs", "Worst R-hat of predictions"]
+        findings.append(
+            [name, used, best, coverage, signs, f"{max(t['r_hat'] for t in trials):.2f}"]
+        )
+    header = [
+        "",
+        "P(view is used)",
+        "Best single view",
+        "90% intervals cover",
+        "Right signs",
+        "Worst R-hat of predictions",
+    ]
     sections = [
         "# NOTAM²",
         f"Means over {len(trials)} trials. After each rival's score comes NOTAM²'s less that one, "

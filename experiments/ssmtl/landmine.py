@@ -5,10 +5,8 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from experiments import records
-from experiments.ssmtl import figures, protocol, report
+from experiments.ssmtl import adaptive_curve, figures, protocol, report
 from ssmtl_jax.datasets import load_landmine, load_mat
 
 TERRAINS = (range(10), range(10, 19))
@@ -27,6 +25,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--centres", choices=["fisher", "kmeans"], default="fisher")
     parser.add_argument("--kernel-width", type=_kernel_width, default=5.0, help="or 'median'")
+    parser.add_argument("--adaptive", type=int, choices=[0, 1], default=1, help="0: skip our curve")
     parser.add_argument("--mat", type=Path, help="a file of per-task cell arrays")
     parser.add_argument("--features-name", help="its variable of features (feature or X)")
     parser.add_argument("--labels-name", help="its variable of labels (label or Y)")
@@ -47,7 +46,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     table, is_paper = results.table, results.table.reading == "paper"
     records.write_csv(out / "auc.csv", table.loc[is_paper, AUC_COLUMNS])
     records.write_csv(out / "readings.csv", table.loc[~is_paper, ["reading", *AUC_COLUMNS]])
-    extra: dict[str, np.ndarray] = {}
+    extra = {}
+    if options.adaptive:
+        ours = adaptive_curve.run(data, counts, options.trials, out, options.seed)
+        records.write_csv(out / "adaptive.csv", ours)
+        curve = ours.pivot(index="labels", columns="trial", values="auc").reindex(counts)
+        extra["adaptive (ours, not the paper's)"] = curve.to_numpy()
 
     run = {"labels": counts, "trials": options.trials, "data_sha256": records.digest(data)}
     run["data"] = "landmine" if options.mat is None else options.mat.name

@@ -30,7 +30,10 @@ def negligible(intervals: Iterable[Interval]) -> str:
 
 def auc_table(results: Results, extra: dict[str, np.ndarray]) -> str:
     curves = {str(variant): results.curve(variant) for variant in TWELVE} | extra
-    rows = [[name, *(f"{a.mean():.3f} ± {a.std():.3f}" for a in c)] for name, c in curves.items()]
+    rows = [
+        [name, *("" if np.isnan(a).any() else f"{a.mean():.3f} ± {a.std():.3f}" for a in curve)]
+        for name, curve in curves.items()
+    ]
     return markdown_table(["Labels per task", *results.sharing], rows)
 
 

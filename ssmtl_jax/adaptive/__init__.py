@@ -9,4 +9,13 @@ from ssmtl_jax.adaptive.candidates import Candidate
 from ssmtl_jax.adaptive.model import AdaptiveModel, Prediction, predict
 from ssmtl_jax.adaptive.search import fit, init, update
 
-__all__ = ["AdaptiveModel", "Candidate", "Prediction", "fit", "init", "predict", "suggest", "update"]
+__all__ = [
+    "AdaptiveModel",
+    "Candidate",
+    "Prediction",
+    "fit",
+    "init",
+    "predict",
+    "suggest",
+    "update",
+]

@@ -19,7 +19,9 @@ _POOL = 1000
 _MIN_POOL_PER_TASK = 20
 
 
-def suggest(model: AdaptiveModel, tasks: Tasks, count: int = 1, *, per_task: bool = False) -> np.ndarray:
+def suggest(
+    model: AdaptiveModel, tasks: Tasks, count: int = 1, *, per_task: bool = False
+) -> np.ndarray:
     """The row numbers in `tasks` whose labels should teach the model most, the best first.
 
     A row's worth is how much its label would cut the variance of all rows' probabilities, so an
@@ -43,7 +45,9 @@ def suggest(model: AdaptiveModel, tasks: Tasks, count: int = 1, *, per_task: boo
     candidates = [c for c in model.candidates[:_MAX_CANDIDATES] if c.weight > 0]
     weights = np.array([c.weight for c in candidates]) / sum(c.weight for c in candidates)
     problems = np.argsort(-doubt.sum(axis=0))[:_MAX_PROBLEMS]
-    posteriors = {problem: logit_posteriors(model, candidates, problem, new) for problem in problems}
+    posteriors = {
+        problem: logit_posteriors(model, candidates, problem, new) for problem in problems
+    }
 
     picked = [np.zeros(0, int)]
     for pool, is_typical in _pools(rows, index, doubt.sum(axis=1), count, per_task):
@@ -105,11 +109,15 @@ def _pools(
         kept = np.r_[group[:size], group[doubtful]]
         parts.append((kept, np.arange(len(kept)) < size))
     step = max(_POOL // size, 1)
-    batches = (zip(*parts[start : start + step], strict=True) for start in range(0, len(parts), step))
+    batches = (
+        zip(*parts[start : start + step], strict=True) for start in range(0, len(parts), step)
+    )
     return [(np.concatenate(pool), np.concatenate(typical)) for pool, typical in batches]
 
 
-def _pick(beliefs: list[_Belief], is_typical: np.ndarray, budget: np.ndarray, count: int) -> list[int]:
+def _pick(
+    beliefs: list[_Belief], is_typical: np.ndarray, budget: np.ndarray, count: int
+) -> list[int]:
     """Greedily take `count` rows for each distinct value of `budget` (rows,)."""
     is_open, picked = np.ones(len(budget), bool), []
     while is_open.any():

@@ -45,11 +45,18 @@ class Candidate:
     weight: float = np.nan
     converged: bool = False
     logits: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)), repr=False)
-    loo_log_odds: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 0)), repr=False)
+    loo_log_odds: np.ndarray = dataclasses.field(
+        default_factory=lambda: np.zeros((0, 0)), repr=False
+    )
 
 
 def posterior(
-    candidate: Candidate, prior: LinearPrior, labeled: Rows, positive: Array, offset: float, logits: Array
+    candidate: Candidate,
+    prior: LinearPrior,
+    labeled: Rows,
+    positive: Array,
+    offset: float,
+    logits: Array,
 ) -> WeightSpace | LabelSpace:
     """The Gaussian from sites at `logits` (labels,). A label whose logit is NaN is left out."""
     space = LabelSpace if candidate.in_label_space else WeightSpace
@@ -94,11 +101,17 @@ def fit_candidate(
         params = np.zeros((tasks.num_tasks, width))
         if start is not None:
             earlier = posterior(candidate, prior, labeled, positive, offset, start[problem])
-            params = earlier.weights if isinstance(earlier, WeightSpace) else earlier.duals[None] @ design
+            params = (
+                earlier.weights
+                if isinstance(earlier, WeightSpace)
+                else earlier.duals[None] @ design
+            )
         features = np.c_[np.full(len(design), offset), pad_to(design, len(design), size)]
         likelihood = pnbc(tasks, features.astype(dtype), labels=positive, logit_fn=_offset_logits)
         options = {"update": update, "max_steps": _MAX_STEPS, "tolerance": _TOLERANCE}
-        mode = em.fit(likelihood, solver_prior, pad_to(params, len(params), size).astype(dtype), **options)
+        mode = em.fit(
+            likelihood, solver_prior, pad_to(params, len(params), size).astype(dtype), **options
+        )
         logits = np.einsum("rw,rw->r", design, np.asarray(mode.params)[tasks.index, :width])
         gaussian = posterior(candidate, prior, labeled, positive, offset, logits)
         scores = _score(gaussian, labeled, positive, offset, logits)

@@ -33,7 +33,7 @@ class FeatureMaps:
     - "components": their leading principal components, in place of "linear" if that is too big.
     - "principal": the same, weighted towards the directions in which the rows vary most.
     - "rbf": principal components of an RBF kernel.
-    - "kernel": the whole RBF kernel, in place of "rbf" for wide tables with few labels.
+    - "kernel": the whole RBF kernel, in place of "rbf" and "mixed" for wide tables with few labels.
     - "manifold": smooth eigenvectors of a nearest-neighbour graph.
     - "mixed": the leading linear, RBF and manifold features side by side.
     """
@@ -65,7 +65,9 @@ class FeatureMaps:
             kernel = self.kernel(components)
             found["rbf"] = _leading(kernel, self.kernel_variances)
         if not {"manifold", "mixed"}.isdisjoint(families):
-            found["manifold"] = self.manifold(_graph_coordinates(components, is_sparse(linear)))
+            # At one length, no row is less certain beforehand for lying in a tight cluster.
+            coordinates = _graph_coordinates(components, is_sparse(linear))
+            found["manifold"] = unit_rows(self.manifold(coordinates))
         if "mixed" in families:
             third = NUM_FEATURES // 3
             parts = [
@@ -85,7 +87,9 @@ class FeatureMaps:
 def fit_feature_maps(key: Array, tasks: Tasks) -> FeatureMaps:
     """Find all families from a sample of the rows of all tasks."""
     x = tasks.features
-    row_entries = max(x.nnz // x.shape[0] if is_sparse(x) else np.count_nonzero(x[:1000]) // 1000, 1)
+    row_entries = max(
+        x.nnz // x.shape[0] if is_sparse(x) else np.count_nonzero(x[:1000]) // 1000, 1
+    )
     size = int(np.clip(_MAX_SAMPLE_ENTRIES // row_entries, MAX_NODES, _MAX_SAMPLE))
     sample = x[host_rng(key).permutation(tasks.sample_rows(key, size))]
     normalize = fit_normalizer(sample)
@@ -101,7 +105,9 @@ def fit_feature_maps(key: Array, tasks: Tasks) -> FeatureMaps:
     if len(variances) > _GRAPH_COMPONENTS and not is_text_like(sample):
         # Many measurements with a slowly mixing graph are a manifold, and with a fast one, noise.
         log_odds = float(max(5 - 25 * manifold.eigenvalues[:10][-1], -3))
-    return FeatureMaps(normalize, centre, axes, variances, kernel, kernel_variances, manifold, log_odds)
+    return FeatureMaps(
+        normalize, centre, axes, variances, kernel, kernel_variances, manifold, log_odds
+    )
 
 
 def _principal_axes(key: Array, x: Matrix) -> np.ndarray:

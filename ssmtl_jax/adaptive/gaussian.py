@@ -102,13 +102,17 @@ class WeightSpace:
         self._covariances = own * self._shrink + self._shrink @ common @ self._shrink
         shrunk = np.einsum("tij,tj->ti", self._shrink, pulls)
         shared = (self._shared @ (prior.loadings.T @ shrunk).ravel()).reshape(factors, width)
-        self.weights = np.einsum("tij,tj->ti", self._shrink, own[:, 0] * pulls + prior.loadings @ shared)
+        self.weights = np.einsum(
+            "tij,tj->ti", self._shrink, own[:, 0] * pulls + prior.loadings @ shared
+        )
 
     def at(self, rows: Rows) -> Logits:
         design = self.prior.design(rows.x)
         variance = np.zeros(len(design))
         for task, own in rows.groups:
-            variance[own] = np.einsum("rw,rw->r", design[own] @ self._covariances[task], design[own])
+            variance[own] = np.einsum(
+                "rw,rw->r", design[own] @ self._covariances[task], design[own]
+            )
 
         def covariance() -> np.ndarray:
             shrunk, own_part = np.zeros_like(design), np.zeros((len(design), len(design)))

@@ -90,7 +90,9 @@ def predict(model: AdaptiveModel, tasks: Tasks) -> Prediction:
             found = evaluate(tasks.features[rows], index[rows])
             mean, variance = (np.stack([one[part] for one in found]) for part in (0, 1))
             mean += offset
-            totals[:, rows, problem] = weights @ np.stack([moderated(mean, variance), mean, mean**2 + variance])
+            totals[:, rows, problem] = weights @ np.stack(
+                [moderated(mean, variance), mean, mean**2 + variance]
+            )
     log_odds, mean, square = totals
     offsets = model.offsets
     return Prediction(

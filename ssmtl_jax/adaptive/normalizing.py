@@ -14,16 +14,16 @@ _TAIL = 0.002
 
 @dataclasses.dataclass(frozen=True)
 class TableNormalizer:
-    """Standardizes, draws in the tails, and gives the columns one range.
+    """Gives the columns one range, leaving out their extremes, and draws in what lies beyond.
 
     Unlike one variance, one range does not blow up a column that is nearly constant.
     """
 
-    standardize: Scaler
-    rescale: Scaler
+    to_range: Scaler
+    length: float
 
     def __call__(self, x: Matrix) -> np.ndarray:
-        return self.rescale(_soften(self.standardize(_dense(x))))
+        return _soften(self.to_range(_dense(x))) / self.length
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,13 +50,13 @@ def fit_normalizer(x: Matrix) -> TableNormalizer | TextNormalizer:
     if is_text or (is_sparse(x) and x.shape[1] > _MAX_DENSE_COLUMNS):
         return _fit_text(x)
     x = _dense(x)
-    standardize = fit_scaler(x)
-    softened = _soften(standardize(x))
-    low, high = np.quantile(softened, [_TAIL, 1 - _TAIL], axis=0)
-    deviation = softened.std(axis=0)
-    scale = np.where(deviation > 1e-6, np.maximum(deviation, (high - low) / 2), 1)
-    length = np.sqrt(np.sum((deviation / scale) ** 2))
-    return TableNormalizer(standardize, Scaler(softened.mean(axis=0), scale * max(length, 1e-3)))
+    standard = fit_scaler(x)
+    low, high = np.quantile(x, [_TAIL, 1 - _TAIL], axis=0)
+    # A column with one value but for a few rows has no such range.
+    half_range = np.where(high - low > 1e-6 * standard.scale, (high - low) / 2, 3 * standard.scale)
+    to_range = Scaler(x.clip(low, high).mean(axis=0), half_range)
+    length = np.sqrt(np.sum(_soften(to_range(x)) ** 2) / len(x))
+    return TableNormalizer(to_range, float(max(length, 1e-3)))
 
 
 def _fit_text(x: Matrix) -> TextNormalizer:
@@ -76,5 +76,5 @@ def _dense(x: Matrix) -> np.ndarray:
 
 
 def _soften(z: np.ndarray) -> np.ndarray:
-    """Close to z within two deviations, and logarithmic far out."""
+    """Close to z within the range, and logarithmic far out."""
     return 3 * np.arcsinh(z / 3)

@@ -23,7 +23,7 @@ SCALES = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 MAX_AVERAGED = 20
 
 _EFFECTIVE_LABELS = 16
-_FAMILY_ODDS = {"mixed": 0.5, "rbf": 0.25, "manifold": 0.25}
+_FAMILY_ODDS = {"kernel": 2.0, "mixed": 0.3, "rbf": 0.2, "manifold": 0.2}
 _HOPELESS = 5.0
 _KEPT_CHOICES = 4
 _MAX_OPERATIONS = 3e11
@@ -88,7 +88,9 @@ def _search(model: AdaptiveModel, progress: bool) -> AdaptiveModel:
     rows = maps.rows(tasks.features, tasks.index, {*spaces, "components"})
     if len(rows["components"].groups) > 1:
         labels = fit_label_relatedness(rows["components"], model.problems, tasks.num_tasks)
-        model = dataclasses.replace(model, sharing=dataclasses.replace(model.sharing, labels=labels))
+        model = dataclasses.replace(
+            model, sharing=dataclasses.replace(model.sharing, labels=labels)
+        )
     # The solver takes its precision from these features, and needs nothing else of them.
     layout = np.zeros((tasks.num_rows, 1), float_dtype(tasks.features))
     solver_tasks = dataclasses.replace(tasks, features=layout)
@@ -130,7 +132,9 @@ def _search(model: AdaptiveModel, progress: bool) -> AdaptiveModel:
     weights = np.exp(np.array([score(c) for c in compared]) - score(compared[0]))
     weights *= (np.arange(len(weights)) < MAX_AVERAGED) & (weights > 0.005 * weights.sum())
     weights /= weights.sum()
-    weighted = [dataclasses.replace(c, weight=float(w)) for c, w in zip(compared, weights, strict=True)]
+    weighted = [
+        dataclasses.replace(c, weight=float(w)) for c, w in zip(compared, weights, strict=True)
+    ]
     model = dataclasses.replace(model, candidates=tuple(weighted))
     return dataclasses.replace(model, sharpness=_sharpness(model))
 
@@ -147,7 +151,7 @@ def _families(model: AdaptiveModel) -> dict[str, bool]:
     spaces = {name: in_labels < in_weights for name, (in_weights, in_labels) in costs.items()}
     is_text = isinstance(maps.normalize, TextNormalizer)
     if maps.is_wide and not is_text and costs["rbf"][1] < _MAX_OPERATIONS / 10:
-        del spaces["rbf"]
+        del spaces["rbf"], spaces["mixed"]
         spaces["kernel"] = True
     return spaces
 
@@ -156,7 +160,9 @@ def _climb(score: Callable[[float], float], scale: float) -> float:
     position = SCALES.index(scale)
     for step in (1, -1):
         start = position
-        while 0 <= position + step < len(SCALES) and score(SCALES[position + step]) > score(SCALES[position]):
+        while 0 <= position + step < len(SCALES) and score(SCALES[position + step]) > score(
+            SCALES[position]
+        ):
             position += step
         if position != start:
             break
@@ -174,8 +180,12 @@ def _log_weight(model: AdaptiveModel, candidate: Candidate) -> float:
         # Once for the evidence, and twice for predictions of labels that shaped the relations.
         assert model.sharing.labels is not None
         fit -= 1.5 * model.sharing.labels.log_cost
+    typical, spread = 4, 1
     if candidate.features == "manifold":
         fit += model.maps.manifold_log_odds
+        # Where rows lie on a manifold, classes tend to be sharply apart on it.
+        typical, spread = (8, 0.5) if model.maps.manifold_log_odds > 0 else (typical, spread)
+    fit -= (np.log(candidate.scale / typical) / spread) ** 2 / 2
     prior = _FAMILY_ODDS.get(candidate.features, 1.0)
     if candidate.sharing == "rows":
         # Tasks that lie far apart share little through the features in any case.

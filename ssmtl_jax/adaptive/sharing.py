@@ -81,7 +81,9 @@ def fit_label_relatedness(labeled: Rows, problems: np.ndarray, num_tasks: int) -
         covariance = np.linalg.inv(precision + np.eye(rank * width))
         shared = covariance @ np.tensordot(loadings, pulls, (0, 0)).reshape(rank * width, count)
         squares = (count * covariance + shared @ shared.T).reshape(rank, width, rank, width)
-        uncertainty = np.linalg.inv(np.tensordot(grams, squares, ((1, 2), (1, 3))) + np.diag(1 / spread))
+        uncertainty = np.linalg.inv(
+            np.tensordot(grams, squares, ((1, 2), (1, 3))) + np.diag(1 / spread)
+        )
         evidence = np.tensordot(pulls, shared.reshape(rank, width, count), ((1, 2), (1, 2)))
         loadings = np.einsum("tjk,tk->tj", uncertainty, evidence + centre / spread)
         centre = loadings.mean(axis=0)

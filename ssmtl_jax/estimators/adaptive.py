@@ -12,7 +12,15 @@ from ssmtl_jax import adaptive
 from ssmtl_jax.estimators.base import MultitaskClassifier
 from ssmtl_jax.tasks import Tasks
 
-_SHOWN = ("features", "sharing", "strength", "scale", "weight", "log_evidence", "loo_log_likelihood")
+_SHOWN = (
+    "features",
+    "sharing",
+    "strength",
+    "scale",
+    "weight",
+    "log_evidence",
+    "loo_log_likelihood",
+)
 
 
 class AdaptiveMTLClassifier(MultitaskClassifier):
@@ -67,7 +75,9 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
         tasks = self._read_query(X, task, y)
         return self._keep(adaptive.update(self.model_, tasks, progress=self.progress), tasks)
 
-    def suggest(self, X: Any, task: Any = None, *, count: int = 1, per_task: bool = False) -> np.ndarray:
+    def suggest(
+        self, X: Any, task: Any = None, *, count: int = 1, per_task: bool = False
+    ) -> np.ndarray:
         """Positions (count,) of the rows of `X` to label next, as a diverse batch, the best first.
 
         `count` is one budget for all tasks, or with `per_task` the number for each. Rows whose
@@ -85,7 +95,9 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
             raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level!r}.")
         tasks = self._read_query(X, task)
         _, mean, deviation = adaptive.predict(self.model_, tasks)
-        bounds = expit(mean[..., None] + deviation[..., None] * ndtri([0.5 - level / 2, 0.5 + level / 2]))
+        bounds = expit(
+            mean[..., None] + deviation[..., None] * ndtri([0.5 - level / 2, 0.5 + level / 2])
+        )
         return bounds[:, 0] if bounds.shape[1] == 1 else bounds
 
     @property

@@ -151,7 +151,9 @@ def _costs(labels: int, tasks: int, widths: tuple[int, ...], settings: Settings)
     atoms = 8.0 * (len(widths) * max(widths)) ** 3 * is_full
     return {
         "row": atoms + 3.3 * labels**3 + labels**2 * (6 * width if is_full else 20 * pairs),
-        "coefficient": atoms + 3.3 * (factors * width) ** 3 + width * (30 * tasks * width**2 + 40 * labels),
+        "coefficient": atoms
+        + 3.3 * (factors * width) ** 3
+        + width * (30 * tasks * width**2 + 40 * labels),
     }
 
 

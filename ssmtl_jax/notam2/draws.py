@@ -88,7 +88,9 @@ class Draws:
 
         return self._summarize(x, task, bounds)
 
-    def to_arviz(self, tasks: Sequence[Any] | None = None, views: Sequence[Any] | None = None) -> Any:
+    def to_arviz(
+        self, tasks: Sequence[Any] | None = None, views: Sequence[Any] | None = None
+    ) -> Any:
         """The draws for ArviZ, with `tasks` and `views` as the coordinates' names."""
         import arviz
 

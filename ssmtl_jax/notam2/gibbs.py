@@ -46,7 +46,11 @@ def update_structure(key: Array, design: Design, sites: Sites) -> Sites:
 
 
 def update_choices(
-    key: Array, log_likelihood: Callable[..., Array], log_weights: Array, choices: Array, kinds: Array
+    key: Array,
+    log_likelihood: Callable[..., Array],
+    log_weights: Array,
+    choices: Array,
+    kinds: Array,
 ) -> tuple[Array, Array]:
     """Metropolis steps that propose from the prior `log_weights` (pairs, atoms)."""
     pairs = jnp.tile(jnp.arange(len(choices)), _CHOICE_PASSES)
@@ -134,8 +138,12 @@ def normal_above(bound: Array, uniform: Array) -> Array:
     """A standard normal, given that it exceeds `bound`, by inverting its distribution."""
     exact = -ndtri(uniform * ndtr(-jnp.minimum(bound, 10)))
     # Further out that probability underflows in float32, and the tail is all but Rayleigh's.
-    return jnp.where(bound < 10, jnp.maximum(exact, bound), jnp.sqrt(bound**2 - 2 * jnp.log(uniform)))
+    return jnp.where(
+        bound < 10, jnp.maximum(exact, bound), jnp.sqrt(bound**2 - 2 * jnp.log(uniform))
+    )
 
 
 def _open_uniform(key: Array, shape: tuple[int, ...], dtype: Array) -> Array:
-    return jax.random.uniform(key, shape, dtype, jnp.finfo(dtype).epsneg, 1 - jnp.finfo(dtype).epsneg)
+    return jax.random.uniform(
+        key, shape, dtype, jnp.finfo(dtype).epsneg, 1 - jnp.finfo(dtype).epsneg
+    )

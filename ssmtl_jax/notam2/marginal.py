@@ -69,7 +69,9 @@ def weight_sampler(design: Design, params: Parameters) -> Callable[[Array, Array
             padded = padded.at[:, _slots(design)].set(pulls[:, 1:])
             coefficients = _across_views(design, params.view_covariance, padded)
             intercepts = params.intercept_scale**2 * matmul(params.task_covariance, pulls[:, :1])
-            return jnp.hstack([intercepts, matmul(params.coefficient_task_covariance, coefficients)])
+            return jnp.hstack(
+                [intercepts, matmul(params.coefficient_task_covariance, coefficients)]
+            )
 
     else:
         system = _Elimination(design, params)

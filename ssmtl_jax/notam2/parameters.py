@@ -44,7 +44,9 @@ class Settings:
         for name, least, most in (("truncation", 2, 1000), ("rank", 1, 100)):
             value = getattr(self, name)
             if not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
-                raise ValueError(f"{name} must be a whole number in {least}..{most}, not {value!r}.")
+                raise ValueError(
+                    f"{name} must be a whole number in {least}..{most}, not {value!r}."
+                )
 
     def resolve(self, widths: tuple[int, ...]) -> "Settings":
         if self.atoms != "auto":
@@ -141,7 +143,9 @@ def _task_factors(sites: Mapping[str, Array], graph: TaskGraph) -> tuple[Array, 
     own = 1 / (1 + sigma2 * graph.rest)
     # The gap may be zero, so it is rooted apart from what has a gradient.
     gaps = jnp.sqrt(jnp.maximum(graph.rest - graph.eigenvalues, 0))
-    loadings, own = unit(graph.modes * gaps * jnp.sqrt(sigma2 * own / (1 + sigma2 * graph.eigenvalues)), own)
+    loadings, own = unit(
+        graph.modes * gaps * jnp.sqrt(sigma2 * own / (1 + sigma2 * graph.eigenvalues)), own
+    )
     if "factors" in sites:
         learnt = sites["factors"] * jnp.sqrt(sites["beta"] / sites["factors"].shape[1])
         loadings, own = unit(jnp.hstack([loadings, learnt]), own)

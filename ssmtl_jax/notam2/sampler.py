@@ -43,7 +43,9 @@ class DesignGibbs(CustomGibbs):
     def sample(self, state: CustomGibbsState, model_args: Any, model_kwargs: Any) -> Any:
         key, next_key = jax.random.split(state.rng_key)
         new = self.update(key, model_args[0], model_kwargs[GIBBS_SITES_KWARG] | state.z)
-        return CustomGibbsState({k: new[k].astype(old.dtype) for k, old in state.z.items()}, next_key)
+        return CustomGibbsState(
+            {k: new[k].astype(old.dtype) for k, old in state.z.items()}, next_key
+        )
 
 
 def kernel(design: Design) -> Gibbs:
@@ -158,7 +160,9 @@ def _programs(layout: tuple[Any, ...], num_warmup: int, devices: tuple[Any, ...]
     def spread(function: Callable[..., PyTree], num_shared: int) -> Callable[..., PyTree]:
         together = jax.vmap(function, (0, *[None] * num_shared))
         specs = (chains, *[whole] * num_shared)
-        return jax.jit(jax.shard_map(together, mesh=mesh, in_specs=specs, out_specs=chains, check_vma=False))
+        return jax.jit(
+            jax.shard_map(together, mesh=mesh, in_specs=specs, out_specs=chains, check_vma=False)
+        )
 
     return spread(start, 1), spread(advance, 2)
 

@@ -20,7 +20,9 @@ def log_weights(alpha: Array, xi: Array) -> Array:
     log_stick, log_rest = _log_sticks(alpha, xi)
     # 1 - γ_v γ_w = (1 - γ_v) + γ_v (1 - γ_w)
     passed = jnp.cumsum(jnp.logaddexp(log_rest[v], log_stick[v] + log_rest[w]), axis=1)
-    return jnp.pad(log_stick[v] + log_stick[w], ((0, 0), (0, 1))) + jnp.pad(passed, ((0, 0), (1, 0)))
+    return jnp.pad(log_stick[v] + log_stick[w], ((0, 0), (0, 1))) + jnp.pad(
+        passed, ((0, 0), (1, 0))
+    )
 
 
 def resample(key: Array, alpha: Array, xi: Array, choices: Array) -> tuple[Array, Array]:
@@ -68,5 +70,7 @@ def _toss_coins(key: Array, alpha: Array, xi: Array, choices: Array) -> tuple[Ar
     is_head = jnp.stack([outcome == 0, outcome == 1]) & passed | stopped
     is_tail = (passed | stopped) & ~is_head
     views = np.stack([v, w])
-    heads, tails = (jnp.zeros_like(xi).at[views].add(c.astype(xi.dtype)) for c in (is_head, is_tail))
+    heads, tails = (
+        jnp.zeros_like(xi).at[views].add(c.astype(xi.dtype)) for c in (is_head, is_tail)
+    )
     return heads, tails

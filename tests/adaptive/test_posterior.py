@@ -35,7 +35,9 @@ def fit(tasks, in_label_space):
 
 
 def flat_design(tasks):
-    return (np.eye(4)[tasks.index][..., None] * PRIOR.design(tasks.features)[:, None]).reshape(-1, 12)
+    return (np.eye(4)[tasks.index][..., None] * PRIOR.design(tasks.features)[:, None]).reshape(
+        -1, 12
+    )
 
 
 @pytest.mark.parametrize("in_label_space", [False, True])
@@ -58,7 +60,9 @@ def test_laplace_agrees_with_nuts():
     design = flat_design(tasks)
 
     def model():
-        weights = numpyro.sample("weights", dist.MultivariateNormal(0, np.kron(COVARIANCE, np.eye(3))))
+        weights = numpyro.sample(
+            "weights", dist.MultivariateNormal(0, np.kron(COVARIANCE, np.eye(3)))
+        )
         numpyro.sample("y", dist.Bernoulli(logits=design[:-1] @ weights), obs=tasks.labels[:-1])
 
     mcmc = MCMC(NUTS(model), num_warmup=500, num_samples=8000, progress_bar=False)
@@ -73,7 +77,9 @@ def test_laplace_agrees_with_nuts():
 
 def test_evidence_agrees_with_simple_monte_carlo():
     tasks = problem(each=6)
-    draws = stats.multivariate_normal.rvs(cov=np.kron(COVARIANCE, np.eye(3)), size=200_000, random_state=0)
+    draws = stats.multivariate_normal.rvs(
+        cov=np.kron(COVARIANCE, np.eye(3)), size=200_000, random_state=0
+    )
     margins = draws @ flat_design(tasks)[:-1].T * (2 * tasks.labels[:-1] - 1)
     wanted = logsumexp(np.log(expit(margins)).sum(axis=1)) - np.log(len(draws))
     assert_allclose(fit(tasks, False)[0].log_evidence, wanted, atol=0.2)
@@ -83,6 +89,15 @@ def test_leaving_one_out_agrees_with_refitting():
     tasks = problem()
     found, _ = fit(tasks, False)
     for row in (0, 30, 60):
-        hidden = sj.make_tasks(tasks.features, tasks.labels, tasks.index, labeled=tasks.labeled & (np.arange(76) != row))
+        hidden = sj.make_tasks(
+            tasks.features,
+            tasks.labels,
+            tasks.index,
+            labeled=tasks.labeled & (np.arange(76) != row),
+        )
         mean, variance, _ = fit(hidden, False)[1]
-        assert_allclose(found.loo_log_odds[0, row], mean[row] / np.sqrt(1 + np.pi * variance[row] / 8), atol=0.03)
+        assert_allclose(
+            found.loo_log_odds[0, row],
+            mean[row] / np.sqrt(1 + np.pi * variance[row] / 8),
+            atol=0.03,
+        )

@@ -80,7 +80,9 @@ def test_the_numpy_baseline_finds_the_same_mode():
 
 
 def test_the_simulated_tasks_fall_into_their_groups(tmp_path):
-    run = protocol.run(make_six_tasks(), [20], 5, tmp_path, protocol.Settings(), [protocol.PROPOSED])
+    run = protocol.run(
+        make_six_tasks(), [20], 5, tmp_path, protocol.Settings(), [protocol.PROPOSED]
+    )
     within, between = report.group_sharing(run.sharing[20], (range(3), range(3, 6)))
     assert min(map(np.mean, within)) > 1.5 * between.mean()
     assert run.table.auc.mean() > 0.93

@@ -70,6 +70,8 @@ def joint(sites, x, task, graph, mode):
     used = np.repeat(on, 2)
     coefficients = np.pad(np.linalg.inv(psi) * np.outer(used, used), (1, 0))
     intercept = np.pad([[sites["intercept_scale"] ** 2]], (0, 6))
-    covariance = np.kron(np.eye(3) if mode == "literal" else k, coefficients) + np.kron(k, intercept)
+    covariance = np.kron(np.eye(3) if mode == "literal" else k, coefficients) + np.kron(
+        k, intercept
+    )
     rows = np.stack([np.kron(np.eye(3)[t], np.r_[1, row]) for t, row in zip(task, x, strict=True)])
     return covariance, rows

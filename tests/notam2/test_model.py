@@ -53,23 +53,35 @@ def test_weights_are_drawn_from_their_exact_posterior(form, atoms):
         params = assemble(sites, design.graph, "learned")
         return marginal.weight_sampler(design, params)(key, design.labels).ravel()
 
-    drawn = jax.jit(lambda keys: jax.lax.map(draw, keys))(jax.random.split(jax.random.key(0), 20_000))
+    drawn = jax.jit(lambda keys: jax.lax.map(draw, keys))(
+        jax.random.split(jax.random.key(0), 20_000)
+    )
     prior, rows = oracle.joint(sites, x, task, graph, "learned")
-    gain = prior @ rows.T @ np.linalg.inv(rows @ prior @ rows.T + sites["noise_scale"] ** 2 * np.eye(9))
+    gain = (
+        prior
+        @ rows.T
+        @ np.linalg.inv(rows @ prior @ rows.T + sites["noise_scale"] ** 2 * np.eye(9))
+    )
     real = np.arange(21) % 7 < 6
     covariance = (prior - gain @ rows @ prior)[real][:, real]
     sizes = np.sqrt(covariance.diagonal())
     assert_allclose(drawn.mean(axis=0) / sizes, (gain @ design.labels[:9])[real] / sizes, atol=0.04)
-    assert_allclose(np.cov(drawn.T) / np.outer(sizes, sizes), covariance / np.outer(sizes, sizes), atol=0.04)
+    assert_allclose(
+        np.cov(drawn.T) / np.outer(sizes, sizes), covariance / np.outer(sizes, sizes), atol=0.04
+    )
 
 
 def test_sparse_views_are_centred_without_being_made_dense(float64):
     rng = np.random.default_rng(0)
     X = sparse.random_array((20, 333), density=0.05, rng=0).toarray()
     X[:, -3:], X[4, :200], X[7, 200:330] = rng.normal(size=(20, 3)), np.nan, np.nan
-    tasks = sj.make_tasks(sparse.csr_array(X), rng.normal(size=20), [0, 1] * 10, regression=True, allow_nan=True)
+    tasks = sj.make_tasks(
+        sparse.csr_array(X), rng.normal(size=20), [0, 1] * 10, regression=True, allow_nan=True
+    )
     scaler = notam2.fit_view_scaler(tasks, [range(200), range(200, 330), range(330, 333)])
-    row, dense = (notam2.prepare(jax.random.key(0), tasks, scaler, form=f) for f in ("row", "coefficient"))
+    row, dense = (
+        notam2.prepare(jax.random.key(0), tasks, scaler, form=f) for f in ("row", "coefficient")
+    )
     assert sparse.issparse(scaler(tasks).values)
     assert_allclose(dense.rows.values[:, 1:].sum(axis=0), 0, atol=1e-12)
     weights, duals = rng.normal(size=(2, 334)), rng.normal(size=32)
