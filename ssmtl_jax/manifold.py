@@ -30,6 +30,11 @@ class ManifoldBasis:
     values: np.ndarray
     eigenvalues: np.ndarray
 
+    @property
+    def has_bottleneck(self) -> bool:
+        """Whether the rows form thin clusters in few dimensions, as two moons do."""
+        return _has_bottleneck(self.nodes, self.eigenvalues)
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
         edges = _edges(self.nodes, x)
         return edges @ self.values / edges.sum(axis=1)[:, None]
@@ -58,7 +63,7 @@ def fit_manifold(key: Array, sample: np.ndarray) -> ManifoldBasis:
     edges = edges + edges.T - 2 * sparse.diags_array(edges.diagonal())
     # A trace of an edge between all nodes joins the graph's parts. That makes the constant the
     # only eigenvector with eigenvalue zero, so that it can be dropped.
-    trace = 1e-4 * edges.sum() / len(nodes) ** 2
+    trace = 2e-5 * edges.sum() / len(nodes) ** 2
     scaling = (edges.sum(axis=1) + trace * len(nodes)) ** -0.5
     normalized = sparse.diags_array(scaling) @ edges @ sparse.diags_array(scaling)
     if len(nodes) <= _MAX_DENSE_NODES:
@@ -74,8 +79,15 @@ def fit_manifold(key: Array, sample: np.ndarray) -> ManifoldBasis:
     smoothest = np.argsort(-values)[1 : 1 + NUM_FEATURES]
     eigenvalues = np.maximum(1 - values[smoothest], 1e-6)
     features = scaling[:, None] * vectors[:, smoothest] / (eigenvalues + 0.08 * eigenvalues[-1])
+    if _has_bottleneck(nodes, eigenvalues):
+        features /= np.sqrt(eigenvalues)
     features -= features.mean(axis=0)
     return ManifoldBasis(nodes, features / np.sqrt(np.sum(features**2) / len(nodes)), eigenvalues)
+
+
+def _has_bottleneck(nodes: np.ndarray, eigenvalues: np.ndarray) -> bool:
+    tenth = eigenvalues[:10][-1]
+    return bool(nodes.shape[1] < 32 and 100 * eigenvalues[0] < 10 * tenth < eigenvalues[-1])
 
 
 def _edges(nodes: np.ndarray, x: np.ndarray) -> Matrix:

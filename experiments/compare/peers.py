@@ -24,7 +24,7 @@ LOGIT_VARIANCES = (0.1, 0.5, 2.5, 12, 60, 300, 1500)
 """The grid for C, as the prior variance of a typical row's logit, so that it suits any scale."""
 
 _NEIGHBOURS = 10
-_TUNED_TASKS = 20
+_TUNED_TASKS = 12
 
 
 def unit_features(problem: Problem, labeled: np.ndarray) -> Any:
@@ -169,9 +169,9 @@ def _estimate(model: Any, problem: Problem, labeled: np.ndarray) -> np.ndarray:
 
 
 def paper_model(problem: Problem, labeled: np.ndarray) -> np.ndarray:
-    """As published, but linear on wide tables, where its RBF basis vanishes."""
-    basis = "rbf" if problem.data.X.shape[1] < 10 else "linear"
-    model = SSMTLClassifier(basis=basis, semi_supervised=not sparse.issparse(problem.data.X))
+    """As published up to 20 features. Beyond, its basis vanishes and its walk covers the task."""
+    is_narrow = problem.data.X.shape[1] <= 20
+    model = SSMTLClassifier() if is_narrow else SSMTLClassifier("soft_dp", "linear", False)
     return _estimate(model, problem, labeled)
 
 

@@ -100,7 +100,7 @@ def _open_rows(model: AdaptiveModel, tasks: Tasks, index: np.ndarray) -> np.ndar
 def _pools(
     rows: np.ndarray, index: np.ndarray, doubt: np.ndarray, count: int, per_task: bool
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Sets of rows that are compared jointly: random ones, marked typical, and the most doubtful."""
+    """Sets of rows to compare jointly: random ones, marked typical, and the most doubtful."""
     groups = [rows[index[rows] == task] for task in np.unique(index[rows])] if per_task else [rows]
     size = max(_POOL // max(len(groups), 1), _MIN_POOL_PER_TASK, count)
     parts = []

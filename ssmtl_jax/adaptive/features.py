@@ -101,13 +101,17 @@ def fit_feature_maps(key: Array, tasks: Tasks) -> FeatureMaps:
     kernel = fit_kernel_features(key, components)
     manifold = fit_manifold(key, _graph_coordinates(components, is_sparse(linear)))
     kernel_variances = np.mean(kernel(components) ** 2, axis=0)
-    log_odds = 0.0
-    if len(variances) > _GRAPH_COMPONENTS and not is_text_like(sample):
-        # Many measurements with a slowly mixing graph are a manifold, and with a fast one, noise.
-        log_odds = float(max(5 - 25 * manifold.eigenvalues[:10][-1], -3))
+    log_odds = 0.0 if is_text_like(sample) else _manifold_log_odds(manifold, len(variances))
     return FeatureMaps(
         normalize, centre, axes, variances, kernel, kernel_variances, manifold, log_odds
     )
+
+
+def _manifold_log_odds(manifold: ManifoldBasis, dimensions: int) -> float:
+    if dimensions > _GRAPH_COMPONENTS:
+        # Many measurements with a slowly mixing graph are a manifold, and with a fast one, noise.
+        return float(max(5 - 25 * manifold.eigenvalues[:10][-1], -3))
+    return 5.0 * manifold.has_bottleneck
 
 
 def _principal_axes(key: Array, x: Matrix) -> np.ndarray:

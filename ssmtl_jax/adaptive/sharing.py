@@ -90,10 +90,13 @@ def fit_label_relatedness(labeled: Rows, problems: np.ndarray, num_tasks: int) -
         spread = loadings.var(axis=0) + np.einsum("tjj->j", uncertainty) / num_tasks + 1e-4
 
     volume = num_tasks * np.log(spread).sum() - np.linalg.slogdet(uncertainty)[1].sum()
-    cost = (np.sum((loadings - centre) ** 2 / spread) + volume) / 2 + np.log(num_tasks)
-    lengths = np.sqrt(np.sum(loadings**2, axis=1) + np.einsum("tjj->t", uncertainty))
+    cost = (np.sum((loadings - centre) ** 2 / spread) + volume) / 2
+    loadings /= np.sqrt(np.sum(loadings**2, axis=1) + np.einsum("tjj->t", uncertainty))[:, None]
+    # Only a λ's direction is kept. That is worth a sign, and about a nat for each further axis.
+    axes = np.sum(np.linalg.svd(loadings, compute_uv=False) ** 2 > 0.1 * num_tasks)
+    cost = min(cost, num_tasks * (np.log(2) + max(axes - 1, 0))) + np.log(num_tasks)
     typical = centre / np.sqrt(centre @ centre + spread.sum())
-    return LabelRelatedness(loadings / lengths[:, None], typical, float(cost))
+    return LabelRelatedness(loadings, typical, float(cost))
 
 
 def _statistics(labeled: Rows, problems: np.ndarray, num_tasks: int) -> tuple[np.ndarray, ...]:

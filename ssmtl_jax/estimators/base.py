@@ -85,8 +85,8 @@ class MultitaskEstimator(BaseEstimator):
             self._check_columns(X)
         elif self.feature_columns_ not in (None, tasks.feature_names):
             raise ValueError(
-                f"X has the columns {tasks.feature_names}, but the fit had {self.feature_columns_}. "
-                "Select those, in that order."
+                f"X has the columns {tasks.feature_names}, but the fit had "
+                f"{self.feature_columns_}. Select those, in that order."
             )
         return self._locate(tasks)
 

@@ -17,7 +17,7 @@ from ssmtl_jax.estimators.base import (
     check_count,
     check_positive,
 )
-from ssmtl_jax.graph import random_walk
+from ssmtl_jax.graph import Walk, random_walk
 from ssmtl_jax.likelihood import pnbc
 from ssmtl_jax.linear import linear_design, taskwise_products
 from ssmtl_jax.multiclass import class_probabilities, one_versus_rest
@@ -136,6 +136,7 @@ class SSMTLClassifier(MultitaskClassifier):
             walk = None
             if self.semi_supervised:
                 walk = random_walk(tasks, x, beta=float(self.beta), steps=self.walk_steps)
+                _warn_if_mixed(tasks, walk)
             bar.update()
 
             bar.set_description("EM")
@@ -202,3 +203,17 @@ class SSMTLClassifier(MultitaskClassifier):
         else:
             x = self.basis_(x)[:, 1:]
         return taskwise_products(x, coefficients, task) + intercepts[task]
+
+
+def _warn_if_mixed(tasks: Tasks, walk: Walk) -> None:
+    """A walk that has forgotten where it started averages noise to a constant in each task."""
+    noise = np.random.default_rng(0).normal(size=tasks.num_rows).astype(np.float32)
+    averaged = walk.average(noise)
+    spreads = [averaged[rows].std() for rows in tasks.task_rows if len(rows) >= 50]
+    if spreads and np.median(spreads) < 0.01:
+        warnings.warn(
+            "The walk spreads each label evenly over its task, as it does when all distances are "
+            "alike in a wide table, so the fit can learn little. Pass walk_steps=1 or "
+            "semi_supervised=False, or use AdaptiveMTLClassifier.",
+            stacklevel=3,
+        )

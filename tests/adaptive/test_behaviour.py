@@ -121,8 +121,9 @@ def test_suggestions_are_new_diverse_and_within_their_budgets():
 
     rng, own = np.random.default_rng(0), data.task == data.task[picked[0]]
     crowd = np.r_[data.X[picked[0]] + 1e-3 * rng.normal(size=(8, 5)), data.X[own]]
-    batch = model.suggest(crowd, int(data.task[picked[0]]), count=6)
-    assert np.sum(batch < 8) < 4
+    batch = model.suggest(crowd, int(data.task[picked[0]]), count=8)
+    assert batch[0] < 8, "the best row has seven near copies, yet they do not fill the batch"
+    assert np.sum(batch < 8) <= 5
     assert len(model.suggest(data.X[:70], 0, count=500)) == 70 - 16
     assert len(model.suggest(data.X[~np.isnan(y)], data.task[~np.isnan(y)], per_task=True)) == 0
 
