@@ -1,0 +1,86 @@
+"""scikit-learn's own checks, and its tools.
+
+The checks use a score of table shapes, and each is a compilation, so most are slow tests.
+"""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+from ssmtl_jax import estimators
+from ssmtl_jax.model_selection import TaskKFold, task_scorer
+from tests import problems
+
+EXPECTED_FAILURES = {
+    "check_supervised_y_no_nan": "NaN in y marks an unlabeled row",
+    "check_supervised_y_2d": "a column of labels is read without a warning",
+}
+SHORT = {
+    "num_chains": 1,
+    "num_warmup": 15,
+    "num_samples": 16,
+    "atoms": "isotropic",
+    "truncation": 3,
+}
+MODELS = [
+    estimators.SSMTLClassifier(),
+    estimators.AdaptiveMTLClassifier(),
+    estimators.NOTAM2Classifier(**SHORT),
+    estimators.NOTAM2Regressor(**SHORT),
+]
+
+
+def name(model):
+    return type(model).__name__
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("model", MODELS, ids=name)
+def test_all_of_scikit_learns_checks(model):
+    results = check_estimator(model, expected_failed_checks=EXPECTED_FAILURES, on_fail=None)
+    assert len(results) > 40
+    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("model", MODELS, ids=name)
+def test_the_checks_that_need_no_fit(model):
+    from sklearn.utils import estimator_checks as checks
+
+    for check in (
+        checks.check_estimator_cloneable,
+        checks.check_estimator_repr,
+        checks.check_no_attributes_set_in_init,
+        checks.check_parameters_default_constructible,
+        checks.check_do_not_raise_errors_in_init_or_set_params,
+        checks.check_estimators_unfitted,
+        checks.check_set_params,
+        checks.check_requires_y_none,
+    ):
+        check(name(model), model)
+
+
+def test_a_pipeline_in_a_grid_search_prefers_the_sensible_prior():
+    X, y, task, truth = problems.table(sizes=(30, 25, 28), labels=12)
+    frame = pd.DataFrame(X, columns=["a", "b"]).assign(site=np.array(list("pqr"))[task])
+    frame.loc[20, "a"] = np.nan
+    fill = ColumnTransformer(
+        [("fill", SimpleImputer(), ["a", "b"])],
+        remainder="passthrough",
+        verbose_feature_names_out=False,
+    )
+    model = make_pipeline(
+        fill.set_output(transform="pandas"), estimators.SSMTLClassifier(task_column="site")
+    )
+    grid = {"ssmtlclassifier__v": [0.01, 2.0], "ssmtlclassifier__prior": ["independent"]}
+    folds, scorer = TaskKFold(3, task_column="site"), task_scorer("neg_log_loss")
+    search = GridSearchCV(model, grid, cv=folds, scoring=scorer, error_score="raise").fit(frame, y)
+    assert search.best_params_["ssmtlclassifier__v"] == 2
+    assert np.mean(search.predict(frame) == truth) > 0.75
+    assert search.best_estimator_[-1].feature_names_in_.tolist() == ["a", "b", "site"]
