@@ -210,6 +210,9 @@ def _solve_tangent(hessian_times: Callable[[Array], Array], target: Array) -> Ar
         hessian = jax.jacfwd(hessian_times)(jnp.zeros_like(target)).reshape(target.size, -1)
         return jnp.linalg.solve(hessian, target.ravel()).reshape(target.shape)
     precision = 10 * float(jnp.finfo(target.dtype).eps) ** 0.8
-    return jax.scipy.sparse.linalg.cg(
-        lambda x: -hessian_times(x), -target, tol=precision, maxiter=2000
-    )[0]
+
+    def solve(multiply: Callable[[Array], Array], target: Array) -> Array:
+        return jax.scipy.sparse.linalg.cg(multiply, target, tol=precision, maxiter=2000)[0]
+
+    # On its own, `cg` closes over a value made from its target, which cannot be transposed.
+    return jax.lax.custom_linear_solve(lambda x: -hessian_times(x), -target, solve, symmetric=True)

@@ -11,6 +11,18 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_configure(config):
+    # The quick tests spend most of their time compiling tiny programs. The slow ones compile as
+    # users do.
+    if config.option.markexpr != "slow":
+        flags = "--xla_backend_optimization_level=0"
+        if jax.__version_info__ < (0, 11):
+            flags += " --xla_cpu_use_fusion_emitters=false"
+        os.environ.setdefault("XLA_FLAGS", flags)
+    # Two workers on two cores leave no core for BLAS's own threads.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 def pytest_runtest_setup(item):
     for mark in item.iter_markers("data"):
         for folder in mark.args:

@@ -122,7 +122,7 @@ def figure(name: str, trials: list[dict[str, Any]]) -> Any:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=8)
-    parser.add_argument("--sweeps", type=int, default=400, help="kept in each of two chains")
+    parser.add_argument("--sweeps", type=int, default=200, help="kept in each of two chains")
     parser.add_argument("--data", nargs="+", choices=list(cases.CASES), default=list(cases.CASES))
     parser.add_argument("--out", type=Path, default=Path("results/notam2"))
     options, results = parser.parse_args(arguments), {}

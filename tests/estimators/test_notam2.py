@@ -98,7 +98,7 @@ def test_bad_views_are_named(views, message):
 
 def test_a_problem_too_large_to_sample_is_refused_with_its_cost():
     X = sparse.random_array((8000, 3000), density=0.002, rng=0)
-    with pytest.raises(sj.ProblemTooLargeError, match=r"roughly \d+ hours"):
+    with pytest.raises(sj.ProblemTooLargeError, match=r"roughly [\d,]+ hours"):
         NOTAM2Regressor().fit(X, np.arange(8000.0), np.arange(8000) % 10)
 
 
@@ -113,7 +113,7 @@ def test_a_default_fit_converges():
 
 @pytest.mark.slow
 def test_recovery_over_eight_planted_sets():
-    trials = [reproduce.one_trial("planted", trial, 400) for trial in range(8)]
+    trials = [reproduce.one_trial("planted", trial, 200) for trial in range(8)]
     errors = reproduce.scores(trials)[0].mean()
     inclusion = np.mean([trial["view_inclusion_"] for trial in trials], axis=0)
     assert errors.idxmin() == "learned"

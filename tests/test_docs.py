@@ -1,0 +1,58 @@
+"""The manual's examples and the notebooks run, and its reference is complete."""
+
+import importlib
+import re
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+from matplotlib import pyplot as plt
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "example"})
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / (path or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("module", ["", ".estimators", ".adaptive", ".notam2", ".datasets"])
+def test_every_public_name_is_in_the_reference(module):
+    sections = (ROOT / "docs/api.md").read_text(encoding="utf-8").split("\n## ")
+    section = next(s for s in sections if s.startswith(f"`ssmtl_jax{module}`"))
+    names = set(importlib.import_module(f"ssmtl_jax{module}").__all__) - {"adaptive"}
+    assert names <= set(re.findall(r"`(\w+)`", section))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["quick_start", pytest.param("landmine", marks=pytest.mark.data("landmine")), "notam2", "composing"],
+)
+def test_notebooks_run_at_reduced_size(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSMTL_QUICK", "1")
+    monkeypatch.setenv("SSMTL_SOURCE", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.delenv("MPLBACKEND")
+    notebook = nbformat.read(ROOT / f"experiments/notebooks/{name}.ipynb", 4)
+    nbclient.NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert any("Device:" in output.get("text", "") for output in outputs)
