@@ -1,6 +1,7 @@
 """Reads the label and task columns, and refuses values that could be read two ways."""
 
 import numbers
+import unicodedata
 import warnings
 from typing import Any
 
@@ -17,7 +18,7 @@ _MISSING_WORDS = {"", "nan", "-1", "-1.0", "na", "n/a", "#n/a", "<na>", "null", 
 def as_column(values: Any, name: str, num_rows: int | None = None) -> np.ndarray:
     """A (rows,) array in which missing entries are still NaN or None, never the text "nan"."""
     if np.ma.isMaskedArray(values):
-        column = np.where(np.ma.getmaskarray(values), None, values.data)
+        column = np.array(values.tolist(), dtype=object)
     else:
         column = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
     if column.ndim == 2 and column.shape[1] == 1:
@@ -136,19 +137,23 @@ def check_spelling(names: np.ndarray, what: str) -> None:
         return
     seen: dict[str, str] = {}
     for name in names.tolist():
-        other = seen.setdefault(" ".join(name.split()).casefold(), name)
+        other = seen.setdefault(_as_seen(name).casefold().rstrip(".,;"), name)
         if other == name:
             continue
-        if other.split() == name.split():
+        if _as_seen(other) == _as_seen(name):
             raise ValueError(
-                f"The {what} {other!r} and {name!r} differ only in white space. Strip it, for "
-                "instance with .str.strip()."
+                f"The {what} {other!a} and {name!a} differ only in white space or Unicode form. "
+                "Make them one, for instance with .str.strip().str.normalize('NFKC')."
             )
         warnings.warn(
-            f"The {what} {other!r} and {name!r} differ only in case, and are kept apart. If they "
-            "are the same, use .str.lower().",
+            f"The {what} {other!r} and {name!r} differ only in case or final punctuation, and are "
+            "kept apart. If they are the same, spell them alike.",
             stacklevel=2,
         )
+
+
+def _as_seen(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).split())
 
 
 def _is_auto(unlabeled: Any) -> bool:

@@ -98,9 +98,18 @@ def check_finite(
     )
 
 
+def warn_of_total_row(features: np.ndarray) -> None:
+    """A spreadsheet's last row may hold its columns' sums, and would pass for an outlier."""
+    body, last = features[:-1], features[-1]
+    if len(body) >= 5 and last.any() and np.allclose(body.sum(axis=0), last, rtol=1e-4, atol=0):
+        warnings.warn(
+            "The last row of X is the sum of the others. If it is a total, drop it.", stacklevel=2
+        )
+
+
 def _as_array(table: Any) -> np.ndarray:
     if np.ma.isMaskedArray(table):
-        return np.where(np.ma.getmaskarray(table), None, table.data)
+        return np.array(table.tolist(), dtype=object)
     if not isinstance(table, list | tuple):
         return np.asarray(table)
     try:

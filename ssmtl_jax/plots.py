@@ -156,9 +156,10 @@ def plot_task(
         if values.min() < 0.5 < values.max():
             ax.contour(*grid, values, [0.5], colors="black", linewidths=1)
     for label, colour, marker in ((-1, "0.6", "."), (0, _RED, "o"), (1, _BLUE, "*")):
-        ax.scatter(*points[tasks.labels == label].T, s=14, c=colour, marker=marker, linewidths=0.3)
+        across, up = points[tasks.labels == label].T
+        ax.scatter(across, up, s=14, c=colour, marker=marker, linewidths=0.3)
     ringed = tasks.labeled & ~tasks.labeled.all() if labeled is None else np.asarray(labeled)
-    ax.scatter(*points[ringed].T, s=70, facecolors="none", edgecolors="black")
+    ax.scatter(points[ringed, 0], points[ringed, 1], s=70, facecolors="none", edgecolors="black")
     if title is not None:
         ax.set_title(_text(title))
     return ax

@@ -130,6 +130,8 @@ def make_tasks(
     num_rows = features.shape[0]
     ids, index = _columns.read_task_ids(task if column is None else column, num_rows)
     _tables.check_finite(features, names, ids[index], allow_nan)
+    if names is not None:
+        _tables.warn_of_total_row(features)
 
     values = np.full(num_rows, np.nan) if y is None else _columns.as_column(y, "y", num_rows)
     mask = np.ones(num_rows, bool)

@@ -44,7 +44,12 @@ def test_every_public_name_is_in_the_reference(module):
 
 @pytest.mark.parametrize(
     "name",
-    ["quick_start", pytest.param("landmine", marks=pytest.mark.data("landmine")), "notam2", "composing"],
+    [
+        "quick_start",
+        pytest.param("landmine", marks=pytest.mark.data("landmine")),
+        "notam2",
+        "composing",
+    ],
 )
 def test_notebooks_run_at_reduced_size(name, tmp_path, monkeypatch):
     monkeypatch.setenv("SSMTL_QUICK", "1")
@@ -52,7 +57,9 @@ def test_notebooks_run_at_reduced_size(name, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.delenv("MPLBACKEND")
     notebook = nbformat.read(ROOT / f"experiments/notebooks/{name}.ipynb", 4)
-    nbclient.NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    nbclient.NotebookClient(
+        notebook, timeout=600, resources={"metadata": {"path": tmp_path}}
+    ).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
     assert any("Device:" in output.get("text", "") for output in outputs)

@@ -1,5 +1,6 @@
 """Times a piece of work in a process of its own, so that cold starts and peak memory are real."""
 
+import math
 import multiprocessing
 import resource
 import sys
@@ -12,11 +13,11 @@ from typing import Any, NamedTuple
 class Measured(NamedTuple):
     answer: Any
     cold: float  # seconds for the first call, compiling included
-    warm: float | None
+    warm: float  # NaN if there was no second call
     gibibytes: float  # the host's peak, with the interpreter and the data
 
     def __str__(self) -> str:
-        warm = "" if self.warm is None else f", {self.warm:.1f} s warm"
+        warm = "" if math.isnan(self.warm) else f", {self.warm:.1f} s warm"
         return f"{self.cold:.1f} s cold{warm}, {self.gibibytes:.2f} GiB"
 
 
@@ -36,7 +37,7 @@ def isolated(
 def _run(setup: Callable[..., Callable[[], Any]], arguments: tuple, warm: bool) -> Measured:
     work = setup(*arguments)
     answer, cold = timed(work)
-    again = timed(work)[1] if warm else None
+    again = timed(work)[1] if warm else math.nan
     unit = 1 if sys.platform == "darwin" else 1024
     return Measured(
         answer, cold, again, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30

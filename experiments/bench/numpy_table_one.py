@@ -25,7 +25,7 @@ def fit(
     """
     num_tasks, identity = len(features), np.eye(features[0].shape[1])
     weights = np.zeros((num_tasks, len(identity)))
-    split = walks and [(b[y], b[~y]) for b, y in zip(walks, labels, strict=True)]
+    split = [(b[y], b[~y]) for b, y in zip(walks, labels, strict=True)] if walks else None
     for sweep in range(1, max_sweeps + 1):
         previous = weights.copy()
         terms = -np.sum((weights[:, None] - weights) ** 2, axis=2) / 2

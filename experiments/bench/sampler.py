@@ -18,7 +18,7 @@ from ssmtl_jax.datasets import load_school
 from ssmtl_jax.estimators import NOTAM2Regressor
 
 
-def _fit(case: cases.Case, float64: bool, options: dict[str, int]) -> Callable[[], Any]:
+def _fit(case: cases.Case, float64: bool, options: dict[str, Any]) -> Callable[[], Any]:
     def work() -> tuple[notam2.Diagnostics, float, np.ndarray]:
         data = case.data
         with jax.enable_x64(float64), warnings.catch_warnings(action="ignore"):
@@ -105,6 +105,6 @@ def schools() -> Iterator[tuple[str, str]]:
     ridges = baselines.linear(case, data.views)
     yield (
         "139 schools, 20 labels each, 4 chains of 200 + 300",
-        f"{found}; R-hat of predictions {diagnostics.r_hat['predictions']:.3f}; RMSE {error:.2f}, "
+        f"{found}; predictions' R-hat {diagnostics.r_hat['predictions']:.3f}; RMSE {error:.2f}, "
         f"against {ridges['per-task']:.2f} for per-task and {ridges['pooled']:.2f} for pooled ridge",
     )

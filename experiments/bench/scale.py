@@ -77,7 +77,6 @@ def unequal() -> Iterator[tuple[str, str]]:
     for method in MODELS:
         cases = ([20_000], [100] * 200, [20_000] + [100] * 200)
         one, many, both = (_measure(method, sizes, 20, warm=True) for sizes in cases)
-        assert one.warm and many.warm and both.warm
         yield (
             f"{method}, one task of 20,000 rows and 200 of 100",
             f"{both}; {both.cold / (one.cold + many.cold):.2f} (cold) and "

@@ -42,13 +42,13 @@ def table_one() -> Iterator[tuple[str, str]]:
                         walks,
                     )
                     found.append(_race(problem, features, walk, mask, inputs))
-                cold, ours, theirs, gap = found[0][0], *np.mean(found, axis=0)[1:]
+                _, ours, theirs, gap = np.array(found).mean(axis=0).tolist()
                 require(abs(gap) < 0.002, f"AUC differs from NumPy's by {gap:.4f}")
                 ratios.append(theirs / ours)
                 yield (
                     f"{basis}, {'semi-' * bool(walk)}supervised, {labels} labels",
                     f"{1e3 * ours:.1f} ms against {1e3 * theirs:.0f} ms, {ratios[-1]:.1f} times; "
-                    f"compiling {cold - found[0][1]:.1f} s; AUC differs by {abs(gap):.5f}",
+                    f"compiling {found[0][0] - found[0][1]:.1f} s; AUC differs by {abs(gap):.5f}",
                 )
     yield "Geometric mean", f"{gmean(ratios):.1f} times faster than NumPy"
 

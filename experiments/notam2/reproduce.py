@@ -35,7 +35,7 @@ def one_trial(name: str, trial: int, sweeps: int) -> dict[str, Any]:
     }
     estimator = NOTAM2Classifier if case.is_binary else NOTAM2Regressor
     for mode in ("literal", "learned"):
-        options = {"num_chains": 2, "num_warmup": sweeps // 2, "num_samples": sweeps}
+        options: Any = {"num_chains": 2, "num_warmup": sweeps // 2, "num_samples": sweeps}
         model: Any = estimator(views, mode=mode, random_state=trial, **options)
         with warnings.catch_warnings():
             # These runs are short on purpose, and the report gives their R-hat.

@@ -82,6 +82,7 @@ def fit_candidate(
         offsets: (problems,), the log odds of each base rate.
         start: (problems, labels), logits from an earlier fit, with NaN for new labels.
     """
+    solver_prior: Independent | TaskFactors
     if candidate.in_label_space:
         kernel = prior.covariance(labeled.products(labeled), labeled.task, labeled.task)
         # Duplicate rows, or more labels than weights, make the kernel singular.

@@ -151,7 +151,7 @@ class LabelSpace:
 
 def operations(num_rows: int, num_labels: int, num_tasks: int, width: int, factors: int) -> tuple:
     """Roughly the arithmetic of one candidate in weight space, and in label space."""
-    rows, labels, width = float(num_rows), float(num_labels), width + 1.0
+    rows, labels, width = float(num_rows), float(num_labels), width + 1
     in_weights = (factors * width) ** 3 + width**2 * (30 * num_tasks * width + 20 * labels + rows)
     return in_weights, labels**2 * (4 * labels + rows)
 

@@ -88,8 +88,8 @@ def predict(model: AdaptiveModel, tasks: Tasks) -> Prediction:
         evaluate = logit_posteriors(model, averaged, problem, new)
         for rows in row_blocks(tasks.num_rows, _row_entries(model, averaged)):
             found = evaluate(tasks.features[rows], index[rows])
-            mean, variance = (np.stack([one[part] for one in found]) for part in (0, 1))
-            mean += offset
+            mean = offset + np.stack([one.mean for one in found])
+            variance = np.stack([one.variance for one in found])
             totals[:, rows, problem] = weights @ np.stack(
                 [moderated(mean, variance), mean, mean**2 + variance]
             )

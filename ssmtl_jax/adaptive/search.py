@@ -180,7 +180,7 @@ def _log_weight(model: AdaptiveModel, candidate: Candidate) -> float:
         # Once for the evidence, and twice for predictions of labels that shaped the relations.
         assert model.sharing.labels is not None
         fit -= 1.5 * model.sharing.labels.log_cost
-    typical, spread = 4, 1
+    typical, spread = 4, 1.0
     if candidate.features == "manifold":
         fit += model.maps.manifold_log_odds
         # Where rows lie on a manifold, classes tend to be sharply apart on it.

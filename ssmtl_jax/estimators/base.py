@@ -60,7 +60,8 @@ class MultitaskEstimator(BaseEstimator):
                 "another class, in any task."
             )
         # From here on the earlier fit is gone, even if this one fails.
-        vars(self).pop("sharing_", None)
+        if hasattr(self, "sharing_"):
+            del self.sharing_
         validate_data(self, X, skip_check_array=True)
         self.feature_columns_ = tasks.feature_names
         self.tasks_ = tasks.ids

@@ -94,7 +94,7 @@ class _NOTAM2(MultitaskEstimator):
             name: getattr(self, name)
             for name in ("num_chains", "num_warmup", "num_samples", "progress")
         }
-        self.draws_ = []
+        self.draws_: list[notam2.Draws] = []
         for key, labels in zip(keys, problems, strict=True):
             design = notam2.prepare(graph_key, tasks, self.scaler_, settings, labels=labels)
             if not self.draws_:

@@ -105,10 +105,13 @@ class Draws:
         correlations = self.task_loadings @ self.task_loadings.swapaxes(-1, -2)
         correlations[..., np.eye(self.weights.shape[2], dtype=bool)] = 1
         values = vars(self) | {"task_correlations": correlations, "view_on": self.view_on * 1}
-        groups = {"posterior": {name: values[name] for name in dims}}
+        groups: dict[str, Any] = {"posterior": {name: values[name] for name in dims}}
         groups["sample_stats"] = {"diverging": self.divergences > 0}
         names = {"task": tasks, "other_task": tasks, "view": views, "other_view": views}
-        options = {"coords": {k: list(v) for k, v in names.items() if v is not None}, "dims": dims}
+        options: dict[str, Any] = {
+            "coords": {k: list(v) for k, v in names.items() if v is not None},
+            "dims": dims,
+        }
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(**groups, **options)
         return arviz.from_dict(groups, **options)

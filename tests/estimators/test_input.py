@@ -114,7 +114,7 @@ def test_score_averages_over_tasks_and_skips_unlabeled_rows():
     right = model.predict(X, TASK) == y
     assert_allclose(
         model.score(X, y, TASK),
-        np.mean([right[(TASK == t) & ~np.isnan(y)].mean() for t in range(3)]),
+        np.mean([right[(t == TASK) & ~np.isnan(y)].mean() for t in range(3)]),
     )
 
 
