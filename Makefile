@@ -55,5 +55,5 @@ lint: $(call needs,lint)
 
 $(VENV)/.has-%: pyproject.toml
 	test -x $(VENV)/bin/pip || python3 -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --editable '.[$*]'
+	$(VENV)/bin/pip install --quiet --no-compile --editable '.[$*]'
 	touch $@

@@ -55,6 +55,7 @@ def test_notebooks_run_at_reduced_size(name, tmp_path, monkeypatch):
     monkeypatch.setenv("SSMTL_QUICK", "1")
     monkeypatch.setenv("SSMTL_SOURCE", str(ROOT))
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONFAULTHANDLER", "1")
     monkeypatch.delenv("MPLBACKEND")
     notebook = nbformat.read(ROOT / f"experiments/notebooks/{name}.ipynb", 4)
     nbclient.NotebookClient(

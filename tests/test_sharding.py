@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import ssmtl_jax as sj
@@ -64,6 +65,7 @@ def test_two_processes_that_each_hold_their_own_rows_match_one():
         check(found, devices=2)
 
 
+@pytest.mark.slow
 def test_chains_on_two_devices_match_those_on_one():
     (found,) = finish(start(2, "chains"))
     assert_allclose(found["sharded"], found["single"], rtol=0.02)

@@ -102,9 +102,9 @@ def schools() -> Iterator[tuple[str, str]]:
     case = cases.Case(data, data.draw_labeled(20))
     found = isolated(_fit, case, False, {"num_warmup": 200, "num_samples": 300}, warm=False)
     diagnostics, error, _ = found.answer
-    ridges = baselines.linear(case, data.views)
+    r_hat, ridges = diagnostics.r_hat["predictions"], baselines.linear(case, data.views)
     yield (
         "139 schools, 20 labels each, 4 chains of 200 + 300",
-        f"{found}; predictions' R-hat {diagnostics.r_hat['predictions']:.3f}; RMSE {error:.2f}, "
-        f"against {ridges['per-task']:.2f} for per-task and {ridges['pooled']:.2f} for pooled ridge",
+        f"{found}; R-hat of predictions {r_hat:.3f}; RMSE {error:.2f}, "
+        f"ridge: {ridges['per-task']:.2f} per task, {ridges['pooled']:.2f} pooled",
     )

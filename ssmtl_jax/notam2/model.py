@@ -78,6 +78,7 @@ def site_log_likelihood(design: Design, sites: Mapping[str, Array]) -> Array:
     return log_likelihood(design, params, sites.get("latent"))
 
 
+@jax.jit
 def log_likelihood(design: Design, params: Parameters, latent: Array | None) -> Array:
     value = marginal.log_marginal(design, params, gaussian_values(design, params, latent))
     if design.is_binary:

@@ -3,8 +3,10 @@
 import dataclasses
 import numbers
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -117,6 +119,8 @@ class Parameters:
         return traces / deviations / deviations[:, None]
 
 
+# Jitted so that the sampler, which calls it from many places, traces it once.
+@partial(jax.jit, static_argnames="mode")
 def assemble(sites: Mapping[str, Array], graph: TaskGraph, mode: str) -> Parameters:
     """The deterministic half of the model. `sites` holds a value for each site of `prior`."""
     precision, view_on, view_links = _block_precision(sites)

@@ -14,6 +14,7 @@ from ssmtl_jax._arrays import Array
 _ALPHA_STEPS = 8
 
 
+@jax.jit
 def log_weights(alpha: Array, xi: Array) -> Array:
     """log w, (pairs, atoms), from `xi` (views, atoms - 1). Pairs are those of `np.tril_indices`."""
     v, w = np.tril_indices(len(xi))

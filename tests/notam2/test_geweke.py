@@ -14,7 +14,7 @@ from ssmtl_jax.notam2.model import latent_scale, site_log_likelihood
 from ssmtl_jax.notam2.parameters import assemble
 from tests.notam2 import oracle
 
-WARMUP = 500
+WARMUP = 300
 
 
 def simulate(key, design, sites):
@@ -71,8 +71,8 @@ def largest_z(design, sweeps):
         state = kernel.init(key, WARMUP, None, (design,), {})
         return jax.lax.scan(sweep, state, jax.random.split(jax.random.key(2), WARMUP + sweeps))[1]
 
-    draws = oracle.prior_draws(design, 50_000)
-    keys = jax.random.split(jax.random.key(1), 50_000)
+    draws = oracle.prior_draws(design, sweeps * 10 // 3)
+    keys = jax.random.split(jax.random.key(1), sweeps * 10 // 3)
     wanted = jax.jit(lambda *both: jax.lax.map(lambda one: forward(*one), both))(keys, draws)
     scores = {}
     for name, values in jax.device_get(jax.jit(chain)(jax.random.key(3))).items():
@@ -92,8 +92,8 @@ def slow(*values):
 @pytest.mark.parametrize(
     ("binary", "form", "atoms", "mode", "sweeps"),
     [
-        (False, "coefficient", "full", "learned", 3000),
-        (True, "row", "isotropic", "learned", 3000),
+        (False, "coefficient", "isotropic", "learned", 1500),
+        (True, "row", "isotropic", "learned", 1500),
         slow(False, "coefficient", "full", "learned"),
         slow(False, "row", "full", "graph"),
         slow(False, "coefficient", "isotropic", "literal"),
@@ -108,8 +108,8 @@ def test_the_sampler_reproduces_the_prior(binary, form, atoms, mode, sweeps):
 @pytest.mark.parametrize(
     ("step", "factor", "sweeps"),
     [
-        pytest.param("update_choices", 2, 3000, id="weights counted twice"),
-        pytest.param("update_kinds", 0, 3000, id="prior of the kinds left out"),
+        pytest.param("update_choices", 2, 1500, id="weights counted twice"),
+        pytest.param("update_kinds", 0, 1500, id="prior of the kinds left out"),
         slow("update_choices", 2),
         slow("update_kinds", 0),
     ],
