@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import adaptive
+from ssmtl_jax._columns import as_column, marked_entries
 from ssmtl_jax.estimators.base import MultitaskClassifier
 from ssmtl_jax.tasks import Tasks
 
@@ -72,6 +73,8 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
         Give a new task with its unlabeled rows. A row that the model already has a label for
         takes the new one, so the whole table may be passed again.
         """
+        if y is not None and marked_entries(as_column(y, "y"), self.unlabeled).all():
+            y = None
         tasks = self._read_query(X, task, y)
         return self._keep(adaptive.update(self.model_, tasks, progress=self.progress), tasks)
 

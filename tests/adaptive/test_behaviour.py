@@ -52,8 +52,9 @@ def test_a_new_task_is_placed_by_its_rows_and_corrected_by_its_labels():
     odd = linear_tasks(-signs, shifts=1.5 * signs, seed=1).subset(data.task == 0)
     labels = odd.hide_labels(30)
     assert aucs(model, odd, labels) < 0.2
-    model.update(odd.X, labels, odd.task)
+    model.update(odd.X, [None] * 70, odd.task)
     assert model.tasks_.tolist() == [0, 2, 3, 4, 5, 6, 7]
+    model.update(odd.X, labels, odd.task)
     assert aucs(model, odd, labels) > 0.8
     assert aucs(model, data, y)[2:].min() > 0.85
 
