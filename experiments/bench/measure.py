@@ -30,7 +30,10 @@ def isolated(
     setup: Callable[..., Callable[[], Any]], *arguments: Any, warm: bool = True
 ) -> Measured:
     """Time the function that `setup(*arguments)` returns. It must wait for its own results."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    # A spawned process would inherit this one's peak memory, and a forked one its compilations.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([])
+    with ProcessPoolExecutor(1, context) as process:
         return process.submit(_run, setup, arguments, warm).result()
 
 
