@@ -97,6 +97,9 @@ def read_classes(
                 f"Unknown label type: y is continuous or infinite ({values[fractional][0]} in row "
                 f"{np.flatnonzero(labeled)[fractional][0]}). Give classes, or use NOTAM2Regressor."
             )
+    limits.check_count(
+        len(classes), limits.MAX_CLASSES, "classes", "Check that y is not a row id or a quantity."
+    )
     if _is_auto(unlabeled):
         _refuse_ambiguous_marker(classes)
     check_spelling(classes, "classes")

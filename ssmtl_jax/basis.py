@@ -89,6 +89,12 @@ def rbf_basis(
     """
     if not (isinstance(num_centres, int | np.integer) and num_centres >= 1):
         raise ValueError(f"num_centres must be a whole number >= 1, not {num_centres!r}.")
+    count = min(num_centres, x.shape[0], _MAX_SAMPLE)
+    limits.check_memory(
+        16.0 * count * sum(x.shape),
+        f"A basis of {count:,} centres on {x.shape[0]:,} rows of {x.shape[1]:,} features",
+        "Lower num_centres.",
+    )
     rng = host_rng(key)
     sample = (x if is_sparse(x) else np.asarray(x))[tasks.sample_rows(key, _MAX_SAMPLE)]
     candidates = sample[rng.permutation(sample.shape[0])[: max(_MAX_CANDIDATES, num_centres)]]

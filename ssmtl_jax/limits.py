@@ -2,6 +2,8 @@
 
 MAX_ROWS = 20_000_000
 MAX_TASKS = 10_000
+MAX_CLASSES = 1000
+MAX_VIEWS = 100
 MAX_FEATURES = 10_000_000
 MAX_DENSE_ENTRIES = 2**30
 """Rows times columns of a dense table."""

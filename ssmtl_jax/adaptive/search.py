@@ -31,7 +31,7 @@ _MAX_OPERATIONS = 3e11
 
 def fit(key: Array, tasks: Tasks, *, progress: bool = False) -> AdaptiveModel:
     """Fit the adaptive model: `init`, then `update`. `key` seeds the subsamples of rows."""
-    _check_size(tasks.num_tasks, int(tasks.labeled.sum()))
+    _check_size(tasks)
     return update(init(key, tasks), tasks, progress=progress)
 
 
@@ -71,7 +71,7 @@ def update(model: AdaptiveModel, tasks: Tasks, *, progress: bool = False) -> Ada
     )
     if not labeled.num_rows:
         raise ValueError("No row has a label yet. Give a few.")
-    _check_size(labeled.num_tasks, labeled.num_rows)
+    _check_size(labeled)
     padding = ((0, 0), (0, len(added)))
     earlier = tuple(
         dataclasses.replace(c, logits=np.pad(c.logits[:, kept], padding, constant_values=np.nan))
@@ -212,9 +212,12 @@ def _sharpness(model: AdaptiveModel) -> float:
     return float(np.exp(max(log_factors, key=log_posterior)))
 
 
-def _check_size(num_tasks: int, num_labels: int) -> None:
+def _check_size(tasks: Tasks) -> None:
+    num_tasks, num_labels = tasks.num_tasks, int(tasks.labeled.sum())
+    # Each candidate keeps two numbers for each label and class.
+    per_label = 1500 + 100 * (0 if tasks.classes is None else len(tasks.classes))
     limits.check_memory(
-        8.0 * (6 * 64**2 * num_tasks + 1500 * num_labels),
+        8.0 * (6 * 64**2 * num_tasks + per_label * num_labels),
         f"The adaptive model on {num_tasks:,} tasks and {num_labels:,} labels",
         "With so many labels, use SSMTLClassifier(semi_supervised=False), or a subsample of them.",
     )

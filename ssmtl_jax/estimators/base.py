@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ssmtl_jax import _tables
+from ssmtl_jax import _tables, limits
 from ssmtl_jax._arrays import Array
 from ssmtl_jax.matching import locate_ids
 from ssmtl_jax.tasks import Tasks, make_tasks
@@ -58,6 +58,12 @@ class MultitaskEstimator(BaseEstimator):
             raise ValueError(
                 f"The labels hold one class only, {tasks.classes.item(0)!r}. Label a row of "
                 "another class, in any task."
+            )
+        if tasks.classes is not None:
+            limits.check_memory(
+                40.0 * tasks.num_rows * len(tasks.classes),
+                f"Scoring {tasks.num_rows:,} rows in {len(tasks.classes):,} classes",
+                "Fit on a subsample of the unlabeled rows, and predict the rest in parts.",
             )
         # From here on the earlier fit is gone, even if this one fails.
         if hasattr(self, "sharing_"):

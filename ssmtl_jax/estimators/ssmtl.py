@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
-from ssmtl_jax import em
+from ssmtl_jax import em, limits
 from ssmtl_jax._arrays import Matrix, float_dtype, is_sparse, row_blocks
 from ssmtl_jax.basis import rbf_basis
 from ssmtl_jax.estimators.base import (
@@ -113,6 +113,7 @@ class SSMTLClassifier(MultitaskClassifier):
         self._check_parameters()
         used = tasks if self.semi_supervised else tasks.subset(tasks.labeled)
         problems = one_versus_rest(used.labels, len(self.classes_))
+        self._check_size(used, len(problems))
         with tqdm(total=2 + len(problems), desc="basis", disable=not self.progress) as bar:
             self.scaler_ = fit_scaler(tasks.features)
             x = self.scaler_(tasks.features)
@@ -163,10 +164,19 @@ class SSMTLClassifier(MultitaskClassifier):
         check_choice("semi_supervised", self.semi_supervised, (True, False))
         check_choice("update", self.update, _UPDATES)
         check_count("max_steps", self.max_steps)
+        check_count("num_centres", self.num_centres)
         check_positive("beta", self.beta)
         if self.tolerance is not None:
             check_positive("tolerance", self.tolerance)
         self._make_prior(0)
+
+    def _check_size(self, used: Tasks, num_problems: int) -> None:
+        weights = self.num_centres if self.basis == "rbf" else used.features.shape[1]
+        limits.check_memory(
+            24.0 * used.num_tasks * num_problems * weights,
+            f"Holding {num_problems * weights:,} weights for each of {used.num_tasks:,} tasks",
+            "Select fewer features, or use AdaptiveMTLClassifier.",
+        )
 
     def _make_prior(self, hidden_weights: int) -> Prior:
         count = len(self.tasks_)

@@ -149,12 +149,14 @@ def _costs(labels: int, tasks: int, widths: tuple[int, ...], settings: Settings)
     factors = modes + settings.rank * (settings.mode == "learned")
     is_full = settings.atoms == "full"
     atoms = 8.0 * (len(widths) * max(widths)) ** 3 * is_full
-    return {
+    costs = {
         "row": atoms + 3.3 * labels**3 + labels**2 * (6 * width if is_full else 20 * pairs),
         "coefficient": atoms
         + 3.3 * (factors * width) ** 3
         + width * (30 * tasks * width**2 + 40 * labels),
     }
+    # With many views, trying each pair's atom outweighs a sweep's 40 gradients.
+    return {form: cost * max(1, pairs / 40) for form, cost in costs.items()}
 
 
 def _choose_form(

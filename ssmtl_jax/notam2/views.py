@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ssmtl_jax import limits
 from ssmtl_jax._arrays import Matrix, is_sparse
 from ssmtl_jax._tables import find_column
 from ssmtl_jax.distances import squared_norms
@@ -20,6 +21,7 @@ def read_views(views: Any, names: Sequence[Any] | None, width: int) -> dict[Any,
         return {0: list(range(width))}
     if isinstance(views, str) or not hasattr(views, "__len__") or not len(views):
         raise ValueError(f"views must be a list of column lists, or a dict of them, not {views!r}.")
+    limits.check_count(len(views), limits.MAX_VIEWS, "views", "A view is a group of columns.")
     found: dict[Any, list[int]] = {}
     owner: dict[int, Any] = {}
     for view, columns in views.items() if isinstance(views, Mapping) else enumerate(views):

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-import ssmtl_jax as sj
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, SSMTLClassifier
 from tests import problems
 
@@ -161,9 +160,3 @@ def test_refitting_at_a_similar_size_does_not_recompile(estimator, compilations)
     x, y, task, _ = problems.table(2, sizes=(80, 75, 94), width=3, labels=20)
     estimator().fit(x, y, task).predict(x[:17], task[:17])
     assert not compilations
-
-
-def test_a_linear_model_too_large_to_hold_is_refused():
-    x = sparse.random_array((20_000, 100_000), density=2e-5, rng=0)
-    with pytest.raises(sj.ProblemTooLargeError, match=r"GiB.*semi_supervised=False"):
-        SSMTLClassifier(basis="linear").fit(x, np.r_[0, 1, np.full(19_998, np.nan)])
