@@ -29,12 +29,12 @@ from ssmtl_jax._arrays import (
     static,
 )
 from ssmtl_jax.graph import DenseWalks, Walk
+from ssmtl_jax.multiclass import positive_classes
+from ssmtl_jax.packing import Run, Shape, pack
 from ssmtl_jax.tasks import Tasks
 
 LogitFn = Callable[[PyTree, Array], Array]
 """A base classifier: one task's parameters and (rows, ...) features to (rows,) logits."""
-
-_SPARSE_BLOCK_LABELS = 16
 
 
 def linear_logits(weights: Array, features: Array) -> Array:
@@ -150,7 +150,37 @@ def pnbc(
     one_hot = xp.stack([mask & ~positive, mask & positive]).astype(features.dtype)
     if not is_traced(mask):
         _check_mask(tasks, mask, labels, max_labels)
+    groups = _blocks(tasks, features, walk, one_hot, mask, max_labels)
+    return Likelihood(groups, tasks.num_tasks, logit_fn)
 
+
+def class_likelihoods(
+    tasks: Tasks, features: Array, walk: Walk | None, num_classes: int
+) -> Iterator[Likelihood]:
+    """`pnbc` for each one-versus-rest problem, following the walk from the labels only once."""
+    features = np.asarray(features, float_dtype(features))
+    # Blocks only move labels about, so class numbers, from 1, can stand in for one-hot ones.
+    numbers = np.tile((tasks.labels + 1) * tasks.labeled, (2, 1)).astype(features.dtype)
+    groups = _blocks(tasks, features, walk, numbers, tasks.labeled, None)
+
+    def relabel(blocks: Blocks, positive: int) -> Blocks:
+        number = np.asarray(blocks.labels)[:, 0]
+        is_positive = number == positive + 1
+        one_hot = np.stack([(number > 0) & ~is_positive, is_positive], axis=1)
+        return dataclasses.replace(blocks, labels=jax.device_put(one_hot.astype(number.dtype)))
+
+    for positive in positive_classes(num_classes):
+        yield Likelihood(tuple(relabel(blocks, positive) for blocks in groups), tasks.num_tasks)
+
+
+def _blocks(
+    tasks: Tasks,
+    features: Array,
+    walk: Walk | None,
+    one_hot: Array,
+    mask: Array,
+    max_labels: int | None,
+) -> tuple[Blocks, ...]:
     if walk is None:
         groups = [_supervised_blocks(tasks, features, one_hot, mask, max_labels)]
     else:
@@ -158,8 +188,8 @@ def pnbc(
             raise ValueError(f"The walk has {walk.num_rows} rows, the tasks {tasks.num_rows}.")
         groups = [_dense_blocks(group, features, one_hot, mask, max_labels) for group in walk.dense]
         if walk.sparse:
-            groups.append(_sparse_blocks(walk, features, one_hot, mask))
-    return jax.device_put(Likelihood(tuple(groups), tasks.num_tasks, logit_fn))
+            groups += _sparse_blocks(walk, features, one_hot, mask)
+    return jax.device_put(tuple(groups))
 
 
 def _check_mask(tasks: Tasks, mask: np.ndarray, labels: Array, max_labels: int | None) -> None:
@@ -214,46 +244,45 @@ def _labeled_first(labels: Array, values: Array, room: int) -> tuple[Array, Arra
     return jnp.where(count > room, jnp.nan, kept), jax.vmap(lambda b, i: b[i])(values, first)
 
 
-def _sparse_blocks(walk: Walk, features: Array, one_hot: Array, mask: Array) -> Blocks:
+def _sparse_blocks(walk: Walk, features: Array, one_hot: Array, mask: Array) -> list[Blocks]:
     if is_traced(mask):
         raise ValueError("A sparse walk needs a concrete mask, as it follows labeled rows only.")
     sources = [np.flatnonzero(mask[w.rows]) for w in walk.sparse]
-    found = [w.neighbourhoods(s) for w, s in zip(walk.sparse, sources, strict=True)]
-    size = bucket(max((len(rows) for task in found for rows, _ in task), default=0), 256)
-    packs = [
-        (w.task, w.rows[starts[pack]], reached[pack])
-        for w, starts, reached in zip(walk.sparse, sources, found, strict=True)
-        for pack in _pack(reached, size)
-    ]
-    num_blocks = bucket(len(packs))
+    check_entries = partial(_check_neighbourhoods, sum(map(len, sources)))
+    pairs = list(zip(walk.sparse, sources, strict=True))
+    if 16.0 * sum(len(s) * len(w.rows) for w, s in pairs) > limits.MAX_BYTES:
+        # Following them all would take minutes, so judge by a few first.
+        largest, starts = max(pairs, key=lambda pair: len(pair[0].rows) * len(pair[1]))
+        reach = largest.neighbourhoods(starts[:8]).nnz / len(starts[:8])
+        check_entries(2 * sum(len(s) * min(reach, len(w.rows)) for w, s in pairs))
+    reached = [w.neighbourhoods(s) for w, s in pairs]
+    row_cost = 4 * features[0].size
+    layout = pack(reached, row_cost)
+    check_entries(sum(shape.entries(row_cost) for shape, _ in layout))
+
+    def fill(shape: Shape, runs: list[Run]) -> Blocks:
+        task = np.zeros(shape.blocks, int)
+        rows = np.full((shape.blocks, shape.rows), -1)
+        label_rows = np.full((shape.blocks, shape.labels), -1)
+        matrix = np.zeros(shape, features.dtype)
+        for block, (owner, labels, support) in enumerate(runs):
+            own, starts = walk.sparse[owner], sources[owner][labels]
+            task[block] = own.task
+            rows[block, : len(support)] = own.rows[support]
+            label_rows[block, : len(starts)] = own.rows[starts]
+            weights = reached[owner][labels][:, support]
+            matrix[block, : len(starts), : len(support)] = weights.toarray()
+        return Blocks(task, _gather(features, rows), _gather_labels(one_hot, label_rows), matrix)
+
+    return [fill(*group) for group in layout]
+
+
+def _check_neighbourhoods(num_labels: int, entries: float) -> None:
     limits.check_memory(
-        4.0 * num_blocks * size * (_SPARSE_BLOCK_LABELS + 4 * features[0].size),
-        f"The neighbourhoods of {sum(map(len, sources)):,} labels",
+        8.0 * entries,
+        f"Holding the neighbourhoods of {num_labels:,} labels",
         "Walk fewer steps, or use semi_supervised=False: with so many labels it loses little.",
     )
-    task = np.zeros(num_blocks, int)
-    rows = np.full((num_blocks, size), -1)
-    label_rows = np.full((num_blocks, _SPARSE_BLOCK_LABELS), -1)
-    matrix = np.zeros((num_blocks, _SPARSE_BLOCK_LABELS, size), features.dtype)
-    for block, (task[block], starts, reached) in enumerate(packs):
-        support = np.unique(np.concatenate([neighbours for neighbours, _ in reached]))
-        rows[block, : len(support)] = support
-        label_rows[block, : len(starts)] = starts
-        for label, (neighbours, weights) in enumerate(reached):
-            matrix[block, label, np.searchsorted(support, neighbours)] = weights
-    return Blocks(task, _gather(features, rows), _gather_labels(one_hot, label_rows), matrix)
-
-
-def _pack(reached: list[tuple[np.ndarray, np.ndarray]], size: int) -> Iterator[slice]:
-    """Cut a task's labels into runs whose neighbourhoods together have at most `size` rows."""
-    start, support = 0, np.zeros(0, int)
-    for label, (neighbours, _) in enumerate(reached):
-        support = np.union1d(support, neighbours)
-        if len(support) > size or label - start == _SPARSE_BLOCK_LABELS:
-            yield slice(start, label)
-            start, support = label, neighbours
-    if reached:
-        yield slice(start, len(reached))
 
 
 def _gather(features: Array, rows: Array) -> Array:

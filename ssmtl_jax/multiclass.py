@@ -5,8 +5,12 @@ import numpy as np
 
 def one_versus_rest(labels: np.ndarray, num_classes: int) -> np.ndarray:
     """Binary problems (problems, rows) from class positions (rows,). Two classes make one."""
-    positives = np.arange(num_classes) if num_classes > 2 else np.array([1])
-    return labels == positives[:, None]
+    return labels == positive_classes(num_classes)[:, None]
+
+
+def positive_classes(num_classes: int) -> np.ndarray:
+    """(problems,), the class that each binary problem takes as positive."""
+    return np.arange(num_classes) if num_classes > 2 else np.array([1])
 
 
 def class_probabilities(log_odds: np.ndarray) -> np.ndarray:

@@ -5,6 +5,9 @@ chance of leaving a row. Then Aᵗ = Σ_k Binomial(k; t, λ) Pᵏ, which takes a
 """
 
 import dataclasses
+import itertools
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -16,7 +19,10 @@ LOST_MASS = 1e-3
 """The share of a labeled row's neighbourhood that may be cut from the likelihood."""
 
 _NEGLIGIBLE = 1e-7
-_SOURCES_AT_ONCE = 256
+_SOURCES_AT_ONCE = 32
+_MAX_THREADS = 8
+# A sparse product costs about 30 times as much for each entry as a dense one.
+_DENSE_SHARE = 1 / 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,33 +45,57 @@ class SparseWalk:
             total = self.moves @ total + chance * means
         return total[self.node].astype(values.dtype)
 
-    def neighbourhoods(self, sources: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each source, a position in `rows`: its neighbours' row numbers and their weights."""
-        first_row = self.rows[np.unique(self.node, return_index=True)[1]]
-        found = []
-        for start in range(0, len(sources), _SOURCES_AT_ONCE):
-            reached = self._spread(self.node[sources[start : start + _SOURCES_AT_ONCE]])
-            for begin, end in zip(reached.indptr[:-1], reached.indptr[1:], strict=True):
-                ranked = begin + np.argsort(-reached.data[begin:end], kind="stable")
-                mass = np.cumsum(reached.data[ranked])
-                kept = ranked[: np.searchsorted(mass, (1 - LOST_MASS) * mass[-1]) + 1]
-                weights = reached.data[kept]
-                found.append((first_row[reached.indices[kept]], weights / weights.sum()))
-        return found
+    def neighbourhoods(self, sources: np.ndarray) -> Matrix:
+        """Rows of Aᵗ (sources, rows) in CSR form. Both axes are positions in `rows`.
 
-    def _spread(self, nodes: np.ndarray) -> Matrix:
+        Of equal rows, the first takes the weight of all.
+        """
         from scipy import sparse
 
-        shape = (len(nodes), self.moves.shape[0])
-        front = sparse.csr_array((np.ones(len(nodes)), nodes, np.arange(len(nodes) + 1)), shape)
-        total = self.move_counts[0] * front
-        for chance in self.move_counts[1:]:
-            front = front @ self.moves
+        first_row = np.unique(self.node, return_index=True)[1].astype(np.int32)
+        parts = [sparse.csr_array((0, len(first_row)), dtype=np.float32)]
+        batches = np.array_split(self.node[sources], -(-len(sources) // _SOURCES_AT_ONCE) or 1)
+        # SciPy's products release the interpreter's lock.
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
+            parts += threads.map(lambda nodes: _heaviest(self._spread(nodes)), batches)
+        found = sparse.vstack(parts, format="csr")
+        entries = (found.data, first_row[found.indices], found.indptr)
+        return sparse.csr_array(entries, (len(sources), len(self.rows)))
+
+    def _spread(self, nodes: np.ndarray) -> Matrix:
+        """Rows of Aᵗ (nodes given, all nodes). They stay sparse for as long as that is faster."""
+        from scipy import sparse
+
+        moves, chances = self.moves.astype(np.float32), list(self.move_counts.astype(np.float32))
+        ones, shape = np.ones(len(nodes), np.float32), (len(nodes), moves.shape[0])
+        front = sparse.csr_array((ones, nodes, np.arange(len(nodes) + 1)), shape)
+        total = chances.pop(0) * front
+        while chances and front.nnz <= _DENSE_SHARE * shape[0] * shape[1]:
+            front = front @ moves
             front.data[front.data < _NEGLIGIBLE] = 0
             front.eliminate_zeros()
-            if chance > _NEGLIGIBLE:
+            if (chance := chances.pop(0)) > _NEGLIGIBLE:
                 total = total + chance * front
-        return total
+        if not chances:
+            return total
+        front, total = front.T.toarray(order="C"), total.T.toarray(order="C")
+        for chance in chances:
+            front = moves.T @ front
+            if chance > _NEGLIGIBLE:
+                total += chance * front
+        return sparse.csr_array(total.T)
+
+
+def _heaviest(reached: Matrix) -> Matrix:
+    """Cut each row's lightest entries, up to `LOST_MASS` together, and rescale it. In place."""
+    for begin, end in itertools.pairwise(reached.indptr):
+        weights = reached.data[begin:end]
+        ranked = np.sort(weights)
+        mass = np.cumsum(ranked, dtype=float)
+        weights[weights < ranked[np.searchsorted(mass, LOST_MASS * mass[-1])]] = 0
+        weights /= weights.sum(dtype=float)
+    reached.eliminate_zeros()
+    return reached
 
 
 def neighbour_walk(

@@ -7,6 +7,8 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 import ssmtl_jax as sj
+from ssmtl_jax.likelihood import class_likelihoods
+from ssmtl_jax.packing import pack
 from tests import oracle, problems
 
 
@@ -57,6 +59,53 @@ def test_sparse_likelihood_is_close_to_the_dense_one():
         for method in ("dense", "sparse")
     )
     assert_allclose(cut.log_likelihood(params), dense.log_likelihood(params), rtol=2e-3)
+
+
+@pytest.mark.parametrize("width", [1, 9], ids=["stays local", "fills the task"])
+def test_neighbourhoods_are_the_heaviest_entries_of_the_walks_rows(width):
+    X = np.random.default_rng(0).normal(size=(900, width))
+    X[7] = X[3]
+    walk = sj.random_walk(sj.make_tasks(X), X, method="sparse")
+    (own,), sources = walk.sparse, np.arange(0, 900, 13)
+    exact = matrix(walk)[own.rows[sources]][:, own.rows]
+    found = own.neighbourhoods(sources)
+    # Equal rows share their mass in any way, so compare what the weights do to the rows.
+    assert_allclose(found @ X[own.rows], exact @ X[own.rows], atol=5e-3)
+    assert_allclose(found.sum(axis=1), 1, atol=1e-6)
+    assert found.nnz < (exact > 0).sum()
+    assert own.neighbourhoods(sources[:0]).shape == (0, 900)
+
+
+def test_blocks_hold_overlapping_neighbourhoods_once_and_separate_ones_apart():
+    overlapping = sparse.csr_array(np.ones((96, 3000)))
+    separate = sparse.csr_array(sparse.kron(sparse.eye_array(960), np.ones((1, 30))))
+    assert [shape for shape, _ in pack([overlapping], 40)] == [(1, 96, 3072)]
+    ((shape, runs),) = pack([separate], 40)
+    assert shape.labels <= 16
+    assert [i for run in runs for i in range(960)[run.labels]] == list(range(960))
+    unequal = pack([overlapping, overlapping[:, :200]], 40)
+    assert [shape.rows for shape, _ in unequal] == [3072, 256]
+
+
+def test_too_many_wide_neighbourhoods_are_refused_before_they_are_followed(monkeypatch):
+    X, y, task, _ = problems.table(sizes=(900,), width=9, labels=800)
+    tasks = sj.make_tasks(X, y, task)
+    walk = sj.random_walk(tasks, X, method="sparse")
+    monkeypatch.setattr(sj.limits, "MAX_BYTES", 2**20)
+    monkeypatch.setattr("ssmtl_jax.likelihood.pack", None)
+    with pytest.raises(sj.ProblemTooLargeError, match="neighbourhoods of 800 labels"):
+        sj.pnbc(tasks, sj.linear_basis(X), walk)
+
+
+@pytest.mark.parametrize("method", [None, "dense", "sparse"])
+def test_class_likelihoods_are_each_class_against_the_rest(method):
+    X, y, task, _ = problems.table(sizes=(40, 25), labels=9)
+    y = np.where(np.isnan(y), np.nan, np.arange(len(y)) % 3)
+    tasks, features, params = sj.make_tasks(X, y, task), sj.linear_basis(X), np.ones((2, 3))
+    walk = method and sj.random_walk(tasks, X, method=method)
+    found = [own.log_likelihood(params) for own in class_likelihoods(tasks, features, walk, 3)]
+    apart = [sj.pnbc(tasks, features, walk, labels=y == c).log_likelihood(params) for c in range(3)]
+    assert_allclose(found, apart, rtol=1e-6)
 
 
 def test_wide_sparse_rows_walk_as_dense_ones():

@@ -18,9 +18,9 @@ from ssmtl_jax.estimators.base import (
     check_positive,
 )
 from ssmtl_jax.graph import Walk, random_walk
-from ssmtl_jax.likelihood import pnbc
+from ssmtl_jax.likelihood import class_likelihoods
 from ssmtl_jax.linear import linear_design, taskwise_products
-from ssmtl_jax.multiclass import class_probabilities, one_versus_rest
+from ssmtl_jax.multiclass import class_probabilities, positive_classes
 from ssmtl_jax.priors import Independent, Pooled, Prior, SoftDP, sharing_matrix
 from ssmtl_jax.scaling import fit_scaler
 from ssmtl_jax.sharding import shard
@@ -112,7 +112,7 @@ class SSMTLClassifier(MultitaskClassifier):
         tasks = self._read_training(X, y, task)
         self._check_parameters()
         used = tasks if self.semi_supervised else tasks.subset(tasks.labeled)
-        problems = one_versus_rest(used.labels, len(self.classes_))
+        problems = positive_classes(len(self.classes_))
         self._check_size(used, len(problems))
         with tqdm(total=2 + len(problems), desc="basis", disable=not self.progress) as bar:
             self.scaler_ = fit_scaler(tasks.features)
@@ -143,8 +143,8 @@ class SSMTLClassifier(MultitaskClassifier):
             bar.set_description("EM")
             prior = self._make_prior(design.hidden_weights if design else 0)
             self.results_ = []
-            for labels in problems:
-                self.results_.append(self._solve(pnbc(used, features, walk, labels=labels), prior))
+            for likelihood in class_likelihoods(used, features, walk, len(self.classes_)):
+                self.results_.append(self._solve(likelihood, prior))
                 bar.update()
 
         params = [np.asarray(result.params) for result in self.results_]
