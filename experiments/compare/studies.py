@@ -90,7 +90,7 @@ def opposed(problem: data.Problem, trial: int, seed: int) -> dict[str, float]:
 
 
 STUDIES = {
-    "new-task": (new_task, "landmine", 3, [("adaptive", "pooled logistic")]),
+    "new-task": (new_task, "landmine", 20, [("adaptive", "pooled logistic")]),
     "active": (active, "landmine", 20, [("10 chosen", "10 random"), ("10 chosen", "30 random")]),
     "opposed": (
         opposed,
@@ -104,7 +104,7 @@ STUDIES = {
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", nargs="+", choices=list(STUDIES), default=list(STUDIES))
-    parser.add_argument("--trials", type=int, help="default: 3, 20 and 10")
+    parser.add_argument("--trials", type=int, help="default: 20, or 10 for opposed")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("results/studies"))
     options, rows = parser.parse_args(arguments), []
