@@ -168,8 +168,9 @@ def _numeric(column: np.ndarray, name: str) -> np.ndarray:
         )
     raise ValueError(
         f"Column {name} holds text, such as {column[row]!r} in row {row}, but features must be "
-        "numbers. If it is the task, pass it as task_column; if a category, one-hot encode it; "
-        "if a number, read the file with the right decimal=, thousands= and na_values=."
+        "numbers. If it is the label, drop it from X; if the task, pass it as task_column; if a "
+        "category, one-hot encode it; if a number, read the file with the right decimal=, "
+        "thousands= and na_values=."
     )
 
 

@@ -1,5 +1,6 @@
 """Matches the tasks, classes and rows of a new table to those of a fit."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,33 @@ def locate_ids(known: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.nda
     ids = np.concatenate([known, given[~np.isin(given, known)]])
     if len(ids) > len(known):
         _columns.check_spelling(ids, "task ids")
+        if ids.dtype.kind == "U":
+            _warn_of_typos(known.tolist(), ids[len(known) :].tolist())
     order = np.argsort(ids)
     return ids, order[np.searchsorted(ids[order], given)].astype(np.int32)
+
+
+def _warn_of_typos(known: list[str], new: list[str]) -> None:
+    """A new id may be a known one with a letter dropped, added, or swapped with the next.
+
+    Other slips pass, since real ids often differ in one letter or digit: "site_a", "site_b".
+    """
+
+    def slips(name: str) -> list[str]:
+        places = [i for i, letter in enumerate(name) if letter.isalpha() and 4 < len(name) < 80]
+        dropped = [name[:i] + name[i + 1 :] for i in places]
+        return dropped + [name[:i] + name[i : i + 2][::-1] + name[i + 2 :] for i in places]
+
+    pairs = [(slip, name) for name in known for slip in slips(name)]
+    pairs += [(name, slip) for name in new for slip in slips(name)]
+    is_new, is_known = set(new), set(known)
+    for given, meant in pairs:
+        if given in is_new and meant in is_known:
+            warnings.warn(
+                f"Task {given!r} was not in the fit. Is it a misspelling of {meant!r}?",
+                stacklevel=3,
+            )
+            return
 
 
 def class_positions(classes: Any, tasks: Tasks, unknown: int | None = None) -> np.ndarray:

@@ -94,6 +94,7 @@ def plot_sharing(model: Any, *, cluster: bool | None = None, ax: Axes | None = N
         _name_both_axes(ax, names.tolist())
     else:
         ax = plot_hinton(matrix, names.tolist(), ax=ax)
+        ax.set_xlabel("Area: strength" + ". Blue: alike. Red: opposed" * bool(matrix.min() < 0))
     ax.set_title("Sharing between tasks")
     return ax
 

@@ -89,7 +89,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote. Nothing in the file is run."""
-    damaged = f"{path} is truncated, damaged, or not from ssmtl_jax.save. Copy or save it again."
+    damaged = f"{path} is not from ssmtl_jax.save, or is truncated or damaged. Save it again."
     with Path(path).expanduser().open("rb") as file:
         try:
             archive = zipfile.ZipFile(file)

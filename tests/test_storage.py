@@ -80,7 +80,7 @@ def test_a_cut_or_corrupted_file_is_refused(tmp_path):
     flipped = whole.replace(bytes(200), b"\1" + bytes(199), 1)
     for damaged in (*(whole[:size] for size in range(0, len(whole), 50)), flipped, pickle.dumps(1)):
         path.write_bytes(damaged)
-        with pytest.raises(ValueError, match="truncated, damaged"):
+        with pytest.raises(ValueError, match="truncated or damaged"):
             sj.load(path)
 
 
