@@ -17,7 +17,6 @@ from ssmtl_jax.model_selection import TaskKFold, task_scorer
 from tests import problems
 
 EXPECTED_FAILURES = {
-    "check_supervised_y_no_nan": "NaN in y marks an unlabeled row",
     "check_supervised_y_2d": "a column of labels is read without a warning",
 }
 SHORT = {
