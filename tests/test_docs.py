@@ -31,7 +31,8 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            kept = [re.sub(r"[^a-z0-9 _-]", "", heading.lower()) for heading in headings]
+            assert anchor in [heading.replace(" ", "-") for heading in kept]
 
 
 @pytest.mark.parametrize("module", ["", ".estimators", ".adaptive", ".notam2", ".datasets"])
