@@ -2,12 +2,12 @@
 
 import numbers
 import unicodedata
-import warnings
 from typing import Any
 
 import numpy as np
 
 from ssmtl_jax import limits
+from ssmtl_jax._warn import warn
 
 UNLABELED = -1
 """The class index of a row that has no label."""
@@ -148,10 +148,9 @@ def check_spelling(names: np.ndarray, what: str) -> None:
                 f"The {what} {other!a} and {name!a} differ only in white space or Unicode form. "
                 "Make them one, for instance with .str.strip().str.normalize('NFKC')."
             )
-        warnings.warn(
+        warn(
             f"The {what} {other!r} and {name!r} differ only in case or final punctuation, and are "
-            "kept apart. If they are the same, spell them alike.",
-            stacklevel=2,
+            "kept apart. If they are the same, spell them alike."
         )
 
 

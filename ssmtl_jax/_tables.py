@@ -2,7 +2,6 @@
 
 import numbers
 import re
-import warnings
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from ssmtl_jax import limits
 from ssmtl_jax._arrays import Matrix, is_sparse
 from ssmtl_jax._columns import as_column, missing_entries
+from ssmtl_jax._warn import warn
 
 
 def column_names(table: Any) -> list[Any] | None:
@@ -102,9 +102,7 @@ def warn_of_total_row(features: np.ndarray) -> None:
     """A spreadsheet's last row may hold its columns' sums, and would pass for an outlier."""
     body, last = features[:-1], features[-1]
     if len(body) >= 5 and last.any() and np.allclose(body.sum(axis=0), last, rtol=1e-4, atol=0):
-        warnings.warn(
-            "The last row of X is the sum of the others. If it is a total, drop it.", stacklevel=2
-        )
+        warn("The last row of X is the sum of the others. If it is a total, drop it.")
 
 
 def _as_array(table: Any) -> np.ndarray:
@@ -142,10 +140,9 @@ def _check_names(names: list[Any]) -> None:
         raise ValueError(f"X has two columns called {repeated!r}. Rename or drop one.")
     for name in names:
         if re.fullmatch(r"(Unnamed: \d+)?", str(name)):
-            warnings.warn(
+            warn(
                 f"Column {name!r} had no header, so may be a saved row index, yet it is used as "
-                "a feature. Drop it, or give it a name.",
-                stacklevel=2,
+                "a feature. Drop it, or give it a name."
             )
 
 

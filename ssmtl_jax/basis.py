@@ -1,6 +1,5 @@
 """The bases of equation (4), shared by all tasks. Column 0 of each is the constant."""
 
-import warnings
 from functools import partial
 from typing import Literal
 
@@ -20,6 +19,7 @@ from ssmtl_jax._arrays import (
     namespace,
     pytree,
 )
+from ssmtl_jax._warn import warn
 from ssmtl_jax.distances import (
     host_squared_distances,
     inner_products,
@@ -150,12 +150,11 @@ def _warn_if_vanishing(distances: np.ndarray, width: float) -> None:
     nearest = np.where(distances > 0, distances, np.inf).min(axis=1)
     typical = np.exp(-np.median(nearest) / width)
     if typical < _VANISHED and np.isfinite(nearest).all():
-        warnings.warn(
+        warn(
             f"With kernel width {width:g}, a typical row's largest basis function is "
             f"{typical:.1g}, so predictions will be nearly constant. Use "
             'kernel_width="median" or basis="linear".',
             VanishingBasisWarning,
-            stacklevel=3,
         )
 
 

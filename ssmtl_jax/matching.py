@@ -1,11 +1,11 @@
 """Matches the tasks, classes and rows of a new table to those of a fit."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from ssmtl_jax import _columns
+from ssmtl_jax._warn import warn
 from ssmtl_jax.scaling import fit_scaler
 from ssmtl_jax.tasks import Tasks, fingerprints
 
@@ -42,10 +42,7 @@ def _warn_of_typos(known: list[str], new: list[str]) -> None:
     is_new, is_known = set(new), set(known)
     for given, meant in pairs:
         if given in is_new and meant in is_known:
-            warnings.warn(
-                f"Task {given!r} was not in the fit. Is it a misspelling of {meant!r}?",
-                stacklevel=3,
-            )
+            warn(f"Task {given!r} was not in the fit. Is it a misspelling of {meant!r}?")
             return
 
 

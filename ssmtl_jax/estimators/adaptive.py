@@ -1,6 +1,5 @@
 """The estimator that needs no tuning."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import adaptive
 from ssmtl_jax._columns import as_column, marked_entries
+from ssmtl_jax._warn import warn
 from ssmtl_jax.estimators.base import MultitaskClassifier
 from ssmtl_jax.tasks import Tasks
 
@@ -110,11 +110,10 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
 
     def _keep(self, model: adaptive.AdaptiveModel, tasks: Tasks) -> Self:
         if not all(c.converged for c in model.candidates if c.weight > 0):
-            warnings.warn(
+            warn(
                 "A model in the average did not converge, so probabilities may be rough. Look for "
                 "extreme values in X, or fit within jax.enable_x64().",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         self.label_distributions_ = adaptive.predict(model, tasks).probabilities
         self.model_, self.tasks_, self.sharing_ = model, model.labeled.ids, model.task_correlations

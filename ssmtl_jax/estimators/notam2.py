@@ -1,6 +1,5 @@
 """The estimators for Yang and He's multi-task multi-view model."""
 
-import warnings
 from typing import Any, Self
 
 import jax
@@ -10,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import _tables, notam2
+from ssmtl_jax._warn import warn
 from ssmtl_jax.estimators.base import MultitaskClassifier, MultitaskEstimator, check_count
 from ssmtl_jax.multiclass import class_probabilities, one_versus_rest
 from ssmtl_jax.notam2.views import read_views
@@ -103,7 +103,7 @@ class _NOTAM2(MultitaskEstimator):
 
         self.diagnostics_ = [notam2.diagnose(draws) for draws in self.draws_]
         if advice := next((found.advice for found in self.diagnostics_ if found.advice), None):
-            warnings.warn(" ".join(advice), ConvergenceWarning, stacklevel=2)
+            warn(" ".join(advice), ConvergenceWarning)
         self.views_ = list(self.scaler_.names)
         self.view_inclusion_ = np.mean([draws.view_inclusion for draws in self.draws_], axis=0)
         self.view_links_ = np.mean([draws.link_probabilities for draws in self.draws_], axis=0)
@@ -146,10 +146,9 @@ class _NOTAM2(MultitaskEstimator):
         sweeps = self.num_warmup + (self.num_samples or (2500 if design.is_binary else 1000))
         operations = 40 * design.operations * sweeps * self.num_chains * num_problems
         if operations > _SLOW_OPERATIONS:
-            warnings.warn(
+            warn(
                 f"This fit may take about {operations / 5e10 / 60:.0f} minutes on two cores. Pass "
-                "progress=True to follow it, or lower num_samples.",
-                stacklevel=3,
+                "progress=True to follow it, or lower num_samples."
             )
 
 

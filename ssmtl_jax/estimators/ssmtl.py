@@ -1,6 +1,5 @@
 """The estimator for the semi-supervised multitask learner of Liu et al."""
 
-import warnings
 from typing import Any, Self
 
 import jax
@@ -10,6 +9,7 @@ from tqdm.auto import tqdm
 
 from ssmtl_jax import em, limits
 from ssmtl_jax._arrays import Matrix, float_dtype, is_sparse, row_blocks
+from ssmtl_jax._warn import warn
 from ssmtl_jax.basis import rbf_basis
 from ssmtl_jax.estimators.base import (
     MultitaskClassifier,
@@ -196,7 +196,7 @@ class SSMTLClassifier(MultitaskClassifier):
             likelihood = shard(likelihood)
         result = em.fit(likelihood, prior, update=_UPDATES[self.update], **options)
         if not result.converged:
-            warnings.warn(em.Status(int(result.status)).advice, ConvergenceWarning, stacklevel=3)
+            warn(em.Status(int(result.status)).advice, ConvergenceWarning)
         return result
 
     def _probabilities(self, tasks: Tasks) -> np.ndarray:
@@ -221,9 +221,8 @@ def _warn_if_mixed(tasks: Tasks, walk: Walk) -> None:
     averaged = walk.average(noise)
     spreads = [averaged[rows].std() for rows in tasks.task_rows if len(rows) >= 50]
     if spreads and np.median(spreads) < 0.01:
-        warnings.warn(
+        warn(
             "The walk spreads each label evenly over its task, as it does when all distances are "
             "alike in a wide table, so the fit can learn little. Pass walk_steps=1 or "
-            "semi_supervised=False, or use AdaptiveMTLClassifier.",
-            stacklevel=3,
+            "semi_supervised=False, or use AdaptiveMTLClassifier."
         )

@@ -133,9 +133,13 @@ def test_wide_sparse_and_dense_tables_give_the_same_linear_model():
     assert_allclose(fits[0].label_distributions_, fits[1].label_distributions_, atol=1e-3)
 
 
-def test_a_capped_fit_warns_with_advice():
-    with pytest.warns(ConvergenceWarning, match="Raise max_steps"):
+def test_each_capped_fit_warns_with_advice_at_the_users_line():
+    with warnings.catch_warnings(record=True, action="default") as shown:
         SSMTLClassifier(max_steps=1).fit(X, Y, TASK)
+        SSMTLClassifier(max_steps=1).fit(X, Y, TASK)
+    advice = [w for w in shown if w.category is ConvergenceWarning]
+    assert [w.filename for w in advice] == [__file__, __file__]
+    assert "Raise max_steps" in str(advice[0].message)
 
 
 @pytest.mark.parametrize(
