@@ -1,7 +1,7 @@
 """Array plumbing shared by all layers: types, pytrees, size buckets and blocked maps."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
@@ -32,7 +32,22 @@ def static(**kwargs: Any) -> Any:
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 def pytree(cls: type[T]) -> type[T]:
     """Make a frozen dataclass that passes through `jit`, `vmap` and `grad`."""
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+    # Not `register_dataclass`: its trees compare equal whatever their class, so now and then
+    # `jit` runs the code of one class, such as `Independent`, for another, such as `Pooled`.
+    fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
+    fixed = [field.name for field in fields if field.metadata.get("static")]
+    traced = [field.name for field in fields if field.name not in fixed]
+    keys = [jax.tree_util.GetAttrKey(name) for name in traced]
+
+    def flatten(node: T) -> tuple[list, tuple]:
+        children = [(key, getattr(node, key.name)) for key in keys]
+        return children, tuple(getattr(node, name) for name in fixed)
+
+    def unflatten(statics: tuple, children: Iterable) -> T:
+        return cls(**dict(zip(fixed + traced, (*statics, *children), strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+    return cls
 
 
 def is_traced(*trees: PyTree) -> bool:

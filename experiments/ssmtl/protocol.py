@@ -65,9 +65,7 @@ class Results:
         return np.stack([self.auc(variant, labels) for labels in self.sharing])
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Reordered:
+class Reordered(NamedTuple):
     """A prior that takes the tasks in another order. `fit` accepts any such pytree."""
 
     prior: sj.SoftDP
