@@ -122,6 +122,7 @@ def plot_view_links(model: Any, *, ax: Axes | None = None) -> Axes:
         colour = "white" if links[row, column] > 0.7 else "black"
         ax.text(column, row, f"{links[row, column]:.2f}", ha="center", va="center", color=colour)
     _name_both_axes(ax, model.views_)
+    ax.set_xlabel("Probability" + ". Blue: alike. Red: opposed" * bool((signed < 0).any()))
     ax.set_title("Links between views (near 0.5: no finding)")
     return ax
 

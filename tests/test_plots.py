@@ -41,3 +41,15 @@ def test_curves_show_means_and_skip_gaps(ax):
 def test_the_boundary_is_where_the_probability_is_one_half(ax):
     plots.plot_task([[0, 0], [1, 1], [0, 1]], [0, 1, None], lambda p: p[:, 0] + 0.2, ax=ax)
     assert_allclose(ax.collections[1].get_paths()[0].vertices[:, 0], 0.3)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_opposed_views_are_red_and_the_plot_says_so(ax, sign):
+    model = SimpleNamespace(
+        views_=["a", "b"],
+        view_links_=0.9 * (1 - np.eye(2)),
+        view_correlations_=np.array([[1, sign / 2], [sign / 2, 1]]),
+    )
+    image = plots.plot_view_links(model, ax=ax).images[0]
+    red, _, blue, _ = image.to_rgba(image.get_array())[0, 1]
+    assert (red > blue) == ("Red: opposed" in ax.get_xlabel()) == (sign < 0)
