@@ -94,7 +94,7 @@ def plot_sharing(model: Any, *, cluster: bool | None = None, ax: Axes | None = N
         _name_both_axes(ax, names.tolist())
     else:
         ax = plot_hinton(matrix, names.tolist(), ax=ax)
-        ax.set_xlabel("Area: strength" + ". Blue: alike. Red: opposed" * bool(matrix.min() < 0))
+        ax.set_xlabel(_with_colour_key("Area: strength", matrix))
     ax.set_title("Sharing between tasks")
     return ax
 
@@ -122,7 +122,7 @@ def plot_view_links(model: Any, *, ax: Axes | None = None) -> Axes:
         colour = "white" if links[row, column] > 0.7 else "black"
         ax.text(column, row, f"{links[row, column]:.2f}", ha="center", va="center", color=colour)
     _name_both_axes(ax, model.views_)
-    ax.set_xlabel("Probability" + ". Blue: alike. Red: opposed" * bool((signed < 0).any()))
+    ax.set_xlabel(_with_colour_key("Probability", signed))
     ax.set_title("Links between views (near 0.5: no finding)")
     return ax
 
@@ -192,6 +192,10 @@ def _name_ticks(axis: Axis, names: Sequence[Any], may_turn: bool = False) -> Non
     turn = may_turn and max(map(len, labels)) * len(labels) > 44
     size = "small" if len(labels) <= 20 else "x-small"
     axis.set_ticks(shown, [_text(label) for label in labels], rotation=90 * turn, fontsize=size)
+
+
+def _with_colour_key(label: str, signed: np.ndarray) -> str:
+    return f"{label}. Blue: alike. Red: opposed" if (signed < 0).any() else label
 
 
 def _name_both_axes(ax: Axes, names: Sequence[Any]) -> None:
