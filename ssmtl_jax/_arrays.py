@@ -2,8 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, TypeAlias, TypeVar, dataclass_transform
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,23 @@ Matrix: TypeAlias = Any
 
 PyTree: TypeAlias = Any
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 # TPUs multiply in bfloat16 and GPUs in TF32 unless each product asks for more.
 matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 einsum = partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
+
+
+def full_precision(function: Callable[P, T]) -> Callable[P, T]:
+    """Trace `function` with exact products, those in users' code and in other libraries too."""
+
+    @wraps(function)
+    def traced(*arguments: P.args, **options: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **options)
+
+    return traced
 
 
 def static(**kwargs: Any) -> Any:
@@ -62,6 +74,11 @@ def is_sparse(x: Matrix) -> bool:
 def namespace(*trees: PyTree) -> Any:
     """NumPy for concrete values, where each new shape would cost `jax.numpy` a compilation."""
     return jnp if is_traced(*trees) else np
+
+
+def like(result: Array, *inputs: Array) -> Array:
+    """`result` as a JAX array if any of `inputs` is one, and otherwise as it is."""
+    return jnp.asarray(result) if any(isinstance(x, jax.Array) for x in inputs) else result
 
 
 def float_dtype(x: Matrix) -> np.dtype:

@@ -10,7 +10,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.scipy.linalg import cho_solve, lu_factor, lu_solve, solve_triangular
 
 from ssmtl_jax._arrays import Array, PyTree, matmul
 
@@ -45,6 +45,12 @@ _factor = partial(jnp.linalg.cholesky, symmetrize_input=False)
 def solve(matrix: Array, target: Array) -> Array:
     """matrix⁻¹ target. Not differentiable."""
     return cho_solve((_factor(matrix), True), target)
+
+
+@_one_at_a_time
+def solve_indefinite(matrix: Array, target: Array) -> Array:
+    """`solve` for any invertible matrix."""
+    return lu_solve(lu_factor(matrix), target)
 
 
 @_one_at_a_time

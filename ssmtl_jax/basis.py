@@ -15,6 +15,7 @@ from ssmtl_jax._arrays import (
     host_rng,
     is_sparse,
     is_traced,
+    like,
     map_rows,
     namespace,
     pytree,
@@ -43,8 +44,9 @@ def linear_basis(x: Array) -> Array:
     if is_sparse(x):
         raise ValueError("A wide sparse table is never made dense: use gram_basis for it.")
     xp = namespace(x)
-    x = xp.asarray(x)
-    return xp.concatenate([xp.ones_like(x[:, :1]), x], axis=1).astype(float_dtype(x))
+    table = xp.asarray(x)
+    features = xp.concatenate([xp.ones_like(table[:, :1]), table], axis=1)
+    return like(features.astype(float_dtype(table)), x)
 
 
 @pytree
@@ -58,7 +60,7 @@ class RBFBasis:
         dtype = float_dtype(x)
         if is_sparse(x) or (x.shape[1] > _MAX_EXACT_FEATURES and not is_traced(self, x)):
             distances = host_squared_distances(x, self.centres)
-            return linear_basis(np.exp(-distances / float(self.width)).astype(dtype))
+            return like(linear_basis(np.exp(-distances / float(self.width)).astype(dtype)), x)
         return map_rows(partial(_evaluate, self), x.astype(dtype))
 
 
@@ -174,9 +176,9 @@ class GramBasis:
         """(rows, 1 + rank): a constant beside the coordinates of x - offset."""
         from scipy.linalg import solve_triangular
 
-        products = _centred_products(self.rows, x, self.offset)
+        products = _centred_products(self.rows, x if is_sparse(x) else np.asarray(x), self.offset)
         coordinates = solve_triangular(self.factor, products, lower=True).T
-        return linear_basis(coordinates.astype(float_dtype(x)))
+        return like(linear_basis(coordinates.astype(float_dtype(x))), x)
 
     def expand(self, weights: Array) -> np.ndarray:
         """Weights (k, rank) on the coordinates as weights (k, features) on the features."""
@@ -195,7 +197,7 @@ def gram_basis(rows: Matrix, offset: np.ndarray | None = None) -> GramBasis:
         f"A linear model on {rows.shape[0]:,} rows of {rows.shape[1]:,} features",
         "Use semi_supervised=False, which needs the labeled rows only, or AdaptiveMTLClassifier.",
     )
-    rows = rows.astype(np.float64)
+    rows = rows.astype(np.float64) if is_sparse(rows) else np.asarray(rows, np.float64)
     offset = np.zeros(rows.shape[1]) if offset is None else offset
     gram = _centred_products(rows, rows, offset)
     factor, pivots, rank, _ = dpstrf(gram, lower=True, tol=1e-10 * gram.diagonal().max())

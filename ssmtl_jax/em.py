@@ -7,7 +7,8 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from ssmtl_jax._arrays import Array, PyTree, pytree
+from ssmtl_jax._arrays import Array, PyTree, full_precision, pytree
+from ssmtl_jax._linalg import solve_indefinite
 from ssmtl_jax.likelihood import Likelihood
 from ssmtl_jax.posterior import Bound, Posterior, make_posterior
 from ssmtl_jax.priors import Prior
@@ -84,6 +85,7 @@ class FitResult:
 
 
 @partial(jax.jit, static_argnames="update")
+@full_precision
 def init(
     likelihood: Likelihood, prior: Prior, params: PyTree | None = None, *, update: Update = _NEWTON
 ) -> EMState:
@@ -93,6 +95,7 @@ def init(
 
 
 @partial(jax.jit, static_argnames="update")
+@full_precision
 def step(
     likelihood: Likelihood, prior: Prior, state: EMState, *, update: Update = _NEWTON
 ) -> EMState:
@@ -102,6 +105,7 @@ def step(
 
 
 @partial(jax.jit, static_argnames=("update", "max_steps"))
+@full_precision
 def fit(
     likelihood: Likelihood,
     prior: Prior,
@@ -204,11 +208,17 @@ def _iterate(
     return state, history, num_steps, status
 
 
+@full_precision
 def _solve_tangent(hessian_times: Callable[[Array], Array], target: Array) -> Array:
     """Solve with the Hessian of the true log-posterior, which is not the bound's."""
     if target.size <= _MAX_DENSE_TANGENT_SIZE:
         hessian = jax.jacfwd(hessian_times)(jnp.zeros_like(target)).reshape(target.size, -1)
-        return jnp.linalg.solve(hessian, target.ravel()).reshape(target.shape)
+        hessian = jax.lax.stop_gradient(hessian)
+
+        def solve_densely(_: Callable[[Array], Array], target: Array) -> Array:
+            return solve_indefinite(hessian, target.ravel()).reshape(target.shape)
+
+        return jax.lax.custom_linear_solve(hessian_times, target, solve_densely, symmetric=True)
     precision = 10 * float(jnp.finfo(target.dtype).eps) ** 0.8
 
     def solve(multiply: Callable[[Array], Array], target: Array) -> Array:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from ssmtl_jax import limits
-from ssmtl_jax._arrays import Array, PyTree, pytree
+from ssmtl_jax._arrays import Array, PyTree, full_precision, pytree
 from ssmtl_jax._linalg import invert
 from ssmtl_jax.likelihood import Likelihood
 from ssmtl_jax.posterior import make_posterior
@@ -27,6 +27,7 @@ class Laplace:
 
 
 @jax.jit
+@full_precision
 def laplace(likelihood: Likelihood, prior: Prior, params: PyTree) -> Laplace:
     """Approximate the posterior at `params`, from `fit`, with the true log-posterior's Hessian.
 

@@ -18,6 +18,7 @@ from ssmtl_jax._arrays import (
     float_dtype,
     is_sparse,
     is_traced,
+    like,
     matmul,
     namespace,
     pad_to,
@@ -74,7 +75,7 @@ class Walk:
             averages.append(walk.average(columns[walk.rows]))
         # Padding is numbered -1, so it sorts to the front.
         unsort = xp.argsort(xp.concatenate(rows))[-self.num_rows :]
-        return xp.concatenate(averages)[unsort].reshape(values.shape)
+        return like(xp.concatenate(averages)[unsort].reshape(values.shape), values)
 
 
 def affinities(distances: Array, beta: Array = 1 / 3, mask: Array | None = None) -> Array:

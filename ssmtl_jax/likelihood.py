@@ -21,6 +21,7 @@ from ssmtl_jax._arrays import (
     bucket,
     einsum,
     float_dtype,
+    full_precision,
     is_traced,
     matmul,
     namespace,
@@ -74,6 +75,7 @@ class Likelihood:
         )
         return sum(values), counts
 
+    @full_precision
     def logits(self, params: PyTree, blocks: Blocks) -> Array:
         """(blocks, rows), each block under its own task's parameters."""
         own = jax.tree.map(lambda leaf: jnp.asarray(leaf)[blocks.task], params)

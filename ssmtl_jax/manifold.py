@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ssmtl_jax._arrays import Array, Matrix, host_rng
+from ssmtl_jax._arrays import Array, Matrix, host_rng, like
 from ssmtl_jax.distances import nearest_neighbours
 from ssmtl_jax.kernel_features import NUM_FEATURES
 from ssmtl_jax.tasks import Tasks, fingerprints
@@ -35,9 +35,9 @@ class ManifoldBasis:
         """Whether the rows form thin clusters in few dimensions, as two moons do."""
         return _has_bottleneck(self.nodes, self.eigenvalues)
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        edges = _edges(self.nodes, x)
-        return edges @ self.values / edges.sum(axis=1)[:, None]
+    def __call__(self, x: Array) -> Array:
+        edges = _edges(self.nodes, np.asarray(x))
+        return like(edges @ self.values / edges.sum(axis=1)[:, None], x)
 
 
 def manifold_basis(key: Array, tasks: Tasks, x: np.ndarray) -> ManifoldBasis:

@@ -1,21 +1,21 @@
 """Cross-validation for tasks with few labels: hide labels, keep rows, and score task by task."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
-from sklearn import metrics
+from sklearn.base import clone
 from sklearn.model_selection import BaseCrossValidator
-from sklearn.pipeline import Pipeline
-from sklearn.utils import check_random_state
+from sklearn.utils import _safe_indexing, check_random_state
 
-from ssmtl_jax import _columns, _tables
-from ssmtl_jax.estimators.base import check_choice, check_count
-from ssmtl_jax.matching import class_positions
+from ssmtl_jax._scoring import TaskScorer, final_step, takes_task, task_scorer
+from ssmtl_jax.data.columns import as_column, check_aligned, with_one_type
+from ssmtl_jax.data.ids import read_task_ids
+from ssmtl_jax.data.settings import check_choice, check_count
+from ssmtl_jax.data.tables import take_column
+from ssmtl_jax.data.targets import labeled_entries, refuse_wrapper_that_counts_marker
 
-_CLASS_METRICS = ("roc_auc", "neg_log_loss", "accuracy")
-_REAL_METRICS = ("r2", "neg_root_mean_squared_error")
+__all__ = ["TaskKFold", "TaskScorer", "task_cross_val_predict", "task_scorer"]
 
 
 class TaskKFold(BaseCrossValidator):
@@ -68,10 +68,12 @@ class TaskKFold(BaseCrossValidator):
 
     def _folds(self, X: Any, y: Any, groups: Any) -> np.ndarray:
         """Each row's fold (rows,), or -1 if it has no label."""
-        values = _columns.as_column(y, "y", np.shape(X)[0])
-        task = groups if self.task_column is None else _tables.take_column(X, self.task_column)
-        _, index = _columns.read_task_ids(task, len(values))
-        rows = np.flatnonzero(~_columns.marked_entries(values, self.unlabeled))
+        refuse_wrapper_that_counts_marker(self.unlabeled)
+        check_aligned(X=X, y=y, groups=groups)
+        values = as_column(y, "y", np.shape(X)[0])
+        task = groups if self.task_column is None else take_column(X, self.task_column)
+        _, index = read_task_ids(task, len(values))
+        rows = np.flatnonzero(labeled_entries(values, self.unlabeled))
         rng = check_random_state(self.random_state)
         if self.hold_out == "tasks":
             names, own = np.unique(index[rows], return_inverse=True)
@@ -96,12 +98,10 @@ class TaskKFold(BaseCrossValidator):
         Each labeled row gets a copy without its label, which stands in for it while it is
         scored. Search with `refit=False`, and fit the best settings on the original table.
         """
-        from sklearn.utils import _safe_indexing
-
         folds = self._folds(X, y, groups)
         labeled = np.flatnonzero(folds >= 0)
         rows, copies = np.r_[: len(folds), labeled], len(folds) + np.arange(len(labeled))
-        labels = np.r_[_columns.as_column(y, "y").astype(object), [None] * len(labeled)]
+        labels = np.r_[as_column(y, "y").astype(object), [None] * len(labeled)]
         splits = [
             (
                 np.r_[np.flatnonzero(folds != k), copies[folds[labeled] == k]],
@@ -112,65 +112,42 @@ class TaskKFold(BaseCrossValidator):
         return _safe_indexing(X, rows), labels, splits
 
 
-@dataclasses.dataclass(frozen=True)
-class TaskScorer:
-    """Call it as `scorer(model, X, y, task=None)`. Build one with `task_scorer`."""
+def task_cross_val_predict(
+    model: Any, X: Any, y: Any, task: Any = None, *, cv: Any = 5, method: str = "predict"
+) -> np.ndarray:
+    """Predict each row of `X` by a fit that has not seen its label, if it has one.
 
-    metric: str
-
-    def __call__(self, model: Any, X: Any, y: Any, task: Any = None) -> float:
-        scores = [s for s in self.by_task(model, X, y, task).values() if not np.isnan(s)]
-        if not scores:
-            raise ValueError(
-                f"No task has the two different labels that {self.metric} needs. Use fewer folds, "
-                "or a metric that needs one label only, such as neg_log_loss."
-            )
-        return float(np.mean(scores))
-
-    def by_task(self, model: Any, X: Any, y: Any, task: Any = None) -> dict[Any, float]:
-        """The score of each task that has labels, by its id. NaN where it is undefined."""
-        model = getattr(model, "best_estimator_", model)
-        if isinstance(model, Pipeline):
-            X = model[:-1].transform(X) if len(model) > 1 else X
-            return self.by_task(model[-1], X, y, task)
-        if model._regression != (self.metric in _REAL_METRICS):
-            raise ValueError(f"{self.metric} does not suit a {type(model).__name__}.")
-        tasks = model._read_query(X, task, y)
-        if model._regression:
-            truth, predicted = tasks.labels, model._means(tasks)
-        else:
-            # A class that the fit never saw has probability zero: the extra last column.
-            truth = class_positions(model.classes_, tasks, unknown=len(model.classes_))
-            predicted = np.pad(model._probabilities(tasks), ((0, 0), (0, 1)))
-        rows = np.flatnonzero(tasks.labeled)
-        rows = rows[np.argsort(tasks.index[rows], kind="stable")]
-        present, starts = np.unique(tasks.index[rows], return_index=True)
-        return {
-            tasks.ids.item(position): float(self._score(truth[own], predicted[own]))
-            for position, own in zip(present, np.split(rows, starts[1:]), strict=True)
-        }
-
-    def _score(self, truth: np.ndarray, predicted: np.ndarray) -> Any:
-        if self.metric == "accuracy":
-            return np.mean(predicted.argmax(axis=1) == truth)
-        if self.metric == "neg_log_loss":
-            return np.log(predicted[np.arange(len(truth)), truth].clip(1e-15)).mean()
-        if self.metric == "neg_root_mean_squared_error":
-            return -metrics.root_mean_squared_error(truth, predicted)
-        if np.ptp(truth) == 0:
-            return np.nan
-        if self.metric == "r2":
-            return metrics.r2_score(truth, predicted)
-        return np.mean([metrics.roc_auc_score(truth == c, predicted[:, c]) for c in set(truth)])
-
-
-def task_scorer(metric: str = "roc_auc") -> TaskScorer:
-    """A scorer that skips unlabeled rows, scores each task apart, and averages over tasks.
+    Each fit keeps all rows, and hides one fold's labels. Another library's model is fitted on the
+    labeled rows alone. Unlabeled rows are dealt over the folds.
 
     Args:
-        metric: "roc_auc" (each class against the rest), "neg_log_loss" or "accuracy" for
-            classifiers; "r2" or "neg_root_mean_squared_error" for regressors. Larger is better.
-            "roc_auc" and "r2" skip a task whose labels are all alike.
+        model: An estimator, or a `Pipeline` that ends in one.
+        task: (rows,), for an estimator that has no `task_column`.
+        cv: A `TaskKFold`, or its number of folds.
+        method: "predict" for (rows,), or "predict_proba" for (rows, classes), the classes sorted.
     """
-    check_choice("metric", metric, _CLASS_METRICS + _REAL_METRICS)
-    return TaskScorer(metric)
+    check_choice("method", method, ("predict", "predict_proba"))
+    last = final_step(model)
+    if not isinstance(cv, TaskKFold):
+        column = getattr(last, "task_column", None) if last is model else None
+        cv = TaskKFold(cv, task_column=column, unlabeled=getattr(last, "unlabeled", "auto"))
+    folds, values = cv._folds(X, y, task), as_column(y, "y")
+    labels = with_one_type(values[folds >= 0], "y")
+    turns = np.where(folds >= 0, folds, np.cumsum(folds < 0) % cv.n_splits)
+    options = {"task": task} if task is not None and takes_task(last.fit) else {}
+    parts = []
+    for fold in range(cv.n_splits):
+        is_known = (folds >= 0) & (folds != fold)
+        if takes_task(last.fit):
+            known = values.astype(object)
+            known[~is_known] = None
+            fitted = clone(model).fit(X, known, **options)
+        else:
+            rows = _safe_indexing(X, np.flatnonzero(is_known))
+            fitted = clone(model).fit(rows, labels[is_known[folds >= 0]])
+        predicted = getattr(fitted, method)(X, **options)[turns == fold]
+        if method == "predict_proba":
+            # A class that this fold's fit never saw has probability zero.
+            predicted = predicted @ (fitted.classes_[:, None] == np.unique(labels))
+        parts.append(predicted)
+    return np.concatenate(parts)[np.argsort(np.argsort(turns, kind="stable"))]

@@ -15,6 +15,8 @@ except ImportError as error:
     raise ImportError("Plots need matplotlib: pip install matplotlib") from error
 
 from ssmtl_jax._arrays import Array
+from ssmtl_jax.data.columns import check_aligned
+from ssmtl_jax.tasks import make_tasks
 
 _BLUE, _RED = "#2166ac", "#b2182b"
 _MAX_HINTON_TASKS = 40
@@ -144,8 +146,7 @@ def plot_task(
         probability: Maps points (n, 2) to the probability of the second class (n,).
         labeled: (rows,), which rows to ring. Default: those with a label, if some have none.
     """
-    from ssmtl_jax.tasks import make_tasks
-
+    check_aligned(X=X, labeled=labeled)
     tasks = make_tasks(X, y)
     points, ax = tasks.features, _axes(ax)
     if points.shape[1] != 2 or tasks.labels.max() > 1:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from ssmtl_jax._arrays import Array, PyTree, pytree
+from ssmtl_jax._arrays import Array, PyTree, full_precision, pytree
 from ssmtl_jax.likelihood import Likelihood, expected_log_likelihood, linear_logits
 from ssmtl_jax.priors import Pooled, Prior, couple
 
@@ -26,6 +26,7 @@ class Posterior:
     unravel: Callable[[Array], PyTree]  # one task's weights to its parameters
     num_tasks: int
 
+    @full_precision
     def log_density(self, weights: Array) -> Array:
         params = jax.vmap(self.unravel)(weights)
         return self.likelihood.log_likelihood(params) + self.prior.log_density(weights)
@@ -105,6 +106,7 @@ def _cast_floats(leaf: Array, dtype: Any) -> Array:
 
 
 @jax.jit
+@full_precision
 def log_posterior(likelihood: Likelihood, prior: Prior, params: PyTree) -> Array:
     """Equation (11), with the prior's constants. A pooled model uses the first task's params."""
     posterior, weights = make_posterior(likelihood, prior, params)

@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from ssmtl_jax._arrays import Array, PyTree, is_traced, map_rows, namespace
+from ssmtl_jax._arrays import Array, PyTree, full_precision, is_traced, like, map_rows, namespace
 from ssmtl_jax.graph import Walk
 from ssmtl_jax.likelihood import LogitFn, linear_logits
 
@@ -38,10 +38,13 @@ def predict(
     logits = predict_logits(params, features, task, logit_fn=logit_fn)
     xp = namespace(logits)
     probabilities = xp.exp(-xp.logaddexp(0, -xp.asarray(logits)))
-    return probabilities if walk is None else walk.average(probabilities).clip(0, 1)
+    if walk is not None:
+        probabilities = walk.average(probabilities).clip(0, 1)
+    return like(probabilities, logits)
 
 
 @partial(jax.jit, static_argnames="logit_fn")
+@full_precision
 def _logits(params: PyTree, features: Array, task: Array, logit_fn: LogitFn) -> Array:
     def one_row(row: Array, own_task: Array) -> Array:
         return logit_fn(jax.tree.map(lambda leaf: leaf[own_task], params), row[None])[0]

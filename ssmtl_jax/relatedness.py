@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ssmtl_jax._arrays import Array, Matrix, host_rng, row_blocks
+from ssmtl_jax._arrays import Array, Matrix, host_rng, like, row_blocks
 from ssmtl_jax.distances import host_squared_distances, median_squared_distance
 from ssmtl_jax.kernel_features import fit_kernel_features
 from ssmtl_jax.tasks import Tasks
@@ -110,7 +110,7 @@ def task_kernel(key: Array, tasks: Tasks, x: Matrix) -> np.ndarray:
     features = fit_kernel_features(key, x[tasks.sample_rows(key, 4096)])
     means = task_means(key, tasks, lambda rows: features(x[rows]))
     relatedness = fit_row_relatedness(means)
-    return relatedness.kernel(relatedness.positions(means), relatedness.positions(means))
+    return like(relatedness.kernel(relatedness.positions(means), relatedness.positions(means)), x)
 
 
 def eta_from_kernel(kernel: Array, alike: Array = 0.3, unlike: Array = 1.5) -> Array:

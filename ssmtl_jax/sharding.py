@@ -9,7 +9,7 @@ import numpy as np
 
 from ssmtl_jax._arrays import Matrix, is_sparse, pad_to
 from ssmtl_jax.likelihood import Blocks, Likelihood
-from ssmtl_jax.scaling import Scaler, fit_scaler
+from ssmtl_jax.scaling import Scaler, fit_scaler, scaler_from_moments
 
 
 def shard(likelihood: Likelihood, devices: Sequence[Any] | None = None) -> Likelihood:
@@ -59,7 +59,7 @@ def fit_global_scaler(x: Matrix) -> Scaler:
     counts, means, variances = _from_all_hosts(own.view(np.uint8)).view(np.float64).swapaxes(0, 1)
     mean = np.average(means, axis=0, weights=counts)
     deviation = np.sqrt(np.average(variances + (means - mean) ** 2, axis=0, weights=counts))
-    return Scaler(mean, np.where(deviation > 1e-12 * np.abs(mean), deviation, 1.0))
+    return scaler_from_moments(mean, deviation)
 
 
 def _from_all_hosts(values: np.ndarray) -> np.ndarray:

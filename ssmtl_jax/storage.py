@@ -4,20 +4,24 @@ docs/file-format.md describes the format. Renaming a stored class, field or fitt
 needs a new `FORMAT_VERSION`, and a migration in `load`.
 """
 
+import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import uuid
 import zipfile
+from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import jax
 import numpy as np
 
 from ssmtl_jax import limits
 from ssmtl_jax._arrays import is_sparse
+from ssmtl_jax._warn import warn
 from ssmtl_jax.likelihood import linear_logits
 
 FORMAT_VERSION = 1
@@ -72,19 +76,38 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     path = Path(path).expanduser().resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent} to save {path.name} in.")
+    if path.is_file() and _holds_unfitted(model):
+        warn(f"{path} is being replaced by an estimator that has not been fitted.")
+    with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_MANIFEST, json.dumps(manifest), zipfile.ZIP_DEFLATED)
+        for number, array in enumerate(arrays):
+            with archive.open(f"{number}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
+
+
+def _holds_unfitted(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_unfitted, value.values() if isinstance(value, dict) else value))
+    return hasattr(value, "__sklearn_is_fitted__") and not value.__sklearn_is_fitted__()
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place and the permissions of `path` once the block finishes."""
     temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with temporary.open("xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(_MANIFEST, json.dumps(manifest), zipfile.ZIP_DEFLATED)
-                for number, array in enumerate(arrays):
-                    with archive.open(f"{number}.npy", "w", force_zip64=True) as entry:
-                        np.save(entry, array, allow_pickle=False)
+            if path.is_file():
+                shutil.copymode(path, temporary)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -190,6 +213,9 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
         case "array" | "scalar" | "jax":
             with archive.open(node["file"]) as entry:
                 array = np.lib.format.read_array(entry, allow_pickle=False)
+                # The entry's checksum is compared only at its end.
+                if entry.read(1):
+                    raise ValueError(f"{node['file']} is longer than its array")
             # Without float64 enabled JAX would round it, so it then stays a NumPy array.
             if kind == "jax" and jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype:
                 return jax.device_put(array)

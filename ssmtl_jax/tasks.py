@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ssmtl_jax import _columns, _tables
 from ssmtl_jax._arrays import Array, Matrix, host_rng, is_sparse
-from ssmtl_jax._columns import UNLABELED
-from ssmtl_jax.scaling import fit_scaler
+from ssmtl_jax.data import columns, tables, targets
+from ssmtl_jax.data.ids import read_row_ids, read_task_ids
+from ssmtl_jax.data.targets import UNLABELED
+from ssmtl_jax.scaling import column_scaler
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,6 +27,8 @@ class Tasks:
             regression, the targets, with NaN for no label.
         classes: (classes,), sorted. None for regression.
         feature_names: The column names, if the table had any.
+        row_ids: (rows,), as text, if they were given. Among a model's labeled rows, one that came
+            without an id has "".
     """
 
     features: Matrix
@@ -34,6 +37,7 @@ class Tasks:
     labels: np.ndarray
     classes: np.ndarray | None
     feature_names: tuple[str, ...] | None = None
+    row_ids: np.ndarray | None = None
 
     @property
     def num_rows(self) -> int:
@@ -63,7 +67,7 @@ class Tasks:
         features = self.features
         if np.isnan(features.data if is_sparse(features) else features).any():
             features = _zero_nan(features)
-        keys = fingerprints(features, 1 / fit_scaler(features).scale)
+        keys = fingerprints(features, 1 / column_scaler(features).scale)
         return np.lexsort((self.labels, keys, self.index))
 
     @cached_property
@@ -74,7 +78,11 @@ class Tasks:
     def subset(self, rows: np.ndarray) -> "Tasks":
         """The rows that a mask or row numbers select, with all task ids and classes kept."""
         return dataclasses.replace(
-            self, features=self.features[rows], index=self.index[rows], labels=self.labels[rows]
+            self,
+            features=self.features[rows],
+            index=self.index[rows],
+            labels=self.labels[rows],
+            row_ids=None if self.row_ids is None else self.row_ids[rows],
         )
 
     def sample_rows(self, key: Array, size: int) -> np.ndarray:
@@ -104,6 +112,8 @@ def make_tasks(
     unlabeled: Any = "auto",
     regression: bool = False,
     allow_nan: bool = False,
+    row_ids: Any = None,
+    id_column: Any = None,
 ) -> Tasks:
     """Check a table and its labels. Every function and estimator takes its input through here.
 
@@ -117,36 +127,52 @@ def make_tasks(
             values that may or may not be such a marker; None takes them as classes.
         regression: Whether `y` holds real numbers rather than classes.
         allow_nan: Whether to let NaN features through, for models with missing views.
+        row_ids: (rows,), strings or integers that say which row is which within its task, for
+            `adaptive.update` and `adaptive.suggest`.
+        id_column: The name or position of the column of `X` that holds the row ids.
 
     Example:
         >>> tasks = make_tasks([[0.1], [0.7], [0.4]], ["no", "yes", None], ["b", "a", "b"])
         >>> tasks.ids.tolist(), tasks.index.tolist(), tasks.labels.tolist()
         (['a', 'b'], [1, 0, 1], [0, 1, -1])
     """
-    if task is not None and task_column is not None:
-        raise ValueError("Give the tasks once: either task= or task_column, not both.")
-    _check_aligned(X, y=y, task=task)
-    features, names, column = _tables.read_table(X, task_column)
-    num_rows = features.shape[0]
-    ids, index = _columns.read_task_ids(task if column is None else column, num_rows)
-    _tables.check_finite(features, names, ids[index], allow_nan)
-    if names is not None:
-        _tables.warn_of_total_row(features)
+    if row_ids is not None and id_column is not None:
+        raise ValueError("Give the row ids once: either row_ids= or id_column, not both.")
+    columns.check_aligned(X=X, y=y, task=task, labeled=labeled, row_ids=row_ids)
+    tasks = read_rows(X, task, task_column, id_column, allow_nan)
+    if id_column is not None:
+        row_ids = tables.take_column(X, id_column, "id_column")
+    if row_ids is not None:
+        tasks = dataclasses.replace(tasks, row_ids=read_row_ids(row_ids, tasks.index))
 
-    values = np.full(num_rows, np.nan) if y is None else _columns.as_column(y, "y", num_rows)
+    num_rows = tasks.num_rows
+    values = np.full(num_rows, np.nan) if y is None else columns.as_column(y, "y", num_rows)
     mask = np.ones(num_rows, bool)
     if labeled is not None:
-        mask = np.array(_columns.as_column(labeled, "labeled", num_rows).tolist())
+        mask = np.array(columns.as_column(labeled, "labeled", num_rows).tolist())
         if mask.dtype != bool:
             raise ValueError("labeled must be a boolean mask, not row numbers.")
     if regression:
-        classes, labels = None, _columns.read_targets(values, mask, unlabeled)
+        classes, labels = None, targets.read_targets(values, mask, unlabeled)
     else:
-        classes, labels = _columns.read_classes(values, mask, unlabeled)
-    tasks = Tasks(features, index, ids, labels, classes, names)
+        classes, labels = targets.read_classes(values, mask, unlabeled)
+    tasks = dataclasses.replace(tasks, labels=labels, classes=classes)
     if y is not None and not tasks.labeled.any():
         raise ValueError("No row has a label: y is missing or masked everywhere. Label a few rows.")
     return tasks
+
+
+def read_rows(X: Any, task: Any, task_column: Any, id_column: Any, allow_nan: bool) -> Tasks:
+    """Rows to predict: they have no labels, and their ids are dropped unread."""
+    if task is not None and task_column is not None:
+        raise ValueError("Give the tasks once: either task= or task_column, not both.")
+    apart = {"task_column": task_column, "id_column": id_column}
+    features, names, taken = tables.read_table(X, apart)
+    ids, index = read_task_ids(taken.get("task_column", task), features.shape[0])
+    tables.check_finite(features, names, ids[index], allow_nan)
+    if names is not None:
+        tables.warn_of_total_row(features)
+    return Tasks(features, index, ids, np.full(len(index), np.nan), None, names)
 
 
 def fingerprints(features: Matrix, weights: Any = 1.0) -> np.ndarray:
@@ -164,17 +190,3 @@ def _zero_nan(features: Matrix) -> Matrix:
     features = features.copy()
     features.data = np.nan_to_num(features.data)
     return features
-
-
-def _check_aligned(X: Any, **columns: Any) -> None:
-    """Rows are matched by position, which is wrong if one pandas object was sorted apart."""
-    rows: Any = getattr(X, "index", None)
-    for name, column in columns.items():
-        other: Any = getattr(column, "index", None)
-        if not (hasattr(rows, "equals") and hasattr(other, "equals")) or rows.equals(other):
-            continue
-        if len(rows) == len(other) and rows.isin(other).all():
-            raise ValueError(
-                f"X and {name} have the same pandas index in different orders. Pass "
-                f"{name}.loc[X.index] to match rows by index, or {name}.to_numpy() by position."
-            )

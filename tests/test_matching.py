@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 import pytest
 
-from ssmtl_jax.matching import locate_ids
+from ssmtl_jax.data.ids import locate_ids
 
 KNOWN = np.array(["Bergen", "site_a", "store 12"])
 

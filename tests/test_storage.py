@@ -1,11 +1,15 @@
+import contextlib
+import errno
 import io
 import json
 import os
 import pickle
 import subprocess
 import sys
+import warnings
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -120,3 +124,49 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         sj.save(X, tmp_path / "x")
     assert [sj.load(path) for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_over_a_file_keeps_its_mode(mode, tmp_path):
+    (tmp_path / "x").touch()
+    (tmp_path / "x").chmod(mode)
+    sj.save(X, tmp_path / "x")
+    assert (tmp_path / "x").stat().st_mode & 0o777 == mode
+
+
+def test_no_flipped_bit_in_the_headers_changes_what_is_loaded(tmp_path):
+    path, values = tmp_path / "x", np.arange(2000.0)
+    sj.save(values, path)
+    whole = path.read_bytes()
+    start = whole.index(b"NUMPY")
+    for bit in range(8 * (start - 60), 8 * (start + 80)):
+        damaged = bytearray(whole)
+        damaged[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(damaged)
+        with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
+            assert_array_equal(sj.load(path), values, strict=True)
+
+
+@pytest.mark.parametrize("estimator", [SSMTLClassifier, AdaptiveMTLClassifier])
+def test_an_interrupted_refit_keeps_the_earlier_fit(estimator, tmp_path, monkeypatch):
+    model = estimator().fit(X, Y, TASK)
+    wanted = model.predict_proba(X, TASK)
+    with monkeypatch.context() as patch:
+        patch.setattr(estimator, "_key", mock.Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(X[:, :1], Y + 5, TASK + 7)
+    sj.save(model, tmp_path / "x")
+    assert_array_equal(sj.load(tmp_path / "x").predict_proba(X, TASK), wanted)
+    with pytest.warns(UserWarning, match="has not been fitted"):
+        sj.save({"model": estimator()}, tmp_path / "x")
+
+
+def test_a_refused_write_names_the_users_file(tmp_path, monkeypatch):
+    def refuse(path, mode):
+        raise PermissionError(errno.EACCES, "Permission denied", str(path))
+
+    # The superuser may write into any folder, so the refusal is staged.
+    monkeypatch.setattr(Path, "open", refuse)
+    with pytest.raises(PermissionError, match="mine.ssmtl") as caught:
+        sj.save(X, tmp_path / "mine.ssmtl")
+    assert "partial" not in str(caught.value)

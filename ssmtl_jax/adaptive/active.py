@@ -1,5 +1,6 @@
 """Which rows to label next."""
 
+import dataclasses
 import numbers
 
 import numpy as np
@@ -7,8 +8,15 @@ import numpy as np
 from ssmtl_jax import limits
 from ssmtl_jax.adaptive.candidates import moderated
 from ssmtl_jax.adaptive.gaussian import Logits
-from ssmtl_jax.adaptive.model import AdaptiveModel, locate, logit_posteriors, predict
-from ssmtl_jax.matching import row_keys
+from ssmtl_jax.adaptive.model import (
+    AdaptiveModel,
+    class_positions,
+    locate,
+    logit_posteriors,
+    predict,
+)
+from ssmtl_jax.data.identity import NONE, Pairing, value_keys
+from ssmtl_jax.data.ledger import find_labeled
 from ssmtl_jax.tasks import Tasks
 
 MAX_BATCH = 1000
@@ -26,8 +34,9 @@ def suggest(
 
     A row's worth is how much its label would cut the variance of all rows' probabilities, so an
     outlier is worth little. Each pick lowers the worth of the rows that it resembles, in related
-    tasks too, so a batch is diverse. Rows that have a label in `tasks`, or that the model has
-    had, are never picked, and nor are their duplicates.
+    tasks too, so a batch is diverse. Rows that have a label in `tasks`, or in the model, are
+    never picked. The model knows its rows as `update` does. One that only equals a labeled row
+    may be another, so is picked if too few others are left.
 
     Args:
         model: From `fit` or `update`.
@@ -41,7 +50,14 @@ def suggest(
     _, mean, deviation = predict(model, tasks)
     doubt = _precision(mean, deviation**2) * deviation**2
     index, new = locate(model, tasks)
-    rows = _open_rows(model, tasks, index)
+    given = dataclasses.replace(tasks, index=index, labels=class_positions(model, tasks))
+    is_labeled, may_be_labeled = find_labeled(model.ledger, given)
+    budget = index * per_task
+    is_spare = np.bincount(budget, ~is_labeled & ~may_be_labeled)[budget] >= count
+    is_open = ~is_labeled & ~(may_be_labeled & is_spare)
+    rows = np.random.default_rng(model.labeled.num_rows).permutation(
+        tasks.order[is_open[tasks.order]]
+    )
     candidates = [c for c in model.candidates[:_MAX_CANDIDATES] if c.weight > 0]
     weights = np.array([c.weight for c in candidates]) / sum(c.weight for c in candidates)
     problems = np.argsort(-doubt.sum(axis=0))[:_MAX_PROBLEMS]
@@ -56,7 +72,7 @@ def suggest(
             for problem, evaluate in posteriors.items()
         ]
         picked.append(pool[_pick(beliefs, is_typical, index[pool] * per_task, count)])
-    return np.concatenate(picked)
+    return _first_of_equals(given, np.concatenate(picked), is_open)
 
 
 class _Belief:
@@ -89,12 +105,12 @@ def _precision(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return (1 - np.tanh(moderated(mean, variance) / 2) ** 2) / 4
 
 
-def _open_rows(model: AdaptiveModel, tasks: Tasks, index: np.ndarray) -> np.ndarray:
-    """One of each distinct row that has no label yet, shuffled."""
-    had, keys = row_keys((model.labeled.features, model.labeled.index), (tasks.features, index))
-    rows = tasks.order[np.sort(np.unique(keys[tasks.order], return_index=True)[1])]
-    rows = rows[~np.isin(keys[rows], np.r_[had, keys[tasks.labeled]])]
-    return np.random.default_rng(model.labeled.num_rows).permutation(rows)
+def _first_of_equals(tasks: Tasks, picked: np.ndarray, is_open: np.ndarray) -> np.ndarray:
+    """Of equal rows take the first ones, which is where a label without an id is looked for."""
+    (keys,) = value_keys(tasks)
+    pairing = Pairing(np.full(len(picked), NONE), ~is_open)
+    pairing.extend(keys[picked], keys)
+    return pairing.partner
 
 
 def _pools(

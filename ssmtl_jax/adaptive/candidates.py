@@ -91,8 +91,10 @@ def fit_candidate(
         solver_prior, update = Independent(), Newton("hessian_free", momentum=False)
     else:
         design, update = prior.design(labeled.x), Newton(momentum=False)
+        # Tasks without rows fill the size bucket, so that one more task seldom compiles again.
+        tasks = dataclasses.replace(tasks, ids=np.arange(bucket(tasks.num_tasks, smallest=1)))
         loadings = pad_to(prior.loadings, tasks.num_tasks, _MAX_FACTORS)
-        solver_prior = TaskFactors(loadings, prior.own_variance)
+        solver_prior = TaskFactors(loadings, pad_to(prior.own_variance, tasks.num_tasks, value=1))
     width = design.shape[1]
     size = bucket(width) if candidate.in_label_space else max(bucket(width), 64 * (width > 16))
     dtype = tasks.features.dtype
@@ -111,7 +113,7 @@ def fit_candidate(
         likelihood = pnbc(tasks, features.astype(dtype), labels=positive, logit_fn=_offset_logits)
         options = {"update": update, "max_steps": _MAX_STEPS, "tolerance": _TOLERANCE}
         mode = em.fit(
-            likelihood, solver_prior, pad_to(params, len(params), size).astype(dtype), **options
+            likelihood, solver_prior, pad_to(params, tasks.num_tasks, size).astype(dtype), **options
         )
         logits = np.einsum("rw,rw->r", design, np.asarray(mode.params)[tasks.index, :width])
         gaussian = posterior(candidate, prior, labeled, positive, offset, logits)
@@ -122,7 +124,7 @@ def fit_candidate(
         candidate,
         log_evidence=float(evidence.sum()),
         loo_log_likelihood=log_likelihood(problems, loo),
-        converged=bool(converged.all()),
+        converged=bool(converged.all() and np.isfinite(evidence).all()),
         logits=logits,
         loo_log_odds=loo,
     )

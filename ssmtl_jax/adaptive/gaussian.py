@@ -157,12 +157,17 @@ def operations(num_rows: int, num_labels: int, num_tasks: int, width: int, facto
 
 
 def _invert(matrices: np.ndarray) -> tuple[np.ndarray, float]:
-    """The inverses of positive definite (..., n, n), and their summed log determinants."""
+    """The inverses of positive definite (..., n, n), and their summed log determinants.
+
+    Both are NaN if a matrix is not positive definite, and its candidate is then dropped.
+    """
     from scipy.linalg.lapack import dpotrf, dpotri
 
     inverses, log_det = np.empty_like(matrices), 0.0
     for position in np.ndindex(matrices.shape[:-2]) if matrices.size else ():
-        factor, _ = dpotrf(matrices[position], lower=True)
+        factor, failed = dpotrf(matrices[position], lower=True)
+        if failed:
+            return np.full_like(matrices, np.nan), np.nan
         log_det += 2 * np.log(factor.diagonal()).sum()
         inverses[position] = dpotri(factor, lower=True, overwrite_c=True)[0]
     return inverses + np.tril(inverses, -1).swapaxes(-1, -2), log_det

@@ -12,7 +12,10 @@ from ssmtl_jax.adaptive.candidates import Candidate, moderated, posterior
 from ssmtl_jax.adaptive.features import FeatureMaps
 from ssmtl_jax.adaptive.gaussian import LinearPrior, Logits
 from ssmtl_jax.adaptive.sharing import Sharing
-from ssmtl_jax.matching import locate_ids
+from ssmtl_jax.data.identity import NONE, has_repeats, value_keys
+from ssmtl_jax.data.ids import locate_ids
+from ssmtl_jax.data.ledger import Ledger
+from ssmtl_jax.data.targets import recode
 from ssmtl_jax.multiclass import class_probabilities, one_versus_rest
 from ssmtl_jax.relatedness import TaskMeans, task_means
 from ssmtl_jax.tasks import Tasks
@@ -35,6 +38,17 @@ class AdaptiveModel:
     sharing: Sharing
     candidates: tuple[Candidate, ...] = ()
     sharpness: float = 1.0
+    occurrences: np.ndarray | None = None
+    saw_equal_rows: bool = False
+
+    @property
+    def ledger(self) -> Ledger:
+        if self.occurrences is not None:
+            return Ledger(self.labeled, self.occurrences, self.saw_equal_rows)
+        # Format 1 kept no record of equal rows, but its graph has one node for each distinct row.
+        had_equal = self.sharing.means.counts.max() > len(self.maps.manifold.nodes)
+        had_equal = had_equal or has_repeats(*value_keys(self.labeled))
+        return Ledger(self.labeled, np.full(self.labeled.num_rows, NONE), bool(had_equal))
 
     @property
     def problems(self) -> np.ndarray:
@@ -116,6 +130,13 @@ def locate(model: AdaptiveModel, tasks: Tasks) -> tuple[np.ndarray, TaskMeans | 
     is_new = index >= fitted.num_tasks
     own = dataclasses.replace(tasks, index=index - fitted.num_tasks, ids=ids[fitted.num_tasks :])
     return index, embed_tasks(model.maps, own.subset(is_new))
+
+
+def class_positions(model: AdaptiveModel, tasks: Tasks) -> np.ndarray:
+    """The labels of `tasks` (rows,), as positions among the model's classes."""
+    if tasks.classes is None or model.labeled.classes is None:
+        raise ValueError("The adaptive model needs classes, not real-valued targets.")
+    return recode(tasks.labels, tasks.classes, model.labeled.classes)
 
 
 def embed_tasks(maps: FeatureMaps, tasks: Tasks) -> TaskMeans:

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from ssmtl_jax._arrays import Matrix, is_sparse
-from ssmtl_jax.scaling import MAX_NARROW_COLUMNS, Scaler, fit_scaler, is_text_like, unit_rows
+from ssmtl_jax.scaling import MAX_NARROW_COLUMNS, Scaler, column_scaler, is_text_like, unit_rows
 
 _MAX_WORDS = 100_000
 _MAX_DENSE_COLUMNS = 20_000
@@ -50,11 +50,11 @@ def fit_normalizer(x: Matrix) -> TableNormalizer | TextNormalizer:
     if is_text or (is_sparse(x) and x.shape[1] > _MAX_DENSE_COLUMNS):
         return _fit_text(x)
     x = _dense(x)
-    standard = fit_scaler(x)
+    standard = column_scaler(x)
     low, high = np.quantile(x, [_TAIL, 1 - _TAIL], axis=0)
     # A column with one value but for a few rows has no such range.
     half_range = np.where(high - low > 1e-6 * standard.scale, (high - low) / 2, 3 * standard.scale)
-    to_range = Scaler(x.clip(low, high).mean(axis=0), half_range)
+    to_range = Scaler(x.clip(low, high).mean(axis=0), half_range, standard.varies)
     length = np.sqrt(np.sum(_soften(to_range(x)) ** 2) / len(x))
     return TableNormalizer(to_range, float(max(length, 1e-3)))
 

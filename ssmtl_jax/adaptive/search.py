@@ -7,14 +7,15 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ssmtl_jax import limits
-from ssmtl_jax._arrays import Array, float_dtype, is_sparse
+from ssmtl_jax._arrays import Array, float_dtype
 from ssmtl_jax.adaptive import gaussian
 from ssmtl_jax.adaptive.candidates import Candidate, fit_candidate
 from ssmtl_jax.adaptive.features import fit_feature_maps
-from ssmtl_jax.adaptive.model import AdaptiveModel, embed_tasks, locate
+from ssmtl_jax.adaptive.model import AdaptiveModel, class_positions, embed_tasks, locate
 from ssmtl_jax.adaptive.normalizing import TextNormalizer
 from ssmtl_jax.adaptive.sharing import Sharing, fit_label_relatedness
-from ssmtl_jax.matching import class_positions, locate_ids, row_keys
+from ssmtl_jax.data import ledger
+from ssmtl_jax.data.ids import locate_ids
 from ssmtl_jax.multiclass import class_probabilities
 from ssmtl_jax.relatedness import TaskMeans, fit_row_relatedness
 from ssmtl_jax.tasks import Tasks
@@ -42,43 +43,51 @@ def init(key: Array, tasks: Tasks) -> AdaptiveModel:
     maps = fit_feature_maps(key, tasks)
     means = embed_tasks(maps, tasks)
     sharing = Sharing(means, fit_row_relatedness(means), None)
-    return AdaptiveModel(tasks.subset(np.zeros(0, int)), maps, sharing)
+    empty = ledger.open_ledger(tasks)
+    return AdaptiveModel(
+        empty.rows, maps, sharing, (), 1.0, empty.occurrences, empty.saw_equal_rows
+    )
 
 
-def update(model: AdaptiveModel, tasks: Tasks, *, progress: bool = False) -> AdaptiveModel:
-    """Add the labels in `tasks`, and any new tasks, starting from what `model` has found.
+def update(
+    model: AdaptiveModel, tasks: Tasks, *, mode: ledger.Mode = "auto", progress: bool = False
+) -> AdaptiveModel:
+    """Take in the labels in `tasks`, and any new tasks, starting from what `model` has found.
 
-    The features stay as they are. A row that already has a label takes the new one. A new task
-    should come with its unlabeled rows, which say which tasks it is like.
+    The features stay as they are. A new task should come with its unlabeled rows, which say
+    which tasks it is like.
+
+    Args:
+        mode: "add" takes each label as that of a new row. "correct" changes the labels of rows
+            that have one, and "withdraw" takes them back. "replace" keeps these labels and no
+            others. "auto" corrects the rows that it knows, and adds the rest. It knows a row by
+            its id. Without ids it knows an equal row if the whole table is sent again, or if no
+            two rows of a task were ever equal; in other cases it adds the label and warns.
+        progress: Whether to show a progress bar.
     """
     index, new = locate(model, tasks)
     old, means = model.labeled, model.sharing.means
     ids = locate_ids(old.ids, tasks.ids)[0]
+    given = dataclasses.replace(tasks, index=index, ids=ids, classes=old.classes)
+    given = dataclasses.replace(given, labels=class_positions(model, tasks))
+    after, is_kept = ledger.apply(model.ledger, given, mode)
+    if not after.rows.num_rows:
+        raise ValueError("No row would have a label. Give a few.")
     order = np.argsort(ids)
     if new is not None:
         stacked = np.r_[means.means, new.means][order], np.r_[means.counts, new.counts][order]
         means = TaskMeans(*stacked, means.scatter + new.scatter)
-    added = tasks.order[tasks.labeled[tasks.order]]
-    had, given = row_keys((old.features, old.index), (tasks.features[added], index[added]))
-    kept = ~np.isin(had, given)
-    old = old.subset(kept)
-    labeled = dataclasses.replace(
-        old,
-        features=_stack(old.features, tasks.features[added]),
-        index=np.argsort(order)[np.r_[old.index, index[added]]].astype(np.int32),
-        ids=ids[order],
-        labels=np.r_[old.labels, class_positions(old.classes, tasks)[added]],
-    )
-    if not labeled.num_rows:
-        raise ValueError("No row has a label yet. Give a few.")
+    index = np.argsort(order)[after.rows.index].astype(np.int32)
+    labeled = dataclasses.replace(after.rows, index=index, ids=ids[order])
     _check_size(labeled)
-    padding = ((0, 0), (0, len(added)))
+    padding = ((0, 0), (0, labeled.num_rows - is_kept.sum()))
     earlier = tuple(
-        dataclasses.replace(c, logits=np.pad(c.logits[:, kept], padding, constant_values=np.nan))
+        dataclasses.replace(c, logits=np.pad(c.logits[:, is_kept], padding, constant_values=np.nan))
         for c in model.candidates
     )
     sharing = Sharing(means, fit_row_relatedness(means), None)
-    return _search(AdaptiveModel(labeled, model.maps, sharing, earlier), progress)
+    record = after.occurrences, after.saw_equal_rows
+    return _search(AdaptiveModel(labeled, model.maps, sharing, earlier, 1.0, *record), progress)
 
 
 def _search(model: AdaptiveModel, progress: bool) -> AdaptiveModel:
@@ -106,7 +115,7 @@ def _search(model: AdaptiveModel, progress: bool) -> AdaptiveModel:
         return fitted[name]
 
     def score(candidate: Candidate) -> float:
-        return _log_weight(model, candidate)
+        return _log_weight(model, candidate) if np.isfinite(candidate.log_evidence) else -np.inf
 
     choices, compared = model.sharing.choices, list[Candidate]()
     choice, scale = choices[0], SCALES[1]
@@ -128,7 +137,9 @@ def _search(model: AdaptiveModel, progress: bool) -> AdaptiveModel:
         best = max(compared, key=score)
         choice = best.sharing, best.strength
 
-    compared.sort(key=score, reverse=True)
+    compared = sorted((c for c in compared if np.isfinite(c.log_evidence)), key=score, reverse=True)
+    if not compared:
+        raise np.linalg.LinAlgError("No model could be fitted. Look for extreme values in X.")
     weights = np.exp(np.array([score(c) for c in compared]) - score(compared[0]))
     weights *= (np.arange(len(weights)) < MAX_AVERAGED) & (weights > 0.005 * weights.sum())
     weights /= weights.sum()
@@ -221,11 +232,3 @@ def _check_size(tasks: Tasks) -> None:
         f"The adaptive model on {num_tasks:,} tasks and {num_labels:,} labels",
         "With so many labels, use SSMTLClassifier(semi_supervised=False), or a subsample of them.",
     )
-
-
-def _stack(old: Array, new: Array) -> Array:
-    from scipy import sparse
-
-    if is_sparse(old) or is_sparse(new):
-        return sparse.vstack([sparse.csr_array(old), sparse.csr_array(new)], "csr", old.dtype)
-    return np.vstack([old, new], dtype=old.dtype)

@@ -7,6 +7,8 @@ import pooch
 
 REGISTRY = Path(__file__).with_name("registry.txt")
 
+_RETRIES = 2
+
 
 class DataUnavailableError(OSError):
     """A data file is not on disk and could not be downloaded, or is not the expected file."""
@@ -18,7 +20,7 @@ def data_dir() -> Path:
 
 
 def registry() -> pooch.Pooch:
-    files = pooch.Pooch(data_dir(), base_url="")
+    files = pooch.Pooch(data_dir(), base_url="", retry_if_failed=_RETRIES)
     files.load_registry(REGISTRY)
     return files
 
@@ -36,12 +38,19 @@ def fetch(name: str) -> Path:
             )
         return path
     try:
-        return Path(files.fetch(name))
+        files.fetch(name)
     except (OSError, ValueError) as error:
         reason = "it arrived changed" if isinstance(error, ValueError) else type(error).__name__
+        if (response := getattr(error, "response", None)) is not None:
+            reason = f"HTTP {response.status_code} {response.reason}"
         raise DataUnavailableError(
             f"Could not download {name} ({reason}).\n"
             f"Get it from {files.get_url(name)}\n"
             f"and save it as {path}\n"
             "(SSMTL_DATA_DIR names the folder). `make demo` needs no download."
         ) from error
+    # pooch downloads into a private temporary file. The umask can only be read by setting it.
+    umask = os.umask(0o077)
+    os.umask(umask)
+    path.chmod(0o666 & ~umask)
+    return path

@@ -8,8 +8,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import adaptive
-from ssmtl_jax._columns import as_column, marked_entries
 from ssmtl_jax._warn import warn
+from ssmtl_jax.data.columns import as_column
+from ssmtl_jax.data.ledger import Mode
+from ssmtl_jax.data.targets import marked_entries
 from ssmtl_jax.estimators.base import MultitaskClassifier
 from ssmtl_jax.tasks import Tasks
 
@@ -33,6 +35,8 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
 
     Args:
         task_column: The name or position of the column of X that holds the task.
+        id_column: The same for the row ids, which say which row is which within its task. Or
+            pass `row_ids` to `fit`, `update` and `suggest`.
         unlabeled: What marks unlabeled rows beside NaN and None; see `make_tasks`.
         progress: Whether to show a progress bar.
         random_state: Seeds the subsamples of rows.
@@ -48,45 +52,63 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
     """
 
     _infers_new_tasks = True
+    id_column = None  # for pickles from before this parameter
 
     def __init__(
         self,
         *,
         task_column: Any = None,
+        id_column: Any = None,
         unlabeled: Any = "auto",
         progress: bool = False,
         random_state: Any = 0,
     ) -> None:
         self.task_column = task_column
+        self.id_column = id_column
         self.unlabeled = unlabeled
         self.progress = progress
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, task: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, task: Any = None, *, row_ids: Any = None) -> Self:
         """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
-        tasks = self._read_training(X, y, task)
-        return self._keep(adaptive.fit(self._key(), tasks, progress=self.progress), tasks)
+        with self._all_or_nothing():
+            tasks = self._read_training(X, y, task, row_ids)
+            return self._keep(adaptive.fit(self._key(), tasks, progress=self.progress), tasks)
 
-    def update(self, X: Any, y: Any = None, task: Any = None) -> Self:
-        """Add labels or tasks, starting from the current fit and keeping its features.
+    def update(
+        self, X: Any, y: Any = None, task: Any = None, *, row_ids: Any = None, mode: Mode = "auto"
+    ) -> Self:
+        """Add, correct or withdraw labels, or add tasks, keeping the features of the fit.
 
-        Give a new task with its unlabeled rows. A row that the model already has a label for
-        takes the new one, so the whole table may be passed again.
+        Give a new task with its unlabeled rows. A blank in `y` never takes a label back.
+
+        Args:
+            row_ids: (rows,), which row is which within its task.
+            mode: "add" takes each label as that of a new row. "correct" changes the labels of
+                rows that have one, and "withdraw" takes them back. "replace" keeps these labels
+                and no others. "auto" corrects the rows that it knows, and adds the rest; see
+                `adaptive.update`.
         """
-        if y is not None and marked_entries(as_column(y, "y"), self.unlabeled).all():
-            y = None
-        tasks = self._read_query(X, task, y)
-        return self._keep(adaptive.update(self.model_, tasks, progress=self.progress), tasks)
+        tasks = self._read_labels(X, y, task, row_ids)
+        model = adaptive.update(self.model_, tasks, mode=mode, progress=self.progress)
+        with self._all_or_nothing():
+            return self._keep(model, tasks)
 
     def suggest(
-        self, X: Any, task: Any = None, *, count: int = 1, per_task: bool = False
+        self,
+        X: Any,
+        task: Any = None,
+        *,
+        count: int = 1,
+        per_task: bool = False,
+        row_ids: Any = None,
     ) -> np.ndarray:
         """Positions (count,) of the rows of `X` to label next, as a diverse batch, the best first.
 
         `count` is one budget for all tasks, or with `per_task` the number for each. Rows whose
-        labels the model has had are skipped.
+        labels the model holds are skipped. It knows them as `update` does.
         """
-        tasks = self._read_query(X, task)
+        tasks = self._read_labels(X, None, task, row_ids)
         return adaptive.suggest(self.model_, tasks, count, per_task=per_task)
 
     def predict_interval(self, X: Any, task: Any = None, level: float = 0.9) -> np.ndarray:
@@ -107,6 +129,11 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
     def candidates_(self) -> list[dict[str, Any]]:
         check_is_fitted(self)
         return [{name: getattr(c, name) for name in _SHOWN} for c in self.model_.candidates]
+
+    def _read_labels(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
+        if y is not None and marked_entries(as_column(y, "y"), self.unlabeled).all():
+            y = None
+        return self._read_query(X, task, y=y, row_ids=row_ids)
 
     def _keep(self, model: adaptive.AdaptiveModel, tasks: Tasks) -> Self:
         if not all(c.converged for c in model.candidates if c.weight > 0):

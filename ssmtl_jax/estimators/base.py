@@ -1,8 +1,8 @@
 """What the estimators share: reading their input, finding tasks, and scoring."""
 
+import contextlib
 import dataclasses
-import numbers
-from collections.abc import Collection
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -11,10 +11,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ssmtl_jax import _tables, limits
+from ssmtl_jax import limits
 from ssmtl_jax._arrays import Array
-from ssmtl_jax.matching import locate_ids
-from ssmtl_jax.tasks import Tasks, make_tasks
+from ssmtl_jax._scoring import task_scorer
+from ssmtl_jax.data import tables
+from ssmtl_jax.data.columns import check_aligned
+from ssmtl_jax.data.ids import locate_ids
+from ssmtl_jax.data.targets import refuse_wrapper_that_counts_marker
+from ssmtl_jax.tasks import Tasks, make_tasks, read_rows
 
 
 class MultitaskEstimator(BaseEstimator):
@@ -23,6 +27,12 @@ class MultitaskEstimator(BaseEstimator):
     task_column: Any
     unlabeled: Any
     random_state: Any
+
+    # With scikit-learn's metadata routing on, a `task` reaches these methods unasked.
+    __metadata_request__fit = {"task": True}
+    __metadata_request__predict = {"task": True}
+    __metadata_request__predict_proba = {"task": True}
+    __metadata_request__score = {"task": True}
 
     _regression = False
     _allows_missing_views = False
@@ -39,7 +49,21 @@ class MultitaskEstimator(BaseEstimator):
     def _key(self) -> Array:
         return jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _read(self, X: Any, y: Any, task: Any) -> Tasks:
+    @property
+    def _id_column(self) -> Any:
+        return getattr(self, "id_column", None)
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Keep the earlier fit if this one fails or is interrupted."""
+        earlier = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = earlier
+            raise
+
+    def _read(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
         return make_tasks(
             X,
             y,
@@ -48,12 +72,15 @@ class MultitaskEstimator(BaseEstimator):
             unlabeled=self.unlabeled,
             regression=self._regression,
             allow_nan=self._allows_missing_views,
+            row_ids=row_ids,
+            id_column=self._id_column,
         )
 
-    def _read_training(self, X: Any, y: Any, task: Any) -> Tasks:
+    def _read_training(self, X: Any, y: Any, task: Any, row_ids: Any = None) -> Tasks:
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
-        tasks = self._read(X, y, task)
+        refuse_wrapper_that_counts_marker(self.unlabeled)
+        tasks = self._read(X, y, task, row_ids)
         if tasks.classes is not None and len(tasks.classes) < 2:
             raise ValueError(
                 f"The labels hold one class only, {tasks.classes.item(0)!r}. Label a row of "
@@ -65,9 +92,6 @@ class MultitaskEstimator(BaseEstimator):
                 f"Scoring {tasks.num_rows:,} rows in {len(tasks.classes):,} classes",
                 "Fit on a subsample of the unlabeled rows, and predict the rest in parts.",
             )
-        # From here on the earlier fit is gone, even if this one fails.
-        if hasattr(self, "sharing_"):
-            del self.sharing_
         validate_data(self, X, skip_check_array=True)
         self.feature_columns_ = tasks.feature_names
         self.tasks_ = tasks.ids
@@ -75,8 +99,11 @@ class MultitaskEstimator(BaseEstimator):
             self.classes_ = tasks.classes
         return tasks
 
-    def _read_query(self, X: Any, task: Any, y: Any = None) -> Tasks:
-        """Rows for a fitted model. Their `ids` are `tasks_`, followed by any new ones."""
+    def _read_query(self, X: Any, task: Any, **labels: Any) -> Tasks:
+        """Rows for a fitted model. Their `ids` are `tasks_`, followed by any new ones.
+
+        `labels` holds `y` and `row_ids`, for the methods that need them.
+        """
         check_is_fitted(self)
         if task is None and self.task_column is None:
             if len(self.tasks_) > 1:
@@ -84,10 +111,15 @@ class MultitaskEstimator(BaseEstimator):
                     f"This model has {len(self.tasks_)} tasks, so it needs each row's task. Pass "
                     "task=, or fit with task_column, which also works in Pipeline and GridSearchCV."
                 )
-            task = self.tasks_.item(0)
-        if _tables.column_names(X) is not None:
+            task = self.tasks_[0]
+        if tables.column_names(X) is not None:
             self._check_columns(X)
-        tasks = self._read(X, y, task)
+        if labels:
+            tasks = self._read(X, task=task, **labels)
+        else:
+            check_aligned(X=X, task=task)
+            columns = self.task_column, self._id_column
+            tasks = read_rows(X, task, *columns, self._allows_missing_views)
         if tasks.feature_names is None:
             self._check_columns(X)
         elif self.feature_columns_ not in (None, tasks.feature_names):
@@ -130,27 +162,6 @@ class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
         best = self.predict_proba(X, task).argmax(axis=1)
         return self.classes_[best]
 
-    def score(self, X: Any, y: Any, task: Any = None) -> float:
+    def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
         """Accuracy on the labeled rows within each task, averaged over tasks."""
-        from ssmtl_jax.model_selection import task_scorer
-
-        return task_scorer("accuracy")(self, X, y, task)
-
-
-def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if not isinstance(value, str | bool | np.bool_) or value not in choices:
-        raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}.")
-
-
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def check_positive(name: str, value: Any, *shapes: tuple[int, ...]) -> np.ndarray:
-    array = np.asarray(value)
-    is_positive = array.dtype.kind in "iuf" and (np.isfinite(array) & (array > 0)).all()
-    if not is_positive or array.shape not in ((), *shapes):
-        forms = "".join(f", or an array of them with shape {shape}" for shape in shapes)
-        raise ValueError(f"{name} must be a positive number{forms}, not {value!r}.")
-    return array.astype(np.float64)
+        return task_scorer("accuracy")(self, X, y, task, sample_weight)

@@ -1,5 +1,6 @@
 """The estimators for Yang and He's multi-task multi-view model."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax
@@ -8,9 +9,13 @@ from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from ssmtl_jax import _tables, notam2
+from ssmtl_jax import notam2
+from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax._warn import warn
-from ssmtl_jax.estimators.base import MultitaskClassifier, MultitaskEstimator, check_count
+from ssmtl_jax.data import tables
+from ssmtl_jax.data.extremes import warn_of_unlike_targets
+from ssmtl_jax.data.settings import check_choice, check_count
+from ssmtl_jax.estimators.base import MultitaskClassifier, MultitaskEstimator
 from ssmtl_jax.multiclass import class_probabilities, one_versus_rest
 from ssmtl_jax.notam2.views import read_views
 from ssmtl_jax.tasks import Tasks
@@ -81,7 +86,10 @@ class _NOTAM2(MultitaskEstimator):
 
     def fit(self, X: Any, y: Any, task: Any = None) -> Self:
         """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
-        tasks = self._read_training(X, y, task)
+        with self._all_or_nothing():
+            return self._fit(X, self._read_training(X, y, task))
+
+    def _fit(self, X: Any, tasks: Tasks) -> Self:
         settings = notam2.Settings(self.mode, self.atoms, self.truncation, self.rank)
         check_count("num_chains", self.num_chains)
         check_count("num_warmup", self.num_warmup, 0)
@@ -132,10 +140,10 @@ class _NOTAM2(MultitaskEstimator):
         """`views` as positions among the features, which do not count the task column."""
         if self.views is None:
             return None
-        names, width = _tables.column_names(X), tasks.features.shape[1]
+        names, width = tables.column_names(X), tasks.features.shape[1]
         if self.task_column is None:
             return read_views(self.views, names, width)
-        skipped = _tables.find_column(self.task_column, names, width + 1, "task_column")
+        skipped = tables.find_column(self.task_column, names, width + 1, "task_column")
         views = read_views(self.views, names, width + 1)
         for name, columns in views.items():
             if skipped in columns:
@@ -165,19 +173,89 @@ class NOTAM2Classifier(MultitaskClassifier, _NOTAM2):
 class NOTAM2Regressor(RegressorMixin, _NOTAM2):
     __doc__ = f"""NOTAM² for real-valued targets.
 
+    With `target_scaling="task"`, each task's targets are standardized apart, for tasks that have
+    their own units. Predictions are in those units, and `draws_` in the standardized ones.
+
     {_NOTAM2.__doc__}"""
 
     _regression = True
+    # For models that were stored before these existed.
+    target_scaling = "shared"
+    target_units_: np.ndarray | None
+
+    def __init__(
+        self,
+        views: Any = None,
+        *,
+        mode: Any = "learned",
+        atoms: Any = "auto",
+        truncation: int = 20,
+        rank: int = 3,
+        num_chains: int = 4,
+        num_warmup: int = 500,
+        num_samples: int | None = None,
+        target_scaling: str = "shared",
+        task_column: Any = None,
+        unlabeled: Any = "auto",
+        progress: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        super().__init__(
+            views,
+            mode=mode,
+            atoms=atoms,
+            truncation=truncation,
+            rank=rank,
+            num_chains=num_chains,
+            num_warmup=num_warmup,
+            num_samples=num_samples,
+            task_column=task_column,
+            unlabeled=unlabeled,
+            progress=progress,
+            random_state=random_state,
+        )
+        self.target_scaling = target_scaling
 
     def predict(self, X: Any, task: Any = None) -> np.ndarray:
         """The predictive mean, (rows,)."""
-        return self._means(self._read_query(X, task))
+        tasks = self._read_query(X, task)
+        return self._in_units(self.draws_[0].mean(self.scaler_(tasks), tasks.index), tasks)
 
-    def score(self, X: Any, y: Any, task: Any = None) -> float:
+    def predict_interval(self, X: Any, task: Any = None, level: float = 0.9) -> np.ndarray:
+        """A central interval (rows, 2) for a new target."""
+        tasks = self._read_query(X, task)
+        bounds = self.draws_[0].interval(self.scaler_(tasks), tasks.index, level)
+        return self._in_units(bounds.T, tasks).T
+
+    def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
         """R² on the labeled rows within each task, averaged over the tasks whose y varies."""
-        from ssmtl_jax.model_selection import task_scorer
+        return task_scorer("r2")(self, X, y, task, sample_weight)
 
-        return task_scorer("r2")(self, X, y, task)
+    def _fit(self, X: Any, tasks: Tasks) -> Self:
+        check_choice("target_scaling", self.target_scaling, ("shared", "task"))
+        self.target_units_ = None
+        if self.target_scaling == "task":
+            self.target_units_ = _units_by_task(tasks)
+            mean, scale = self.target_units_[:, tasks.index]
+            tasks = dataclasses.replace(tasks, labels=(tasks.labels - mean) / scale)
+        warn_of_unlike_targets(tasks.labels[tasks.labeled], tasks.index[tasks.labeled], tasks.ids)
+        return super()._fit(X, tasks)
 
-    def _means(self, tasks: Tasks) -> np.ndarray:
-        return self.draws_[0].mean(self.scaler_(tasks), tasks.index)
+    def _in_units(self, values: np.ndarray, tasks: Tasks) -> np.ndarray:
+        if (units := getattr(self, "target_units_", None)) is None:
+            return values
+        return units[0, tasks.index] + units[1, tasks.index] * values
+
+
+def _units_by_task(tasks: Tasks) -> np.ndarray:
+    """(2, tasks), the mean and the deviation of each task's targets."""
+    units = np.zeros((2, tasks.num_tasks))
+    for task, rows in enumerate(tasks.task_rows):
+        targets = tasks.labels[rows[tasks.labeled[rows]]]
+        if len(np.unique(targets)) < 2:
+            raise ValueError(
+                f"Task {tasks.ids.item(task)!r} has fewer than two different targets, so its "
+                "units are unknown. Label more of its rows, or use target_scaling='shared'."
+            )
+        units[:, task] = targets.mean(), targets.std()
+    return units

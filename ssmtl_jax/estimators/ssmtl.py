@@ -11,18 +11,15 @@ from ssmtl_jax import em, limits
 from ssmtl_jax._arrays import Matrix, float_dtype, is_sparse, row_blocks
 from ssmtl_jax._warn import warn
 from ssmtl_jax.basis import rbf_basis
-from ssmtl_jax.estimators.base import (
-    MultitaskClassifier,
-    check_choice,
-    check_count,
-    check_positive,
-)
+from ssmtl_jax.data.extremes import warn_of_extremes
+from ssmtl_jax.data.settings import check_choice, check_count, check_positive
+from ssmtl_jax.estimators.base import MultitaskClassifier
 from ssmtl_jax.graph import Walk, random_walk
 from ssmtl_jax.likelihood import class_likelihoods
 from ssmtl_jax.linear import linear_design, taskwise_products
 from ssmtl_jax.multiclass import class_probabilities, positive_classes
 from ssmtl_jax.priors import Independent, Pooled, Prior, SoftDP, sharing_matrix
-from ssmtl_jax.scaling import fit_scaler
+from ssmtl_jax.scaling import column_scaler
 from ssmtl_jax.sharding import shard
 from ssmtl_jax.tasks import Tasks
 from ssmtl_jax.updates import Newton, TaskByTask, Update
@@ -109,13 +106,17 @@ class SSMTLClassifier(MultitaskClassifier):
 
     def fit(self, X: Any, y: Any, task: Any = None) -> Self:
         """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
-        tasks = self._read_training(X, y, task)
+        with self._all_or_nothing():
+            return self._fit(self._read_training(X, y, task))
+
+    def _fit(self, tasks: Tasks) -> Self:
         self._check_parameters()
         used = tasks if self.semi_supervised else tasks.subset(tasks.labeled)
         problems = positive_classes(len(self.classes_))
         self._check_size(used, len(problems))
+        warn_of_extremes(tasks.features, tasks.feature_names)
         with tqdm(total=2 + len(problems), desc="basis", disable=not self.progress) as bar:
-            self.scaler_ = fit_scaler(tasks.features)
+            self.scaler_ = column_scaler(tasks.features)
             x = self.scaler_(tasks.features)
             x = x.astype(float_dtype(x))
             rows = x if self.semi_supervised else x[tasks.labeled]

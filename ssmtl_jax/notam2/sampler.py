@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from ssmtl_jax import limits
-from ssmtl_jax._arrays import Array, PyTree
+from ssmtl_jax._arrays import Array, PyTree, full_precision
 from ssmtl_jax.notam2 import gibbs, marginal
 from ssmtl_jax.notam2.design import Design
 from ssmtl_jax.notam2.draws import Draws
@@ -48,6 +48,13 @@ class DesignGibbs(CustomGibbs):
         )
 
 
+class ExactGibbs(Gibbs):
+    """NUTS multiplies momenta at the default precision, which an accelerator rounds."""
+
+    init = full_precision(Gibbs.init)
+    sample = full_precision(Gibbs.sample)
+
+
 def kernel(design: Design) -> Gibbs:
     """One sweep, for NumPyro's own driver: `MCMC(kernel(design), ...).run(key, design)`.
 
@@ -59,7 +66,7 @@ def kernel(design: Design) -> Gibbs:
         (NUTS(model, max_tree_depth=6, init_strategy=init_to_sample), None),
     ]
     latent = [(DesignGibbs(gibbs.update_latent), ["latent"])] if design.is_binary else []
-    return Gibbs(latent + blocks)
+    return ExactGibbs(latent + blocks)
 
 
 def sample(

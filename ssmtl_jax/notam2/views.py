@@ -9,9 +9,10 @@ from scipy import sparse
 
 from ssmtl_jax import limits
 from ssmtl_jax._arrays import Matrix, is_sparse
-from ssmtl_jax._tables import find_column
+from ssmtl_jax.data.extremes import warn_of_extremes
+from ssmtl_jax.data.tables import find_column
 from ssmtl_jax.distances import squared_norms
-from ssmtl_jax.scaling import fit_scaler, is_text_like, unit_rows
+from ssmtl_jax.scaling import column_scaler, is_text_like, unit_rows
 from ssmtl_jax.tasks import Tasks
 
 
@@ -66,8 +67,9 @@ class ScaledViews:
 class ViewScaler:
     """Centres each view over all tasks, and gives it a mean squared row norm of 1 / views.
 
-    A dense view's columns are standardized, and a text-like view's rows get one length. A
-    missing view becomes zero, which is its mean.
+    A dense view's columns are standardized, and a text-like view's rows get one length. Any
+    measurements in a text-like view are standardized too, and together weigh as much as its words.
+    A missing view becomes zero, which is its mean. So does a column that was constant in the fit.
     """
 
     names: tuple[Any, ...]
@@ -75,17 +77,23 @@ class ViewScaler:
     is_text: tuple[bool, ...]
     means: tuple[np.ndarray, ...]
     scales: tuple[np.ndarray, ...]
+    measurements: tuple[np.ndarray, ...] = ()  # for each view, positions among its columns
 
     def __call__(self, tasks: Tasks) -> ScaledViews:
         tables, present, offsets = [], [], []
-        for name, columns, is_text, mean, scale in zip(*vars(self).values(), strict=True):
-            table, has_view = _take_view(tasks, name, columns)
+        for view, is_text in enumerate(self.is_text):
+            mean, scale = self.means[view], self.scales[view]
+            table, has_view = _take_view(tasks, self.names[view], self.columns[view])
+            offset = mean / scale * is_text
             if is_text:
-                tables.append(unit_rows(sparse.csr_array(table)) / scale)
+                measured = self.measurements[view] if self.measurements else np.zeros(0, int)
+                table = _words_and_measurements(table, measured, mean[measured], has_view)
+                tables.append(table.multiply(1 / scale).tocsr())
+                offset[measured] = 0
             else:
                 table = table.toarray() if is_sparse(table) else table
                 tables.append((table - mean) / scale * has_view[:, None])
-            offsets.append(mean / scale * is_text)
+            offsets.append(offset)
             present.append(has_view)
         if any(self.is_text):
             values = sparse.hstack([sparse.csr_array(table) for table in tables], "csr")
@@ -110,17 +118,60 @@ def fit_view_scaler(tasks: Tasks, views: Any = None) -> ViewScaler:
         if not has_view.any():
             raise ValueError(f"View {name!r} is NaN in every row. Leave it out of views.")
         table = table[has_view]
+        shown = [tasks.feature_names[j] for j in columns] if tasks.feature_names else columns
+        warn_of_extremes(table, shown)
+        measured = np.zeros(0, int)
         if is_text := is_text_like(table):
-            table = unit_rows(table)
-            mean, scale = np.ravel(table.mean(axis=0)), np.ones(1)
-            spread = squared_norms(table).mean() - mean @ mean
+            measured = _measurements(sparse.csc_array(table))
+            mean, scale, spread = _text_moments(sparse.csr_array(table), measured)
         else:
-            table = table.toarray() if is_sparse(table) else table
-            scaler = fit_scaler(table)
-            mean, scale, spread = scaler.mean, scaler.scale, squared_norms(scaler(table)).mean()
+            mean, scale = _standardizing(table)
+            spread = np.isfinite(scale).sum()
         scale = scale * np.sqrt(len(found) * (spread if spread > 1e-12 else 1))
-        fields.append((name, np.array(columns), is_text, mean, scale))
+        fields.append((name, np.array(columns), is_text, mean, scale, measured))
     return ViewScaler(*map(tuple, zip(*fields, strict=True)))
+
+
+def _standardizing(table: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and deviation. A constant one's is infinite, so that it drops out."""
+    scaler = column_scaler(table.toarray() if is_sparse(table) else table)
+    return scaler.mean, np.where(np.asarray(scaler.varies), scaler.scale, np.inf)
+
+
+def _text_moments(table: Matrix, measured: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The columns' means and scales, and the scaled rows' mean squared distance from the centre."""
+    means, deviations = _standardizing(table[:, measured])
+    scale = np.ones(table.shape[1])
+    scale[measured] = deviations * np.sqrt(max(np.isfinite(deviations).sum(), 1))
+    table = _words_and_measurements(table, measured, means, np.ones(table.shape[0], bool))
+    centre = np.ravel(table.mean(axis=0))
+    spread = squared_norms(table.multiply(1 / scale).tocsr()).mean() - np.sum((centre / scale) ** 2)
+    centre[measured] = means
+    return centre, scale, spread
+
+
+def _measurements(table: Matrix) -> np.ndarray:
+    """The columns of a text-like CSC table that are mostly filled, and not as the others are."""
+    is_filled = np.diff(table.indptr) > table.shape[0] / 2
+    words = table[:, np.flatnonzero(~is_filled)].data
+
+    def is_unlike_words(values: np.ndarray) -> bool:
+        ratio = np.median(np.abs(values)) / np.median(np.abs(words))
+        is_fractional = (values % 1).any() and not (words % 1).any()
+        return bool(not 0.1 < ratio < 10 or is_fractional or values.min() < 0 < words.min())
+
+    filled = np.flatnonzero(is_filled)
+    return filled[[not len(words) or is_unlike_words(table[:, [j]].data) for j in filled]]
+
+
+def _words_and_measurements(
+    table: Matrix, measured: np.ndarray, means: np.ndarray, has_view: np.ndarray
+) -> Matrix:
+    """Rows of length one in the other columns, and the `measured` ones less their `means`."""
+    table, width = sparse.csr_array(table), table.shape[1]
+    words = unit_rows(table.multiply(~np.isin(np.arange(width), measured)).tocsr())
+    centred = (table[:, measured].toarray() - means) * has_view[:, None]
+    return words + sparse.csr_array(centred) @ sparse.eye_array(width, format="csr")[measured]
 
 
 def _take_view(tasks: Tasks, name: Any, columns: Any) -> tuple[Matrix, np.ndarray]:

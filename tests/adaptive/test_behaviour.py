@@ -129,6 +129,24 @@ def test_suggestions_are_new_diverse_and_within_their_budgets():
     assert len(model.suggest(data.X[~np.isnan(y)], data.task[~np.isnan(y)], per_task=True)) == 0
 
 
+def test_one_new_task_after_another_seldom_compiles(compilations):
+    data = linear_tasks([1] * 8)
+    y = data.hide_labels(16)
+    model = AdaptiveMTLClassifier().fit(data.X, y, data.task)
+    counts = []
+    for task in range(8, 12):
+        compilations.clear()
+        model.update(data.X[:70] + 1e-3 * task, y[:70], task)
+        counts.append(len(compilations))
+    assert sum(counts[1:]) <= 1
+
+
+def test_an_indefinite_matrix_has_no_finite_inverse():
+    inverse, log_det = adaptive.gaussian._invert(np.array([[1.0, 2.0], [2.0, 1.0]]))
+    assert np.isnan(inverse).all()
+    assert np.isnan(log_det)
+
+
 @pytest.mark.data("landmine")
 def test_landmine_with_20_labels():
     data = load_landmine()

@@ -1,8 +1,9 @@
 """Reads a feature table (array, list, frame or sparse matrix) and says what is wrong with it."""
 
 import numbers
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -10,8 +11,8 @@ import numpy as np
 
 from ssmtl_jax import limits
 from ssmtl_jax._arrays import Matrix, is_sparse
-from ssmtl_jax._columns import as_column, missing_entries
 from ssmtl_jax._warn import warn
+from ssmtl_jax.data.columns import as_column, missing_entries
 
 
 def column_names(table: Any) -> list[Any] | None:
@@ -30,22 +31,23 @@ def find_column(column: Any, names: Sequence[Any] | None, width: int, purpose: s
     raise ValueError(f"{purpose} names the unknown column {column!r}: X has {known}.")
 
 
-def take_column(table: Any, column: Any) -> np.ndarray:
+def take_column(table: Any, column: Any, purpose: str = "task_column") -> np.ndarray:
     """One column (rows,) of a table whose other columns need not be numbers."""
     names = column_names(table)
     table = table if names is not None or is_sparse(table) else _as_array(table)
-    position = find_column(column, names, table.shape[1], "task_column")
+    position = find_column(column, names, table.shape[1], purpose)
     if names is not None:
         return as_column(table[names[position]], "task")
     return table.tocsr()[:, [position]].toarray()[:, 0] if is_sparse(table) else table[:, position]
 
 
 def read_table(
-    table: Any, task_column: Any = None
-) -> tuple[Matrix, tuple[str, ...] | None, np.ndarray | None]:
-    """Split a table into numeric features (rows, columns), their names and the task column.
+    table: Any, apart: Mapping[str, Any]
+) -> tuple[Matrix, tuple[str, ...] | None, dict[str, np.ndarray]]:
+    """Split a table into numeric features (rows, columns), their names and the columns `apart`.
 
-    Missing entries come back as NaN; see `check_finite`.
+    `apart` maps a purpose, such as "task_column", to a column or None. Missing entries come back
+    as NaN; see `check_finite`.
     """
     names = column_names(table)
     if names is None and not is_sparse(table):
@@ -54,27 +56,25 @@ def read_table(
     if names is not None:
         _check_names(names)
 
-    kept = np.arange(table.shape[1])
-    task = None
     if is_sparse(table):
         from scipy import sparse
 
         table = sparse.csr_array(table)
-    if task_column is not None:
-        position = find_column(task_column, names, len(kept), "task_column")
-        kept = np.delete(kept, position)
-        if not len(kept):
-            raise ValueError("X has no features beside its task column.")
-        task = take_column(table, task_column)
-        if names is None:
-            table = table[:, kept]
+    apart = {purpose: column for purpose, column in apart.items() if column is not None}
+    taken = {purpose: take_column(table, column, purpose) for purpose, column in apart.items()}
+    width = table.shape[1]
+    kept = np.delete(np.arange(width), [find_column(c, names, width, "") for c in apart.values()])
+    if not len(kept):
+        raise ValueError(f"X has no features beside its {' and '.join(apart).replace('_', ' ')}.")
+    if apart and names is None:
+        table = table[:, kept]
 
     if names is not None:
         columns = [_numeric(as_column(table[names[j]], "X"), repr(names[j])) for j in kept]
-        return _as_float(np.stack(columns, axis=1)), tuple(str(names[j]) for j in kept), task
+        return _as_float(np.stack(columns, axis=1)), tuple(str(names[j]) for j in kept), taken
     if not is_sparse(table) and table.dtype.kind not in "biufc":
         table = np.stack([_numeric(table[:, i], str(j)) for i, j in enumerate(kept)], axis=1)
-    return _as_float(table), None, task
+    return _as_float(table), None, taken
 
 
 def check_finite(
@@ -106,6 +106,7 @@ def warn_of_total_row(features: np.ndarray) -> None:
 
 
 def _as_array(table: Any) -> np.ndarray:
+    _refuse_other_containers(table)
     if np.ma.isMaskedArray(table):
         return np.array(table.tolist(), dtype=object)
     if not isinstance(table, list | tuple):
@@ -116,6 +117,19 @@ def _as_array(table: Any) -> np.ndarray:
         raise ValueError("The rows of X have unequal lengths; give one value a column.") from error
     # NumPy would turn the numbers that stand beside a text column into text as well.
     return np.array(table, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _refuse_other_containers(table: Any) -> None:
+    first = table[0] if isinstance(table, list | tuple) and table else None
+    has_fields = getattr(getattr(table, "dtype", None), "names", None)
+    if isinstance(table, Mapping) or isinstance(first, Mapping) or has_fields:
+        raise ValueError("X holds named fields, but is no frame. Pass pandas.DataFrame(X).")
+    if isinstance(table, str | os.PathLike):
+        raise ValueError("X is a file name or text. Read the table first, as with pandas.read_csv.")
+    if isinstance(table, Iterator):
+        raise ValueError("X is an iterator, which can be read only once. Pass list(X).")
+    if len(getattr(first, "shape", ())) == 2:
+        raise ValueError("X is a list of tables. Stack their rows, and pass each row's task=.")
 
 
 def _check_shape(shape: tuple[int, ...], sparse: bool) -> None:

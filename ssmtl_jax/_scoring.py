@@ -1,0 +1,163 @@
+"""Scores that skip unlabeled rows, and weigh each task alike."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn import metrics
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from ssmtl_jax._warn import warn
+from ssmtl_jax.data import targets
+from ssmtl_jax.data.columns import as_column, check_aligned
+from ssmtl_jax.data.ids import read_task_ids
+from ssmtl_jax.data.settings import check_choice
+from ssmtl_jax.data.tables import take_column
+
+_CLASS_METRICS = ("roc_auc", "neg_log_loss", "accuracy")
+_REAL_METRICS = ("r2", "neg_root_mean_squared_error")
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskScorer:
+    """Call it as `scorer(model, X, y, task=None)`. Build one with `task_scorer`."""
+
+    metric: str
+    task_column: Any = None
+    unlabeled: Any = "auto"
+
+    def __call__(
+        self, model: Any, X: Any, y: Any, task: Any = None, sample_weight: Any = None
+    ) -> float:
+        scores = np.array(list(self.by_task(model, X, y, task, sample_weight).values()))
+        if np.isnan(scores).all():
+            raise ValueError(
+                f"No task has the two different labels that {self.metric} needs. Use fewer folds, "
+                "or a metric that needs one label only, such as neg_log_loss."
+            )
+        return float(np.nanmean(scores))
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """With scikit-learn's metadata routing on, ask for `task`."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="task", alias=True)
+        return request
+
+    def by_task(
+        self, model: Any, X: Any, y: Any, task: Any = None, sample_weight: Any = None
+    ) -> dict[Any, float]:
+        """The score of each task that has labels, by its id. NaN where it is undefined."""
+        check_aligned(X=X, y=y, task=task, sample_weight=sample_weight)
+        groups = task if self.task_column is None else take_column(X, self.task_column)
+        model, X = _unwrap(model, X)
+        is_ours = takes_task(model.predict)
+        predicted = self._predict(model, X, {"task": task} if is_ours else {})
+        if groups is None and getattr(model, "task_column", None) is not None:
+            groups = take_column(X, model.task_column)
+        elif groups is None and is_ours:
+            groups = model.tasks_[0]
+        elif groups is None:
+            warn(
+                "All rows are scored as one task. To score task by task, give task_scorer a "
+                "task_column, or pass task=. If there is only one, pass task=0."
+            )
+        ids, index = read_task_ids(groups, len(predicted))
+        truth, is_labeled = self._read_truth(model, as_column(y, "y", len(predicted)))
+        weights = _read_weights(sample_weight, len(predicted))
+        rows = np.flatnonzero(is_labeled & (weights > 0))
+        if not len(rows):
+            raise ValueError("No row has a label to score: y is missing everywhere.")
+        rows = rows[np.argsort(index[rows], kind="stable")]
+        present, starts = np.unique(index[rows], return_index=True)
+        return {
+            ids.item(position): float(self._score(truth[own], predicted[own], weights[own]))
+            for position, own in zip(present, np.split(rows, starts[1:]), strict=True)
+        }
+
+    def _predict(self, model: Any, X: Any, options: dict[str, Any]) -> np.ndarray:
+        """Means (rows,), or class scores (rows, classes + 1), the last for classes never seen."""
+        is_classifier = hasattr(model, "predict_proba") or hasattr(model, "classes_")
+        lacks_probabilities = self.metric == "neg_log_loss" and not hasattr(model, "predict_proba")
+        if is_classifier == (self.metric in _REAL_METRICS) or lacks_probabilities:
+            raise ValueError(f"{self.metric} does not suit a {type(model).__name__}.")
+        if not is_classifier:
+            return np.ravel(model.predict(X, **options))
+        if self.metric == "accuracy":
+            scores = np.reshape(model.predict(X, **options), (-1, 1)) == model.classes_
+        elif hasattr(model, "predict_proba"):
+            scores = model.predict_proba(X, **options)
+        else:
+            scores = model.decision_function(X)
+            scores = np.c_[-scores, scores] if scores.ndim == 1 else scores
+        return np.pad(np.asarray(scores, float), ((0, 0), (0, 1)))
+
+    def _read_truth(self, model: Any, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Targets or class positions (rows,), and which rows (rows,) have one."""
+        unlabeled = getattr(model, "unlabeled", self.unlabeled)
+        if self.metric in _REAL_METRICS:
+            values = targets.read_targets(y, np.ones(len(y), bool), unlabeled)
+            return values, ~np.isnan(values)
+        classes, labels = targets.read_classes(y, np.ones(len(y), bool), unlabeled)
+        fitted = np.asarray(model.classes_)
+        labels = targets.recode(labels, classes, fitted, unknown=len(fitted))
+        if strangers := set(classes.tolist()) - set(fitted.tolist()):
+            targets.check_markers([*fitted.tolist(), *strangers], unlabeled)
+        return labels, labels != targets.UNLABELED
+
+    def _score(self, truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Any:
+        if self.metric in ("accuracy", "neg_log_loss"):
+            own = predicted[np.arange(len(truth)), truth]
+            values = own if self.metric == "accuracy" else np.log(own.clip(1e-15))
+            return np.average(values, weights=weights)
+        if self.metric == "neg_root_mean_squared_error":
+            return -metrics.root_mean_squared_error(truth, predicted, sample_weight=weights)
+        if np.ptp(truth) == 0:
+            return np.nan
+        if self.metric == "r2":
+            return metrics.r2_score(truth, predicted, sample_weight=weights)
+        pairs = [(truth == c, predicted[:, c]) for c in set(truth)]
+        return np.mean([metrics.roc_auc_score(*pair, sample_weight=weights) for pair in pairs])
+
+
+def task_scorer(
+    metric: str = "roc_auc", *, task_column: Any = None, unlabeled: Any = "auto"
+) -> TaskScorer:
+    """A scorer that skips unlabeled rows, scores each task apart, and averages over tasks.
+
+    Args:
+        metric: "roc_auc" (each class against the rest), "neg_log_loss" or "accuracy" for
+            classifiers; "r2" or "neg_root_mean_squared_error" for regressors. Larger is better.
+            "roc_auc" and "r2" skip a task whose labels are all alike.
+        task_column: For another library's model, the column of X that holds the task.
+        unlabeled: For another library's model, what marks unlabeled rows beside NaN and None.
+    """
+    check_choice("metric", metric, _CLASS_METRICS + _REAL_METRICS)
+    return TaskScorer(metric, task_column, unlabeled)
+
+
+def takes_task(method: Callable[..., Any]) -> bool:
+    return "task" in inspect.signature(method).parameters
+
+
+def final_step(model: Any) -> Any:
+    return final_step(model[-1]) if isinstance(model, Pipeline) else model
+
+
+def _unwrap(model: Any, X: Any) -> tuple[Any, Any]:
+    """The estimator within searches and pipelines, and the table that it gets."""
+    model = getattr(model, "best_estimator_", model)
+    if not isinstance(model, Pipeline):
+        return model, X
+    return _unwrap(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+
+
+def _read_weights(sample_weight: Any, num_rows: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(num_rows)
+    weights = as_column(sample_weight, "sample_weight", num_rows).astype(float)
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("sample_weight must hold finite numbers of zero or more.")
+    return weights

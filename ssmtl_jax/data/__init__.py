@@ -1,0 +1,1 @@
+"""Reads and checks what users pass: tables, targets, task ids and row ids. All on the host."""

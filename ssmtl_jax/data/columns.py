@@ -1,0 +1,129 @@
+"""Reads one column, such as the labels or the tasks, into an array of one type."""
+
+import itertools
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from ssmtl_jax._warn import warn
+
+
+def as_column(values: Any, name: str, num_rows: int | None = None) -> np.ndarray:
+    """A (rows,) array in which missing entries are still NaN or None, never the text "nan"."""
+    if np.ma.isMaskedArray(values):
+        column = np.array(values.tolist(), dtype=object)
+    else:
+        column = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    if column.ndim == 2 and column.shape[1] == 1:
+        column = column[:, 0]
+    if column.ndim != 1:
+        raise ValueError(
+            f"{name} should be a 1d array with one value for each row, but has shape "
+            f"{column.shape}. Stack the tasks' rows, with a task id for each row."
+        )
+    if num_rows is not None and len(column) != num_rows:
+        hint = " Mark unlabeled rows with NaN or None." if name == "y" else ""
+        raise ValueError(
+            f"X has {num_rows:,} rows but {name} has {len(column):,}; they must match.{hint}"
+        )
+    return column
+
+
+def missing_entries(column: np.ndarray) -> np.ndarray:
+    """Which entries (rows,) are NaN, None or pandas' NA."""
+    if column.dtype.kind in "fmM":
+        return np.isnan(column)
+    if column.dtype.kind not in "OT":
+        return np.zeros(len(column), bool)
+    return np.array(
+        [value is None or type(value).__name__ == "NAType" or value != value for value in column],
+        dtype=bool,
+    )
+
+
+def with_one_type(values: np.ndarray, name: str) -> np.ndarray:
+    """Give an object column, which has no missing entry, the dtype of its values."""
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}.")
+    if values.dtype.kind not in "OT":
+        return values.astype(str) if values.dtype.kind == "S" else values
+    items = values.tolist()
+    is_text = np.array([isinstance(item, str) for item in items], dtype=bool)
+    if is_text.any() and not is_text.all():
+        number = items[is_text.argmin()]
+        hint = f" If it marks unlabeled rows, pass unlabeled={number!r}." if name == "y" else ""
+        raise ValueError(
+            f"{name} mixes text ({items[is_text.argmax()]!r}) with other values ({number!r}). "
+            f"Use one type.{hint}"
+        )
+    uniform = np.array(items)
+    if uniform.dtype == object or uniform.ndim != 1:
+        uniform = np.array([str(item) for item in items])
+    return uniform.astype(str) if uniform.dtype.kind == "S" else uniform
+
+
+def check_exact(values: np.ndarray, what: str) -> None:
+    """Refuse floats so large that their neighbours have been rounded onto them."""
+    limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
+    if (is_blurred := np.abs(values) >= limit).any():
+        raise ValueError(
+            f"The {what} include {values[is_blurred][0]:.0f} as {values.dtype}, which cannot keep "
+            f"whole numbers apart from {limit:,.0f} on. Read them as integers or strings, and "
+            "keep them out of any array of floats."
+        )
+
+
+def check_spelling(names: np.ndarray, what: str) -> None:
+    """Catch one name that was typed in two ways, which would silently count as two."""
+    if names.dtype.kind != "U":
+        return
+    seen: dict[str, str] = {}
+    for name in names.tolist():
+        other = seen.setdefault(_as_seen(name).casefold().rstrip(".,;"), name)
+        if other == name:
+            continue
+        if _as_seen(other) == _as_seen(name):
+            raise ValueError(
+                f"The {what} {other!a} and {name!a} differ only in white space or Unicode form. "
+                "Make them one, for instance with .str.strip().str.normalize('NFKC')."
+            )
+        warn(
+            f"The {what} {other!r} and {name!r} differ only in case or final punctuation, and are "
+            "kept apart. If they are the same, spell them alike."
+        )
+
+
+def _as_seen(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).split())
+
+
+def check_aligned(**arguments: Any) -> None:
+    """Rows are matched by position, which is wrong if pandas objects were sorted or cut apart."""
+    indexes = {name: getattr(value, "index", None) for name, value in arguments.items()}
+    named: list[tuple[str, Any]]
+    named = [(name, index) for name, index in indexes.items() if hasattr(index, "equals")]
+    for (first, left), (second, right) in itertools.combinations(named, 2):
+        if len(left) != len(right) or left.equals(right):
+            continue
+        left, right = left.to_flat_index(), right.to_flat_index()
+        is_shared = left.isin(right)
+        is_moved = is_shared & (left.to_numpy(object) != right.to_numpy(object))
+        if not is_moved.any():
+            continue
+        message = (
+            f"{first} and {second} hold rows of their pandas index, such as "
+            f"{left[is_moved].tolist()[0]!r}, in different orders. Pass "
+            f"{second}.loc[{first}.index] to match rows by index, or .to_numpy() by position."
+        )
+        starts = [_start_of_range(index.to_numpy()) for index in (left, right)]
+        is_shifted = None not in starts and is_shared.mean() > 0.5
+        # An index of 0, 1, 2, ... may only say that its owner was built from an array.
+        if is_shared.all() or is_shifted or 0 not in starts:
+            raise ValueError(message)
+        warn(f"{message} They were matched by position.")
+
+
+def _start_of_range(index: np.ndarray) -> int | None:
+    is_range = index.dtype.kind in "iu" and (np.diff(index) == 1).all()
+    return int(index[0]) if is_range else None

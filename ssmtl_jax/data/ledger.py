@@ -1,0 +1,229 @@
+"""The labels that a model holds, and what a call with more rows does to them."""
+
+import dataclasses
+from typing import Literal, get_args
+
+import numpy as np
+
+from ssmtl_jax._arrays import Matrix, is_sparse
+from ssmtl_jax._warn import warn
+from ssmtl_jax.data import identity
+from ssmtl_jax.data.identity import NONE, Pairing, value_keys, with_numbers
+from ssmtl_jax.tasks import Tasks
+
+Mode = Literal["auto", "add", "correct", "withdraw", "replace"]
+
+_MOST_BLANKED = 0.1
+_SAY_WHICH = "Pass row_ids=, or say what the call does with mode='add', 'correct' or 'replace'."
+
+
+@dataclasses.dataclass(frozen=True)
+class Ledger:
+    """Tables that are compared with it must number their tasks and classes as `rows` does.
+
+    Attributes:
+        rows: The labeled rows.
+        occurrences: (labels,), which of the whole table's equal rows each is, or `NONE`.
+        saw_equal_rows: Whether two rows of a task were ever equal, so that values identify none.
+    """
+
+    rows: Tasks
+    occurrences: np.ndarray
+    saw_equal_rows: bool
+
+
+def open_ledger(tasks: Tasks) -> Ledger:
+    """A ledger for the table `tasks`, with none of its labels yet."""
+    nothing = np.zeros(0, int)
+    return Ledger(tasks.subset(nothing), nothing, identity.has_repeats(*value_keys(tasks)))
+
+
+def apply(ledger: Ledger, given: Tasks, mode: Mode) -> tuple[Ledger, np.ndarray]:
+    """The ledger after a call, and which old labels (old labels,) stand unchanged at its start."""
+    if mode not in get_args(Mode):
+        raise ValueError(f"mode must be one of {list(get_args(Mode))}, not {mode!r}.")
+    call = _Call(ledger, given)
+    decide = {"auto": _infer, "add": _add, "correct": _correct, "withdraw": _withdraw}
+    is_kept = ~(decide[mode](call) if mode != "replace" else _replace(call))
+    added = given.order[given.labeled[given.order] & (mode != "withdraw")]
+    # A label that takes another's place keeps what was known of that row.
+    source = np.full(given.num_rows, NONE)
+    is_replaced = call.pairing.is_paired & ~is_kept
+    source[call.pairing.partner[is_replaced]] = np.flatnonzero(is_replaced)
+    is_table = not ledger.rows.num_rows or mode == "replace" or call.is_whole_table
+    places = (
+        identity.occurrences(call.keys) if is_table else np.r_[ledger.occurrences, NONE][source]
+    )
+    new = given.subset(added)
+    if new.row_ids is None and ledger.rows.row_ids is not None:
+        new = dataclasses.replace(new, row_ids=np.r_[ledger.rows.row_ids, [""]][source[added]])
+    rows = _stack(ledger.rows.subset(is_kept), new)
+    saw_equal_rows = call.saw_equal_rows or identity.has_repeats(*value_keys(rows))
+    return Ledger(rows, np.r_[ledger.occurrences[is_kept], places[added]], saw_equal_rows), is_kept
+
+
+def find_labeled(ledger: Ledger, given: Tasks) -> tuple[np.ndarray, np.ndarray]:
+    """Which given rows (rows,) have a label, and which others may be rows that have one."""
+    call = _Call(ledger, given)
+    is_labeled = given.labeled | call.pairing.is_taken
+    call.pair_by_values()
+    if call.pairing.is_paired.all() or not call.saw_equal_rows:
+        is_labeled = is_labeled | call.pairing.is_taken
+    return is_labeled, call.pairing.is_taken & ~is_labeled
+
+
+class _Call:
+    """The stored and the given rows, paired by id at first."""
+
+    def __init__(self, ledger: Ledger, given: Tasks) -> None:
+        self.ledger, self.stored, self.given = ledger, ledger.rows, given
+        self.stored_keys, self.keys = value_keys(self.stored, given)
+        self.saw_equal_rows = ledger.saw_equal_rows or identity.has_repeats(self.keys)
+        self.lacks_id = identity.lacks_ids(self.stored, given)
+        self.pairing = Pairing.by_ids(self.stored, given)
+        self.is_whole_table = False
+
+    def pair_by_labels(self) -> None:
+        self.pairing.extend(
+            with_numbers(self.stored_keys, self.stored.labels),
+            with_numbers(self.keys, self.given.labels),
+            self.lacks_id,
+        )
+
+    def pair_by_values(self) -> None:
+        """Among equal rows, prefer the same label, then any label, then the same place."""
+        self.pair_by_labels()
+        self.pairing.extend(self.stored_keys, self.keys, self.lacks_id, self.given.labeled)
+        self.pairing.extend(
+            with_numbers(self.stored_keys, self.ledger.occurrences),
+            with_numbers(self.keys, identity.occurrences(self.keys)),
+            self.lacks_id,
+        )
+        self.pairing.extend(self.stored_keys, self.keys, self.lacks_id)
+
+    @property
+    def is_relabeled(self) -> np.ndarray:
+        """Which stored rows (stored rows,) are paired with a row that brings a label."""
+        return self.pairing.is_paired & self.given.labeled[self.pairing.partner]
+
+    def refuse(self, rows: np.ndarray, problem: str) -> None:
+        """Raise if any of the given `rows` (rows,) is set."""
+        if rows.any():
+            raise ValueError(
+                f"Row {rows.argmax()} ({rows.sum():,} in all) {problem} No label was changed."
+            )
+
+
+# Each of these returns which stored labels (stored rows,) go.
+
+
+def _add(call: _Call) -> np.ndarray:
+    call.refuse(
+        call.pairing.is_taken & call.given.labeled,
+        "has the id of a row that already has a label. Use new ids, or mode='correct'.",
+    )
+    return np.zeros(call.stored.num_rows, bool)
+
+
+def _replace(call: _Call) -> np.ndarray:
+    call.pair_by_values()
+    return np.ones(call.stored.num_rows, bool)
+
+
+def _correct(call: _Call) -> np.ndarray:
+    _identify(call, call.given.labeled, "correct")
+    return call.is_relabeled
+
+
+def _withdraw(call: _Call) -> np.ndarray:
+    call.pair_by_labels()
+    _identify(call, np.ones(call.given.num_rows, bool), "withdraw")
+    return call.pairing.is_paired
+
+
+def _identify(call: _Call, rows: np.ndarray, verb: str) -> None:
+    """Pair each of the given `rows` (rows,), unless a choice among equal rows would matter."""
+    is_open, was_free = call.lacks_id & ~call.pairing.is_paired, rows & ~call.pairing.is_taken
+    call.pairing.extend(call.stored_keys, call.keys, is_open, rows)
+    call.refuse(
+        rows & ~call.pairing.is_taken, f"is none of the labeled rows, so has none to {verb}."
+    )
+    keys, labels = call.stored_keys[is_open], call.stored.labels[is_open]
+    distinct = keys[np.unique(with_numbers(keys, labels), return_index=True)[1]]
+    has_mixed_labels = distinct[identity.occurrences(distinct) > 0]
+    left_over = call.stored_keys[is_open & ~call.pairing.is_paired]
+    call.refuse(
+        was_free & np.isin(call.keys, np.intersect1d(has_mixed_labels, left_over)),
+        f"equals several labeled rows whose labels differ, so which to {verb} is unclear. Use "
+        "row_ids=, or withdraw the row with its old label as y.",
+    )
+
+
+def _infer(call: _Call) -> np.ndarray:
+    """Go by ids. Without them, a row replaces an equal one only if it must be the same row."""
+    _check_ids_were_not_reused(call)
+    call.pair_by_values()
+    is_paired, is_relabeled = call.pairing.is_paired, call.is_relabeled
+    blanked = int(np.sum(is_paired & ~is_relabeled))
+    call.is_whole_table = bool(
+        is_paired.all() and is_relabeled.any() and blanked <= max(1, _MOST_BLANKED * len(is_paired))
+    )
+    is_unsure = is_relabeled & call.lacks_id & (call.saw_equal_rows and not call.is_whole_table)
+    unmatched = call.stored.subset(call.lacks_id & ~is_paired)
+    if is_unsure.any():
+        warn(
+            f"{is_unsure.sum():,} of these rows equal rows that already have a label. Different "
+            f"rows of this table can be equal, so they were added as new labels. {_SAY_WHICH}"
+        )
+    elif identity.are_rounded_copies(
+        unmatched, call.given.subset(call.given.labeled & ~call.pairing.is_taken)
+    ):
+        warn(
+            "These rows nearly equal rows that already have a label, as if rounded in a "
+            f"spreadsheet. They were added, so those labels may now count twice. {_SAY_WHICH}"
+        )
+    elif blanked and is_paired.all() and is_relabeled.any():
+        warn(
+            f"{blanked:,} rows that had a label are blank now, and keep that label. To take it "
+            "back, pass mode='withdraw' with those rows, or mode='replace' with the whole table."
+        )
+    return is_relabeled & ~is_unsure
+
+
+def _check_ids_were_not_reused(call: _Call) -> None:
+    """Ids that start again in each batch, as a pandas index does, would overwrite other rows."""
+    rows = np.flatnonzero(call.is_relabeled)
+    if len(rows) < 3:
+        return
+    before, after = call.stored.features[rows], call.given.features[call.pairing.partner[rows]]
+    both = _stack_features(before, after)
+    has_moved = identity.have_moved(both[: len(rows)], both[len(rows) :], both)
+    if has_moved.mean() > 0.5:
+        raise ValueError(
+            f"{has_moved.sum():,} of the {len(rows):,} rows whose ids have a label now have quite "
+            "other values. If the ids start again in each batch, make them unique. If these are "
+            "the same rows, pass mode='correct' or 'replace'. No label was changed."
+        )
+
+
+def _stack(old: Tasks, new: Tasks) -> Tasks:
+    row_ids = None
+    if new.row_ids is not None:
+        row_ids = np.r_[
+            np.full(old.num_rows, "") if old.row_ids is None else old.row_ids, new.row_ids
+        ]
+    return dataclasses.replace(
+        old,
+        features=_stack_features(old.features, new.features),
+        index=np.r_[old.index, new.index],
+        labels=np.r_[old.labels, new.labels],
+        row_ids=row_ids,
+    )
+
+
+def _stack_features(old: Matrix, new: Matrix) -> Matrix:
+    from scipy import sparse
+
+    if is_sparse(old) or is_sparse(new):
+        return sparse.vstack([sparse.csr_array(old), sparse.csr_array(new)], "csr", old.dtype)
+    return np.vstack([old, new], dtype=old.dtype)

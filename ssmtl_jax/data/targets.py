@@ -1,0 +1,168 @@
+"""Reads classes and real-valued targets, and refuses values that could be read two ways."""
+
+import inspect
+import traceback
+from typing import Any
+
+import numpy as np
+
+from ssmtl_jax import limits
+from ssmtl_jax._warn import warn
+from ssmtl_jax.data.columns import check_exact, check_spelling, missing_entries, with_one_type
+
+UNLABELED = -1
+"""The class index of a row that has no label."""
+
+_MISSING_WORDS = {"", "nan", "-1", "-1.0", "na", "n/a", "#n/a", "<na>", "null", "?", "-"}
+
+
+def read_classes(
+    column: np.ndarray, labeled: np.ndarray, unlabeled: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes (classes,), and each row's class index or `UNLABELED` (rows,)."""
+    labeled = labeled & ~marked_entries(column, unlabeled)
+    values = with_one_type(column[labeled], "y")
+    classes, codes = np.unique(values, return_inverse=True)
+    if classes.dtype.kind == "f":
+        fractional = ~np.isfinite(values) | (values != np.round(values))
+        if fractional.any():
+            raise ValueError(
+                f"Unknown label type: y is continuous or infinite ({values[fractional][0]} in row "
+                f"{np.flatnonzero(labeled)[fractional][0]}). Give classes, or use NOTAM2Regressor."
+            )
+        check_exact(classes, "classes")
+    limits.check_count(
+        len(classes), limits.MAX_CLASSES, "classes", "Check that y is not a row id or a quantity."
+    )
+    check_markers(classes.tolist(), unlabeled)
+    check_spelling(classes, "classes")
+    labels = np.full(len(column), UNLABELED, np.int32)
+    labels[labeled] = codes
+    return classes, labels
+
+
+def read_targets(column: np.ndarray, labeled: np.ndarray, unlabeled: Any) -> np.ndarray:
+    """Real-valued targets (rows,), NaN where there is none."""
+    labeled = labeled & ~marked_entries(column, unlabeled)
+    values = with_one_type(column[labeled], "y")
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"y holds text, such as {values.item(0)!r}, but regression needs numbers.")
+    targets = np.full(len(column), np.nan)
+    targets[labeled] = values
+    if np.isinf(targets).any():
+        raise ValueError(
+            f"y is infinity in row {np.isinf(targets).argmax()}. Mark unlabeled rows with NaN."
+        )
+    others = values[values != -1]
+    is_common = 0 < len(others) < 0.8 * len(values) and len(np.unique(others)) > 2
+    if _is_auto(unlabeled) and is_common and (others.min() >= 0 or (others % 1).all()):
+        warn(
+            f"{len(values) - len(others):,} of the {len(values):,} targets are exactly -1. Pass "
+            "unlabeled=-1 if it marks unlabeled rows, or unlabeled=None if it is a value."
+        )
+    return targets
+
+
+def recode(
+    labels: np.ndarray, classes: np.ndarray, fitted: np.ndarray, unknown: int | None = None
+) -> np.ndarray:
+    """`labels` (rows,), which are positions in `classes`, as positions in the `fitted` classes.
+
+    Another class gets the position `unknown`, if that is given and not all classes are others.
+    """
+    position = {name: place for place, name in enumerate(fitted.tolist())}
+    strangers = [name for name in classes.tolist() if name not in position]
+    if strangers and (unknown is None or len(strangers) == len(classes)):
+        raise ValueError(
+            f"y holds the class {strangers[0]!r}, but the fit had {fitted.tolist()}. "
+            "Code the classes as in the fit, or fit again."
+        )
+    known = [position.get(name, unknown) for name in classes.tolist()]
+    return np.array([*known, UNLABELED], np.int32)[labels]
+
+
+def labeled_entries(column: np.ndarray, unlabeled: Any) -> np.ndarray:
+    """Which entries (rows,) have a label, where they may be classes or real values."""
+    labeled = ~marked_entries(column, unlabeled)
+    values = np.unique(with_one_type(column[labeled], "y"))
+    is_real = values.dtype.kind in "if" and ((values % 1).any() or (values < -1).any())
+    if not is_real:
+        check_markers(values.tolist(), unlabeled)
+    return labeled
+
+
+def marked_entries(column: np.ndarray, unlabeled: Any) -> np.ndarray:
+    """Which entries (rows,) are missing, or one of the user's markers as a number or as text."""
+    marked = missing_entries(column)
+    if unlabeled is None or _is_auto(unlabeled):
+        return marked
+    is_several = isinstance(unlabeled, list | tuple | set | frozenset) or np.ndim(unlabeled)
+    markers = list(unlabeled) if is_several else [unlabeled]
+    numbers = [number for number in map(_as_number, markers) if number is not None]
+    if column.dtype.kind == "f":
+        # In the column's own precision, since float32's -999.9 is not float64's.
+        return marked | np.isin(column, np.array(numbers).astype(column.dtype))
+    entries = column[~marked].tolist()
+    spellings = {*map(_as_text, markers)}, {*map(repr, numbers)}
+    found = {
+        entry
+        for entry in set(entries)
+        if _as_text(entry) in spellings[0] or repr(_as_number(entry)) in spellings[1]
+    }
+    marked[~marked] = [entry in found for entry in entries]
+    return marked
+
+
+def check_markers(classes: list[Any], unlabeled: Any) -> None:
+    """Object to a class that looks like a marker of unlabeled rows, unless told that none is."""
+    suspects: list[Any]
+    suspects = [c for c in classes if isinstance(c, str) and c.strip().lower() in _MISSING_WORDS]
+    if len(classes) > 2 and -1 in classes:
+        suspects.append(-1)
+    if unlabeled is None or not suspects or set(classes) == {"+", "-"}:
+        return
+    marker = suspects[0] if len(suspects) == 1 else suspects
+    found = f"y holds {marker!r} among the values {classes[:10]}"
+    if not _is_auto(unlabeled):
+        warn(f"{found}, and it is taken as a class. If it is none, add it to unlabeled=[...].")
+        return
+    raise ValueError(
+        f"{found}, which is ambiguous. Pass unlabeled={marker!r} if it marks unlabeled rows, or "
+        "unlabeled=None if it is a class."
+    )
+
+
+def refuse_wrapper_that_counts_marker(unlabeled: Any) -> None:
+    """Stop a scikit-learn caller, such as `CalibratedClassifierCV`, that took a marker for a class.
+
+    It would shift our columns of probabilities, or recode the marker before we see it. It tells
+    the estimator within it nothing, so the only sign is its `classes_`, up the stack.
+    """
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if not frame.f_globals.get("__name__", "").startswith("sklearn."):
+            continue
+        # The wrapper itself, or the `LabelEncoder` of a function such as `cross_val_predict`.
+        caller = frame.f_locals.get("self", frame.f_locals.get("le"))
+        classes = np.asarray(getattr(caller, "__dict__", {}).get("classes_"))
+        if classes.ndim == 1 and marked_entries(classes, unlabeled).any():
+            raise ValueError(
+                f"scikit-learn's {frame.f_code.co_qualname} takes the marker of unlabeled rows "
+                f"for a class: it has {classes.tolist()[:10]}. Fit our estimator "
+                "first, and pass it FrozenEstimator(model) and labeled rows only. For "
+                "out-of-fold predictions, use ssmtl_jax.model_selection.task_cross_val_predict."
+            )
+
+
+def _is_auto(unlabeled: Any) -> bool:
+    return isinstance(unlabeled, str) and unlabeled == "auto"
+
+
+def _as_text(value: Any) -> str:
+    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
+
+
+def _as_number(value: Any) -> float | None:
+    try:
+        return float(value) + 0.0
+    except (TypeError, ValueError):
+        return None
