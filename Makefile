@@ -16,7 +16,7 @@ protocol = $(common) $(if $(LABELS),--labels $(LABELS)) $(call option,--seed,SEE
 	$(call option,--adaptive,ADAPTIVE)
 sets = $(if $(DATA),--data $(DATA))
 
-.PHONY: demo reproduce-landmine reproduce-mat reproduce-notam2 compare studies bench test test-slow lint
+.PHONY: demo reproduce-landmine reproduce-mat reproduce-notam2 compare studies bench test test-shapes test-slow lint
 
 demo: $(call needs,experiments)
 	@"$(PYTHON)" -m experiments.ssmtl.demo $(common)
@@ -45,6 +45,13 @@ bench: $(call needs,experiments)
 test: $(call needs,test)
 	"$(PYTHON)" -m pytest -n 2 --dist loadfile
 
+# Tests that reach each annotated function. Those of bad input are left out: its shapes are wrong.
+test-shapes: $(call needs,test)
+	"$(PYTHON)" -m pytest -n 2 --dist loadfile --jaxtyping-packages=ssmtl_jax,tests.shapes.check \
+		ssmtl_jax tests/features tests/relations tests/released/test_stored.py tests/test_metrics.py \
+		tests/ssmtl/test_em.py tests/ssmtl/test_graph.py tests/ssmtl/test_priors.py \
+		tests/data/test_frames.py tests/estimators/test_ruinous_columns.py
+
 test-slow: $(call needs,test)
 	"$(PYTHON)" -m pytest -n 2 -m slow
 
@@ -52,6 +59,7 @@ lint: $(call needs,lint)
 	"$(PYTHON)" -m ruff check .
 	"$(PYTHON)" -m ruff format --check .
 	"$(PYTHON)" -m mypy
+	"$(PYTHON)" -c "from importlinter.cli import lint_imports_command as run; run()" --no-cache
 
 $(VENV)/.has-%: pyproject.toml
 	test -x $(VENV)/bin/pip || python3 -m venv $(VENV)

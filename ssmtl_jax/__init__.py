@@ -4,18 +4,21 @@ This namespace holds the functional core. Estimators, plots and data sets are in
 modules, so that importing it loads neither scikit-learn, NumPyro nor matplotlib.
 """
 
-from ssmtl_jax import adaptive
-from ssmtl_jax.basis import GramBasis, RBFBasis, gram_basis, linear_basis, rbf_basis
-from ssmtl_jax.em import EMState, FitResult, Status, fit, init, step
-from ssmtl_jax.evidence import Laplace, laplace
-from ssmtl_jax.graph import Walk, random_walk, walk_from_affinities
-from ssmtl_jax.likelihood import Likelihood, pnbc
-from ssmtl_jax.limits import ProblemTooLargeError
-from ssmtl_jax.manifold import ManifoldBasis, manifold_basis
+from ssmtl_jax import _aliases, adaptive  # noqa: F401
+from ssmtl_jax._core.limits import ProblemTooLargeError
+from ssmtl_jax.data.tasks import Tasks, make_tasks
+from ssmtl_jax.features.basis import GramBasis, RBFBasis, gram_basis, linear_basis, rbf_basis
+from ssmtl_jax.features.manifold import ManifoldBasis, manifold_basis
+from ssmtl_jax.features.scaling import Scaler, fit_global_scaler, fit_scaler
 from ssmtl_jax.metrics import auc, task_auc
-from ssmtl_jax.posterior import log_posterior
-from ssmtl_jax.predictions import predict, predict_logits
-from ssmtl_jax.priors import (
+from ssmtl_jax.relations.rows import eta_from_kernel, task_kernel
+from ssmtl_jax.ssmtl.em import EMState, FitResult, Status, fit, init, step
+from ssmtl_jax.ssmtl.evidence import Laplace, laplace
+from ssmtl_jax.ssmtl.graph import Walk, random_walk, walk_from_affinities
+from ssmtl_jax.ssmtl.likelihood import Likelihood, pnbc
+from ssmtl_jax.ssmtl.posterior import log_posterior
+from ssmtl_jax.ssmtl.predictions import predict, predict_logits
+from ssmtl_jax.ssmtl.priors import (
     Independent,
     Pooled,
     SoftDP,
@@ -23,12 +26,9 @@ from ssmtl_jax.priors import (
     TaskFactors,
     sharing_matrix,
 )
-from ssmtl_jax.relatedness import eta_from_kernel, task_kernel
-from ssmtl_jax.scaling import Scaler, fit_scaler
-from ssmtl_jax.sharding import fit_global_scaler, shard
+from ssmtl_jax.ssmtl.sharding import shard
+from ssmtl_jax.ssmtl.updates import Newton, Optax, TaskByTask
 from ssmtl_jax.storage import load, save
-from ssmtl_jax.tasks import Tasks, make_tasks
-from ssmtl_jax.updates import Newton, Optax, TaskByTask
 
 __version__ = "0.1.0"
 

@@ -10,7 +10,8 @@ from sklearn import metrics
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from ssmtl_jax._warn import warn
+from ssmtl_jax._core.arrays import group_rows
+from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data import targets
 from ssmtl_jax.data.columns import as_column, check_aligned
 from ssmtl_jax.data.ids import read_task_ids
@@ -70,11 +71,10 @@ class TaskScorer:
         rows = np.flatnonzero(is_labeled & (weights > 0))
         if not len(rows):
             raise ValueError("No row has a label to score: y is missing everywhere.")
-        rows = rows[np.argsort(index[rows], kind="stable")]
-        present, starts = np.unique(index[rows], return_index=True)
+        truth, predicted, weights = truth[rows], predicted[rows], weights[rows]
         return {
             ids.item(position): float(self._score(truth[own], predicted[own], weights[own]))
-            for position, own in zip(present, np.split(rows, starts[1:]), strict=True)
+            for position, own in group_rows(index[rows])
         }
 
     def _predict(self, model: Any, X: Any, options: dict[str, Any]) -> np.ndarray:
@@ -133,6 +133,12 @@ def task_scorer(
             "roc_auc" and "r2" skip a task whose labels are all alike.
         task_column: For another library's model, the column of X that holds the task.
         unlabeled: For another library's model, what marks unlabeled rows beside NaN and None.
+
+    Example:
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> X, y = [[0], [1], [2], [3]], [0, 0, 1, 1]
+        >>> task_scorer("accuracy").by_task(LogisticRegression().fit(X, y), X, y, list("abab"))
+        {'a': 1.0, 'b': 1.0}
     """
     check_choice("metric", metric, _CLASS_METRICS + _REAL_METRICS)
     return TaskScorer(metric, task_column, unlabeled)

@@ -4,25 +4,35 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
-from ssmtl_jax._arrays import Array
+from ssmtl_jax._core.shapes import (
+    Array,
+    Column,
+    Positions,
+    Scalar,
+)
 
 
 @jax.jit
-def auc(scores: Array, labels: Array, mask: Array | None = None) -> Array:
+def auc(scores: Column, labels: Column, mask: Column | None = None) -> Scalar:
     """The chance that a positive row scores above a negative one, with ties counting half.
 
-    All arguments are (rows,). Labels above zero are positive. The result is NaN if the rows
+    Traceable. Labels above zero are positive. The result is NaN if the rows
     in `mask` have one class only, or a NaN score.
+
+    Example:
+        >>> float(auc(jnp.array([0.1, 0.4, 0.3, 0.8]), jnp.array([0, 0, 1, 1])))
+        0.75
     """
     return task_auc(scores, labels, jnp.zeros(len(scores), int), 1, mask)[0]
 
 
 @partial(jax.jit, static_argnames="num_tasks")
 def task_auc(
-    scores: Array, labels: Array, task: Array, num_tasks: int, mask: Array | None = None
-) -> Array:
-    """`auc` within each task, (tasks,), for task positions `task` (rows,)."""
+    scores: Column, labels: Column, task: Positions, num_tasks: int, mask: Column | None = None
+) -> Float[Array, " tasks"]:
+    """`auc` within each task, for task positions `task`. Traceable."""
     mask = jnp.ones(len(scores), bool) if mask is None else mask.astype(bool)
     dtype = jnp.result_type(scores.dtype, jnp.float32)
     by_task = partial(jax.ops.segment_sum, num_segments=num_tasks)

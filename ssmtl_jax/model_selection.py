@@ -6,13 +6,16 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import BaseCrossValidator
-from sklearn.utils import _safe_indexing, check_random_state
+from sklearn.utils import check_random_state
 
+from ssmtl_jax._core.shapes import (
+    Positions,
+)
 from ssmtl_jax._scoring import TaskScorer, final_step, takes_task, task_scorer
 from ssmtl_jax.data.columns import as_column, check_aligned, with_one_type
 from ssmtl_jax.data.ids import read_task_ids
 from ssmtl_jax.data.settings import check_choice, check_count
-from ssmtl_jax.data.tables import take_column
+from ssmtl_jax.data.tables import take_column, take_rows
 from ssmtl_jax.data.targets import labeled_entries, refuse_wrapper_that_counts_marker
 
 __all__ = ["TaskKFold", "TaskScorer", "task_cross_val_predict", "task_scorer"]
@@ -66,8 +69,8 @@ class TaskKFold(BaseCrossValidator):
         for fold in range(self.n_splits):
             yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
 
-    def _folds(self, X: Any, y: Any, groups: Any) -> np.ndarray:
-        """Each row's fold (rows,), or -1 if it has no label."""
+    def _folds(self, X: Any, y: Any, groups: Any) -> Positions:
+        """Each row's fold, or -1 if it has no label."""
         refuse_wrapper_that_counts_marker(self.unlabeled)
         check_aligned(X=X, y=y, groups=groups)
         values = as_column(y, "y", np.shape(X)[0])
@@ -109,7 +112,7 @@ class TaskKFold(BaseCrossValidator):
             )
             for k in range(self.n_splits)
         ]
-        return _safe_indexing(X, rows), labels, splits
+        return take_rows(X, rows), labels, splits
 
 
 def task_cross_val_predict(
@@ -143,7 +146,7 @@ def task_cross_val_predict(
             known[~is_known] = None
             fitted = clone(model).fit(X, known, **options)
         else:
-            rows = _safe_indexing(X, np.flatnonzero(is_known))
+            rows = take_rows(X, np.flatnonzero(is_known))
             fitted = clone(model).fit(rows, labels[is_known[folds >= 0]])
         predicted = getattr(fitted, method)(X, **options)[turns == fold]
         if method == "predict_proba":

@@ -4,6 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Shaped
+
+from ssmtl_jax._core.arrays import thinned
+from ssmtl_jax._core.shapes import (
+    Array,
+)
 
 try:
     from matplotlib import pyplot as plt
@@ -14,9 +20,8 @@ try:
 except ImportError as error:
     raise ImportError("Plots need matplotlib: pip install matplotlib") from error
 
-from ssmtl_jax._arrays import Array
 from ssmtl_jax.data.columns import check_aligned
-from ssmtl_jax.tasks import make_tasks
+from ssmtl_jax.data.tasks import make_tasks
 
 _BLUE, _RED = "#2166ac", "#b2182b"
 _MAX_HINTON_TASKS = 40
@@ -58,9 +63,9 @@ def plot_learning_curves(
 
 
 def plot_hinton(
-    matrix: Array, names: Sequence[Any] | None = None, *, ax: Axes | None = None
+    matrix: Shaped[Array, "n n"], names: Sequence[Any] | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """A square of area |entry| for each entry of `matrix` (n, n), red where it is negative."""
+    """A square of area |entry| for each entry of `matrix`, red where it is negative."""
     ax, matrix = _axes(ax), _square(matrix, names)
     rows, columns = np.indices(matrix.shape).reshape(2, -1)
     half_sides = 0.46 * np.sqrt(np.abs(matrix.ravel()) / (np.abs(matrix).max() or 1))
@@ -186,13 +191,13 @@ def _text(name: Any) -> str:
 
 
 def _name_ticks(axis: Axis, names: Sequence[Any], may_turn: bool = False) -> None:
-    shown = range(0, len(names), -(-len(names) // _MAX_TICKS))
+    shown = thinned(range(len(names)), _MAX_TICKS)
     labels = [str(names[position]) for position in shown]
     half = _MAX_NAME_LENGTH // 2
     labels = [s if len(s) <= _MAX_NAME_LENGTH else f"{s[:half]}…{s[-half:]}" for s in labels]
-    turn = may_turn and max(map(len, labels)) * len(labels) > 44
+    angle = 90 if may_turn and max(map(len, labels)) * len(labels) > 44 else 0
     size = "small" if len(labels) <= 20 else "x-small"
-    axis.set_ticks(shown, [_text(label) for label in labels], rotation=90 * turn, fontsize=size)
+    axis.set_ticks(shown, [_text(label) for label in labels], rotation=angle, fontsize=size)
 
 
 def _with_colour_key(label: str, signed: np.ndarray) -> str:

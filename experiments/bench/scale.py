@@ -13,10 +13,11 @@ MODELS = ("SSMTLClassifier", "AdaptiveMTLClassifier")
 
 def _workload(method: str, sizes: Sequence[int], labels: int) -> Callable[[], tuple[float, float]]:
     """Fit, and predict every row. The answer is the AUC, and the seconds of neighbour search."""
+    from scipy.spatial import KDTree
     from sklearn.metrics import roc_auc_score
     from sklearn.semi_supervised import LabelSpreading
 
-    from ssmtl_jax import estimators, sparse_graph
+    from ssmtl_jax import estimators
 
     rng, task = np.random.default_rng(0), np.repeat(range(len(sizes)), sizes)
     X, weights = rng.normal(size=(len(task), 9)), rng.normal(size=(2, 9))
@@ -24,14 +25,14 @@ def _workload(method: str, sizes: Sequence[int], labels: int) -> Callable[[], tu
     truth = np.sum(X * weights[task], axis=1) + rng.logistic(size=len(task)) > 0
     X[:, 0] += task % 2
     y = np.where(np.concatenate([np.arange(size) < labels for size in sizes]), truth, np.nan)
-    search, searching = sparse_graph.nearest_neighbours, [0.0]
+    search, searching = KDTree.query, [0.0]
 
-    def timed_search(*arguments: Any) -> Any:
-        start, found = time.perf_counter(), search(*arguments)
+    def timed_search(*arguments: Any, **options: Any) -> Any:
+        start, found = time.perf_counter(), search(*arguments, **options)
         searching[0] += time.perf_counter() - start
         return found
 
-    sparse_graph.nearest_neighbours = timed_search  # type: ignore[assignment]
+    KDTree.query = timed_search
 
     def work() -> tuple[float, float]:
         if method == "LabelSpreading":

@@ -1,11 +1,10 @@
 """Which rows to label next."""
 
 import dataclasses
-import numbers
 
 import numpy as np
 
-from ssmtl_jax import limits
+from ssmtl_jax._core import limits
 from ssmtl_jax.adaptive.candidates import moderated
 from ssmtl_jax.adaptive.gaussian import Logits
 from ssmtl_jax.adaptive.model import (
@@ -17,7 +16,8 @@ from ssmtl_jax.adaptive.model import (
 )
 from ssmtl_jax.data.identity import NONE, Pairing, value_keys
 from ssmtl_jax.data.ledger import find_labeled
-from ssmtl_jax.tasks import Tasks
+from ssmtl_jax.data.settings import check_count
+from ssmtl_jax.data.tasks import Tasks
 
 MAX_BATCH = 1000
 
@@ -34,9 +34,9 @@ def suggest(
 
     A row's worth is how much its label would cut the variance of all rows' probabilities, so an
     outlier is worth little. Each pick lowers the worth of the rows that it resembles, in related
-    tasks too, so a batch is diverse. Rows that have a label in `tasks`, or in the model, are
-    never picked. The model knows its rows as `update` does. One that only equals a labeled row
-    may be another, so is picked if too few others are left.
+    tasks too, so a batch is diverse. Rows that have a label in `tasks`, or in the model, are never
+    picked. The model knows its rows as `update` does. One that only equals a labeled row may be
+    another, so is picked if too few others are left. On the host.
 
     Args:
         model: From `fit` or `update`.
@@ -44,8 +44,7 @@ def suggest(
         count: How many to pick, or all that are left if they are fewer.
         per_task: Whether `count` is for each task, and not one budget for all.
     """
-    if not isinstance(count, numbers.Integral) or count < 1:
-        raise ValueError(f"count must be a whole number of at least 1, not {count!r}.")
+    check_count("count", count)
     limits.check_count(count, MAX_BATCH, "rows in a batch", "Label these, update, and ask again.")
     _, mean, deviation = predict(model, tasks)
     doubt = _precision(mean, deviation**2) * deviation**2

@@ -4,13 +4,16 @@ import dataclasses
 
 import numpy as np
 
-from ssmtl_jax import em
-from ssmtl_jax._arrays import Array, bucket, matmul, pad_to
+from ssmtl_jax._core.arrays import bucket, matmul, pad_to
+from ssmtl_jax._core.shapes import (
+    Array,
+)
 from ssmtl_jax.adaptive.gaussian import LabelSpace, LinearPrior, Rows, WeightSpace
-from ssmtl_jax.likelihood import pnbc
-from ssmtl_jax.priors import Independent, TaskFactors
-from ssmtl_jax.tasks import Tasks
-from ssmtl_jax.updates import Newton
+from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.ssmtl import em
+from ssmtl_jax.ssmtl.likelihood import pnbc
+from ssmtl_jax.ssmtl.priors import Independent, TaskFactors
+from ssmtl_jax.ssmtl.updates import Newton
 
 _MAX_FACTORS = 12
 _TOLERANCE = 1e-2

@@ -5,17 +5,21 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ssmtl_jax._arrays import Array, Matrix, host_rng, is_sparse
+from ssmtl_jax._core.arrays import host_rng, is_sparse
+from ssmtl_jax._core.shapes import (
+    Array,
+    Matrix,
+)
 from ssmtl_jax.adaptive.gaussian import Rows
 from ssmtl_jax.adaptive.normalizing import (
     TableNormalizer,
     TextNormalizer,
     fit_normalizer,
 )
-from ssmtl_jax.kernel_features import NUM_FEATURES, KernelFeatures, fit_kernel_features
-from ssmtl_jax.manifold import MAX_NODES, ManifoldBasis, fit_manifold
-from ssmtl_jax.scaling import is_text_like, unit_rows
-from ssmtl_jax.tasks import Tasks
+from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.features.kernel import NUM_FEATURES, KernelFeatures, fit_kernel_features
+from ssmtl_jax.features.manifold import MAX_NODES, ManifoldBasis, fit_manifold
+from ssmtl_jax.features.scaling import is_text_like, unit_rows
 
 MAX_COMPONENTS = 127
 

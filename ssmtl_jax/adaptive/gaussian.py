@@ -10,8 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssmtl_jax._arrays import Matrix, is_sparse
-from ssmtl_jax.distances import host_squared_distances, inner_products, squared_norms
+from ssmtl_jax._core.arrays import group_rows, to_dense
+from ssmtl_jax._core.distances import host_squared_distances, inner_products, squared_norms
+from ssmtl_jax._core.shapes import (
+    Matrix,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +37,7 @@ class LinearPrior:
 
     def design(self, x: Matrix) -> np.ndarray:
         """(rows, 1 + features), on which the weights have unit variance."""
-        x = x.toarray() if is_sparse(x) else x
+        x = to_dense(x)
         return np.hstack([np.full((len(x), 1), self.intercept_scale), self.scale * x])
 
     def covariance(self, products: np.ndarray, task: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -53,9 +56,7 @@ class Rows:
     def __init__(self, x: Matrix, task: np.ndarray, width: float | None = None) -> None:
         self.x, self.task, self.width = x, task, width
         self._products: dict[Rows | None, np.ndarray] = {}
-        by_task = np.argsort(task, kind="stable")
-        present, starts = np.unique(task[by_task], return_index=True)
-        self.groups = list(zip(present, np.split(by_task, starts[1:]), strict=True))
+        self.groups = group_rows(task)
 
     @property
     def squared_norms(self) -> np.ndarray:

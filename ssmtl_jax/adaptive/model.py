@@ -7,7 +7,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ssmtl_jax._arrays import Matrix, row_blocks
+from ssmtl_jax._core.arrays import row_blocks
+from ssmtl_jax._core.shapes import (
+    Matrix,
+)
 from ssmtl_jax.adaptive.candidates import Candidate, moderated, posterior
 from ssmtl_jax.adaptive.features import FeatureMaps
 from ssmtl_jax.adaptive.gaussian import LinearPrior, Logits
@@ -15,10 +18,10 @@ from ssmtl_jax.adaptive.sharing import Sharing
 from ssmtl_jax.data.identity import NONE, has_repeats, value_keys
 from ssmtl_jax.data.ids import locate_ids
 from ssmtl_jax.data.ledger import Ledger
+from ssmtl_jax.data.multiclass import class_probabilities, one_versus_rest
 from ssmtl_jax.data.targets import recode
-from ssmtl_jax.multiclass import class_probabilities, one_versus_rest
-from ssmtl_jax.relatedness import TaskMeans, task_means
-from ssmtl_jax.tasks import Tasks
+from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.relations.rows import TaskMeans, task_means
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +93,10 @@ class Prediction(NamedTuple):
 
 
 def predict(model: AdaptiveModel, tasks: Tasks) -> Prediction:
-    """Predict the rows of `tasks`. One that was not in the fit is placed by its rows here."""
+    """Predict the rows of `tasks`. One that was not in the fit is placed by its rows here.
+
+    On the host.
+    """
     if not model.candidates:
         raise ValueError("This model has had no labels yet. Give it some with adaptive.update.")
     index, new = locate(model, tasks)

@@ -4,8 +4,17 @@ import dataclasses
 
 import numpy as np
 
-from ssmtl_jax._arrays import Matrix, is_sparse
-from ssmtl_jax.scaling import MAX_NARROW_COLUMNS, Scaler, column_scaler, is_text_like, unit_rows
+from ssmtl_jax._core.arrays import is_sparse, to_dense
+from ssmtl_jax._core.shapes import (
+    Matrix,
+)
+from ssmtl_jax.features.scaling import (
+    MAX_NARROW_COLUMNS,
+    Scaler,
+    column_scaler,
+    is_text_like,
+    unit_rows,
+)
 
 _MAX_WORDS = 100_000
 _MAX_DENSE_COLUMNS = 20_000
@@ -72,7 +81,7 @@ def _fit_text(x: Matrix) -> TextNormalizer:
 
 
 def _dense(x: Matrix) -> np.ndarray:
-    return np.asarray(x.toarray() if is_sparse(x) else x, np.float64)
+    return np.asarray(to_dense(x), np.float64)
 
 
 def _soften(z: np.ndarray) -> np.ndarray:

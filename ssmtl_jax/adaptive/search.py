@@ -6,8 +6,11 @@ from collections.abc import Callable
 import numpy as np
 from tqdm.auto import tqdm
 
-from ssmtl_jax import limits
-from ssmtl_jax._arrays import Array, float_dtype
+from ssmtl_jax._core import limits
+from ssmtl_jax._core.arrays import float_dtype
+from ssmtl_jax._core.shapes import (
+    Array,
+)
 from ssmtl_jax.adaptive import gaussian
 from ssmtl_jax.adaptive.candidates import Candidate, fit_candidate
 from ssmtl_jax.adaptive.features import fit_feature_maps
@@ -16,9 +19,9 @@ from ssmtl_jax.adaptive.normalizing import TextNormalizer
 from ssmtl_jax.adaptive.sharing import Sharing, fit_label_relatedness
 from ssmtl_jax.data import ledger
 from ssmtl_jax.data.ids import locate_ids
-from ssmtl_jax.multiclass import class_probabilities
-from ssmtl_jax.relatedness import TaskMeans, fit_row_relatedness
-from ssmtl_jax.tasks import Tasks
+from ssmtl_jax.data.multiclass import class_probabilities
+from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.relations.rows import TaskMeans, fit_row_relatedness
 
 SCALES = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 MAX_AVERAGED = 20
@@ -31,13 +34,27 @@ _MAX_OPERATIONS = 3e11
 
 
 def fit(key: Array, tasks: Tasks, *, progress: bool = False) -> AdaptiveModel:
-    """Fit the adaptive model: `init`, then `update`. `key` seeds the subsamples of rows."""
+    """Fit the adaptive model: `init`, then `update`. `key` seeds the subsamples of rows.
+
+    On the host.
+
+    Example:
+        >>> import jax, numpy as np, ssmtl_jax as sj
+        >>> x = np.array([[-1.0], [1.0], [-2.0], [2.0]])
+        >>> tasks = sj.make_tasks(x, [0, 1, None, None], ["a", "a", "b", "b"])
+        >>> model = sj.adaptive.fit(jax.random.key(0), tasks)
+        >>> sj.adaptive.predict(model, tasks).probabilities.argmax(axis=1).tolist()
+        [0, 1, 0, 1]
+    """
     _check_size(tasks)
     return update(init(key, tasks), tasks, progress=progress)
 
 
 def init(key: Array, tasks: Tasks) -> AdaptiveModel:
-    """Find all that needs no label. Of the labels in `tasks`, only their classes are used."""
+    """Find all that needs no label. Of the labels in `tasks`, only their classes are used.
+
+    On the host.
+    """
     if tasks.classes is None or len(tasks.classes) < 2:
         raise ValueError("The adaptive model needs labels of at least two classes.")
     maps = fit_feature_maps(key, tasks)
@@ -54,8 +71,8 @@ def update(
 ) -> AdaptiveModel:
     """Take in the labels in `tasks`, and any new tasks, starting from what `model` has found.
 
-    The features stay as they are. A new task should come with its unlabeled rows, which say
-    which tasks it is like.
+    The features stay as they are. A new task should come with its unlabeled rows, which say which
+    tasks it is like. On the host.
 
     Args:
         mode: "add" takes each label as that of a new row. "correct" changes the labels of rows
@@ -155,7 +172,8 @@ def _families(model: AdaptiveModel) -> dict[str, bool]:
     tasks, maps = model.labeled, model.maps
     factors = model.sharing.loadings(*model.sharing.choices[0]).shape[1]
     sizes = int(model.sharing.means.counts.sum()), tasks.num_rows, tasks.num_tasks
-    names = ["principal"] * maps.is_wide + ["linear", "components", "mixed", "rbf", "manifold"]
+    names = ["linear", "components", "mixed", "rbf", "manifold"]
+    names = ["principal", *names] if maps.is_wide else names
     widths = {name: x.shape[1] for name, x in maps(tasks.features[:1], names).items()}
     costs = {name: gaussian.operations(*sizes, width, factors) for name, width in widths.items()}
     del costs["linear" if min(costs["linear"]) > _MAX_OPERATIONS and maps.is_wide else "components"]

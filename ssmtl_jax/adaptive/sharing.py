@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from ssmtl_jax.adaptive.gaussian import Rows
-from ssmtl_jax.relatedness import RowRelatedness, TaskMeans
+from ssmtl_jax.relations.rows import RowRelatedness, TaskMeans
 
 STRENGTHS = (0.8, 0.98, 0.4)
 
@@ -92,7 +92,7 @@ def fit_label_relatedness(labeled: Rows, problems: np.ndarray, num_tasks: int) -
     volume = num_tasks * np.log(spread).sum() - np.linalg.slogdet(uncertainty)[1].sum()
     cost = (np.sum((loadings - centre) ** 2 / spread) + volume) / 2
     loadings /= np.sqrt(np.sum(loadings**2, axis=1) + np.einsum("tjj->t", uncertainty))[:, None]
-    # Only a λ's direction is kept. That is worth a sign, and about a nat for each further axis.
+    # Only λ's direction is kept, so the cost is at most tasks · (log 2 + axes - 1) + log tasks.
     axes = np.sum(np.linalg.svd(loadings, compute_uv=False) ** 2 > 0.1 * num_tasks)
     cost = min(cost, num_tasks * (np.log(2) + max(axes - 1, 0))) + np.log(num_tasks)
     typical = centre / np.sqrt(centre @ centre + spread.sum())

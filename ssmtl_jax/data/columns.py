@@ -4,17 +4,25 @@ import itertools
 import unicodedata
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
-from ssmtl_jax._warn import warn
+from ssmtl_jax._core.shapes import (
+    Column,
+    Mask,
+)
+from ssmtl_jax._core.warnings import warn
 
 
-def as_column(values: Any, name: str, num_rows: int | None = None) -> np.ndarray:
-    """A (rows,) array in which missing entries are still NaN or None, never the text "nan"."""
-    if np.ma.isMaskedArray(values):
-        column = np.array(values.tolist(), dtype=object)
-    else:
-        column = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+def as_column(values: Any, name: str, num_rows: int | None = None) -> Column:
+    """An array in which missing entries are still NaN or None, never the text "nan"."""
+    values = nw.from_native(values, series_only=True, pass_through=True)
+    if isinstance(values, nw.Series):
+        # On the way to NumPy, times lose their zones and pyarrow's categories their blanks.
+        is_lossy = getattr(values.dtype, "time_zone", None) or values.dtype == nw.Categorical
+        values = values.to_list() if is_lossy else values.to_numpy()
+    values = values.tolist() if np.ma.isMaskedArray(values) else values
+    column = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
     if column.ndim == 2 and column.shape[1] == 1:
         column = column[:, 0]
     if column.ndim != 1:
@@ -30,8 +38,8 @@ def as_column(values: Any, name: str, num_rows: int | None = None) -> np.ndarray
     return column
 
 
-def missing_entries(column: np.ndarray) -> np.ndarray:
-    """Which entries (rows,) are NaN, None or pandas' NA."""
+def missing_entries(column: Column) -> Mask:
+    """Which entries are NaN, None or pandas' NA."""
     if column.dtype.kind in "fmM":
         return np.isnan(column)
     if column.dtype.kind not in "OT":
@@ -42,7 +50,7 @@ def missing_entries(column: np.ndarray) -> np.ndarray:
     )
 
 
-def with_one_type(values: np.ndarray, name: str) -> np.ndarray:
+def with_one_type(values: Column, name: str) -> Column:
     """Give an object column, which has no missing entry, the dtype of its values."""
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")

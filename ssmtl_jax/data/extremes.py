@@ -4,9 +4,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Shaped
 
-from ssmtl_jax._arrays import Matrix, is_sparse
-from ssmtl_jax._warn import warn
+from ssmtl_jax._core.arrays import is_sparse
+from ssmtl_jax._core.shapes import (
+    Array,
+    Column,
+    Matrix,
+    Positions,
+    Table,
+)
+from ssmtl_jax._core.warnings import warn
 
 _SAMPLE = 2048
 _FAR = 20
@@ -14,8 +22,8 @@ _SQUEEZE = 5
 _UNLIKE = 15
 
 
-def warn_of_extremes(x: Matrix, names: Sequence[Any] | None = None) -> None:
-    """Name the columns of `x` (rows, features) whose spread is set by far-off values."""
+def warn_of_extremes(x: Table, names: Sequence[Any] | None = None) -> None:
+    """Name the columns of `x` whose spread is set by far-off values."""
     found = [(j, far) for j, values in _filled_columns(x) if len(far := _extremes(values))]
     if found:
         shown = [j if names is None else names[j] for j, _ in found]
@@ -27,8 +35,8 @@ def warn_of_extremes(x: Matrix, names: Sequence[Any] | None = None) -> None:
         )
 
 
-def warn_of_unlike_targets(targets: np.ndarray, task: np.ndarray, ids: np.ndarray) -> None:
-    """Name a task whose `targets` (labels,) are on another scale, or else an extreme target."""
+def warn_of_unlike_targets(targets: Column, task: Positions, ids: Shaped[Array, " tasks"]) -> None:
+    """Name a task whose `targets` are on another scale, or else an extreme target."""
     present = np.unique(task)
     own = [targets[task == position] for position in present]
     centre = np.median([np.median(values) for values in own])

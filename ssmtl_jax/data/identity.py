@@ -3,11 +3,20 @@
 import dataclasses
 
 import numpy as np
+from jaxtyping import Bool, Int
 
-from ssmtl_jax._arrays import Matrix, is_sparse, row_blocks
-from ssmtl_jax.distances import host_squared_distances
-from ssmtl_jax.scaling import column_scaler
-from ssmtl_jax.tasks import Tasks
+from ssmtl_jax._core.arrays import is_sparse, row_blocks, thinned
+from ssmtl_jax._core.distances import host_squared_distances
+from ssmtl_jax._core.moments import column_scales
+from ssmtl_jax._core.shapes import (
+    Array,
+    Column,
+    Mask,
+    Matrix,
+    Positions,
+    Table,
+)
+from ssmtl_jax.data.tasks import Tasks
 
 NONE = -1
 """In place of a row number: there is no such row."""
@@ -44,8 +53,8 @@ def _mix(bits: np.ndarray) -> np.ndarray:
     return bits ^ (bits >> 31)
 
 
-def with_numbers(keys: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """Keys (rows,) that are equal only where both `keys` and the whole `numbers` are."""
+def with_numbers(keys: Column, numbers: Positions) -> Column:
+    """Keys that are equal only where both `keys` and the whole `numbers` are."""
     return _mix(keys) + numbers.astype(np.uint64)
 
 
@@ -53,8 +62,8 @@ def has_repeats(keys: np.ndarray) -> bool:
     return bool((np.diff(np.sort(keys)) == 0).any())
 
 
-def occurrences(keys: np.ndarray) -> np.ndarray:
-    """(rows,), how many earlier rows have the same key."""
+def occurrences(keys: Column) -> Positions:
+    """How many earlier rows have the same key."""
     order = np.argsort(keys, kind="stable")
     counts = np.empty(len(keys), int)
     counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
@@ -65,8 +74,8 @@ def occurrences(keys: np.ndarray) -> np.ndarray:
 class Pairing:
     """A one-to-one match of stored rows with given ones, built up from the surest evidence."""
 
-    partner: np.ndarray  # (stored rows,), a given row or NONE
-    is_taken: np.ndarray  # (given rows,)
+    partner: Int[Array, " stored"]  # a given row or NONE
+    is_taken: Bool[Array, " given"]
 
     @classmethod
     def by_ids(cls, stored: Tasks, given: Tasks) -> "Pairing":
@@ -78,8 +87,7 @@ class Pairing:
         return pairing
 
     @property
-    def is_paired(self) -> np.ndarray:
-        """(stored rows,)."""
+    def is_paired(self) -> Mask:
         return self.partner != NONE
 
     def extend(
@@ -100,8 +108,8 @@ class Pairing:
         self.partner[stored[left]], self.is_taken[given[right]] = given[right], True
 
 
-def lacks_ids(stored: Tasks, given: Tasks) -> np.ndarray:
-    """Which stored rows (stored rows,) only their values can identify among the given ones."""
+def lacks_ids(stored: Tasks, given: Tasks) -> Mask:
+    """Which stored rows only their values can identify among the given ones."""
     if stored.row_ids is None or given.row_ids is None:
         return np.ones(stored.num_rows, bool)
     return stored.row_ids == ""
@@ -115,8 +123,8 @@ def are_rounded_copies(first: Tasks, second: Tasks) -> bool:
     few, many = sorted((first, second), key=lambda table: table.num_rows)
     if not few.num_rows:
         return False
-    few = few.subset(np.arange(0, few.num_rows, -(-few.num_rows // _COMPARED_ROWS)))
-    scale = column_scaler(many.features).scale
+    few = few.subset(thinned(np.arange(few.num_rows), _COMPARED_ROWS))
+    scale = column_scales(many.features)
     # By chance, a row is ten times closer than the next at most once in ten.
     ratio = 0.1 if few.num_rows >= 5 else 1e-3
     twins = 0
@@ -129,7 +137,7 @@ def are_rounded_copies(first: Tasks, second: Tasks) -> bool:
     return twins > few.num_rows / 2
 
 
-def have_moved(before: Matrix, after: Matrix, all_rows: Matrix) -> np.ndarray:
-    """Which rows (rows,) changed, in some column, by over half of its spread in `all_rows`."""
-    changes = abs(before - after) / column_scaler(all_rows).scale
+def have_moved(before: Table, after: Table, all_rows: Matrix) -> Mask:
+    """Which rows changed, in some column, by over half of its spread in `all_rows`."""
+    changes = abs(before - after) / column_scales(all_rows)
     return np.ravel((changes > 0.5).sum(axis=1)) > 0

@@ -5,9 +5,15 @@ import re
 from typing import Any
 
 import numpy as np
+from jaxtyping import Shaped
 
-from ssmtl_jax import limits
-from ssmtl_jax._warn import warn
+from ssmtl_jax._core import limits
+from ssmtl_jax._core.shapes import (
+    Array,
+    Column,
+    Positions,
+)
+from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data.columns import (
     as_column,
     check_exact,
@@ -19,8 +25,8 @@ from ssmtl_jax.data.columns import (
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d.*)?")
 
 
-def read_task_ids(task: Any, num_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted task ids (tasks,), and each row's position among them (rows,)."""
+def read_task_ids(task: Any, num_rows: int) -> tuple[Shaped[Array, " tasks"], Positions]:
+    """The sorted task ids, and each row's position among them."""
     if task is None:
         return np.zeros(1, int), np.zeros(num_rows, np.int32)
     if np.isscalar(task) or isinstance(task, datetime.date):
@@ -36,8 +42,8 @@ def read_task_ids(task: Any, num_rows: int) -> tuple[np.ndarray, np.ndarray]:
     return ids[kept], position[index].astype(np.int32)
 
 
-def read_row_ids(row_ids: Any, task: np.ndarray) -> np.ndarray:
-    """Each row's id as text (rows,), so that 7, 7.0 and "7" are one id. `task` is (rows,)."""
+def read_row_ids(row_ids: Any, task: Positions) -> Column:
+    """Each row's id as text, so that 7, 7.0 and "7" are one id."""
     ids = np.strings.strip(_canonical(_read_ids(row_ids, "row", len(task))))
     order = np.lexsort((ids, task))
     is_repeat = (ids[order[1:]] == ids[order[:-1]]) & (np.diff(task[order]) == 0)
@@ -77,8 +83,8 @@ def _read_ids(values: Any, what: str, num_rows: int) -> np.ndarray:
     return column.astype(np.int64)
 
 
-def _canonical(ids: np.ndarray) -> np.ndarray:
-    """Text (ids,) that is equal for equal ids, whatever type held them."""
+def _canonical(ids: Column) -> Column:
+    """Text that is equal for equal ids, whatever type held them."""
     if ids.dtype.kind in "biu":
         return np.array(list(map(str, (ids + 0).tolist())), str)
     if ids.dtype.kind == "m":
@@ -98,23 +104,24 @@ def _as_time(text: str) -> str | None:
         return None
     # Python stops at microseconds.
     finer = "".join(re.findall(r"\.\d{6}(\d+)", text)).rstrip("0")
-    return (time.astimezone(datetime.UTC) if time.tzinfo else time).isoformat() + finer
+    offset = time.utcoffset() or datetime.timedelta()
+    return (time.replace(tzinfo=None) - offset).isoformat() + finer
 
 
 def _kind(ids: np.ndarray) -> str:
     if ids.dtype.kind in "bium":
         return "durations" if ids.dtype.kind == "m" else "numbers"
-    times = [_as_time(name) for name in _canonical(ids).tolist()]
-    if not all(times):
+    if not all(map(_as_time, _canonical(ids).tolist())):
         return "text"
-    return "times in a zone" if any("+" in str(time) for time in times) else "dates"
+    return "times in a zone" if re.search(r"Z|:\d\d[+-]", str(ids[0])) else "dates"
 
 
-def locate_ids(known: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def locate_ids(known: np.ndarray, given: Column) -> tuple[Shaped[Array, " tasks"], Positions]:
     """The `known` ids followed by any new ones, and the position of each of `given` among them."""
-    if known.dtype.kind == given.dtype.kind and np.isin(given, known).all():
-        order = np.argsort(known)
-        return known, order[np.searchsorted(known[order], given)].astype(np.int32)
+    position = {name: place for place, name in enumerate(_canonical(known).tolist())}
+    index = np.array([position.get(name, -1) for name in _canonical(given).tolist()], np.int32)
+    if index.min() >= 0 and (known.dtype.kind in "MU") == (given.dtype.kind in "MU"):
+        return known, index
     kinds = _kind(known), _kind(given)
     if kinds[0] != kinds[1]:
         message = (
@@ -125,8 +132,6 @@ def locate_ids(known: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.nda
             raise ValueError(message)
         if kinds[1] == "text":
             warn(message)
-    position = {name: place for place, name in enumerate(_canonical(known).tolist())}
-    index = np.array([position.get(name, -1) for name in _canonical(given).tolist()], np.int32)
     new = given[index < 0]
     index[index < 0] = len(known) + np.arange(len(new))
     ids = _append(known, new)
@@ -142,7 +147,7 @@ def _append(known: np.ndarray, new: np.ndarray) -> np.ndarray:
     # NumPy would join signed and unsigned integers as floats.
     if np.result_type(known, new).kind == "f":
         return _read_ids([*known.tolist(), *new.tolist()], "task", len(known) + len(new))
-    return np.concatenate([known, new]) if len(new) else known
+    return np.concatenate([known, new])
 
 
 def _warn_of_typos(known: list[str], new: list[str]) -> None:

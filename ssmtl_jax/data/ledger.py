@@ -4,12 +4,19 @@ import dataclasses
 from typing import Literal, get_args
 
 import numpy as np
+from jaxtyping import Int
 
-from ssmtl_jax._arrays import Matrix, is_sparse
-from ssmtl_jax._warn import warn
+from ssmtl_jax._core.arrays import is_sparse
+from ssmtl_jax._core.shapes import (
+    Array,
+    Mask,
+    Matrix,
+)
+from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data import identity
 from ssmtl_jax.data.identity import NONE, Pairing, value_keys, with_numbers
-from ssmtl_jax.tasks import Tasks
+from ssmtl_jax.data.settings import check_choice
+from ssmtl_jax.data.tasks import Tasks
 
 Mode = Literal["auto", "add", "correct", "withdraw", "replace"]
 
@@ -23,12 +30,12 @@ class Ledger:
 
     Attributes:
         rows: The labeled rows.
-        occurrences: (labels,), which of the whole table's equal rows each is, or `NONE`.
+        occurrences: Which of the whole table's equal rows each is, or `NONE`.
         saw_equal_rows: Whether two rows of a task were ever equal, so that values identify none.
     """
 
     rows: Tasks
-    occurrences: np.ndarray
+    occurrences: Int[Array, " labels"]
     saw_equal_rows: bool
 
 
@@ -38,10 +45,9 @@ def open_ledger(tasks: Tasks) -> Ledger:
     return Ledger(tasks.subset(nothing), nothing, identity.has_repeats(*value_keys(tasks)))
 
 
-def apply(ledger: Ledger, given: Tasks, mode: Mode) -> tuple[Ledger, np.ndarray]:
-    """The ledger after a call, and which old labels (old labels,) stand unchanged at its start."""
-    if mode not in get_args(Mode):
-        raise ValueError(f"mode must be one of {list(get_args(Mode))}, not {mode!r}.")
+def apply(ledger: Ledger, given: Tasks, mode: Mode) -> tuple[Ledger, Mask]:
+    """The ledger after a call, and which old labels stand unchanged at its start."""
+    check_choice("mode", mode, get_args(Mode))
     call = _Call(ledger, given)
     decide = {"auto": _infer, "add": _add, "correct": _correct, "withdraw": _withdraw}
     is_kept = ~(decide[mode](call) if mode != "replace" else _replace(call))
@@ -62,8 +68,8 @@ def apply(ledger: Ledger, given: Tasks, mode: Mode) -> tuple[Ledger, np.ndarray]
     return Ledger(rows, np.r_[ledger.occurrences[is_kept], places[added]], saw_equal_rows), is_kept
 
 
-def find_labeled(ledger: Ledger, given: Tasks) -> tuple[np.ndarray, np.ndarray]:
-    """Which given rows (rows,) have a label, and which others may be rows that have one."""
+def find_labeled(ledger: Ledger, given: Tasks) -> tuple[Mask, Mask]:
+    """Which given rows have a label, and which others may be rows that have one."""
     call = _Call(ledger, given)
     is_labeled = given.labeled | call.pairing.is_taken
     call.pair_by_values()
@@ -102,12 +108,12 @@ class _Call:
         self.pairing.extend(self.stored_keys, self.keys, self.lacks_id)
 
     @property
-    def is_relabeled(self) -> np.ndarray:
-        """Which stored rows (stored rows,) are paired with a row that brings a label."""
+    def is_relabeled(self) -> Mask:
+        """Which stored rows are paired with a row that brings a label."""
         return self.pairing.is_paired & self.given.labeled[self.pairing.partner]
 
-    def refuse(self, rows: np.ndarray, problem: str) -> None:
-        """Raise if any of the given `rows` (rows,) is set."""
+    def refuse(self, rows: Mask, problem: str) -> None:
+        """Raise if any of the given `rows` is set."""
         if rows.any():
             raise ValueError(
                 f"Row {rows.argmax()} ({rows.sum():,} in all) {problem} No label was changed."
@@ -117,7 +123,7 @@ class _Call:
 # Each of these returns which stored labels (stored rows,) go.
 
 
-def _add(call: _Call) -> np.ndarray:
+def _add(call: _Call) -> Mask:
     call.refuse(
         call.pairing.is_taken & call.given.labeled,
         "has the id of a row that already has a label. Use new ids, or mode='correct'.",
@@ -125,24 +131,24 @@ def _add(call: _Call) -> np.ndarray:
     return np.zeros(call.stored.num_rows, bool)
 
 
-def _replace(call: _Call) -> np.ndarray:
+def _replace(call: _Call) -> Mask:
     call.pair_by_values()
     return np.ones(call.stored.num_rows, bool)
 
 
-def _correct(call: _Call) -> np.ndarray:
+def _correct(call: _Call) -> Mask:
     _identify(call, call.given.labeled, "correct")
     return call.is_relabeled
 
 
-def _withdraw(call: _Call) -> np.ndarray:
+def _withdraw(call: _Call) -> Mask:
     call.pair_by_labels()
     _identify(call, np.ones(call.given.num_rows, bool), "withdraw")
     return call.pairing.is_paired
 
 
-def _identify(call: _Call, rows: np.ndarray, verb: str) -> None:
-    """Pair each of the given `rows` (rows,), unless a choice among equal rows would matter."""
+def _identify(call: _Call, rows: Mask, verb: str) -> None:
+    """Pair each of the given `rows`, unless a choice among equal rows would matter."""
     is_open, was_free = call.lacks_id & ~call.pairing.is_paired, rows & ~call.pairing.is_taken
     call.pairing.extend(call.stored_keys, call.keys, is_open, rows)
     call.refuse(
@@ -159,7 +165,7 @@ def _identify(call: _Call, rows: np.ndarray, verb: str) -> None:
     )
 
 
-def _infer(call: _Call) -> np.ndarray:
+def _infer(call: _Call) -> Mask:
     """Go by ids. Without them, a row replaces an equal one only if it must be the same row."""
     _check_ids_were_not_reused(call)
     call.pair_by_values()

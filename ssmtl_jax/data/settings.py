@@ -12,9 +12,10 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}.")
 
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+def check_count(name: str, value: Any, least: int = 1, most: float = np.inf) -> None:
+    if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        allowed = f"of at least {least}" if most == np.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a whole number {allowed}, not {value!r}.")
 
 
 def check_positive(name: str, value: Any, *shapes: tuple[int, ...]) -> np.ndarray:
@@ -24,3 +25,10 @@ def check_positive(name: str, value: Any, *shapes: tuple[int, ...]) -> np.ndarra
         forms = "".join(f", or an array of them with shape {shape}" for shape in shapes)
         raise ValueError(f"{name} must be a positive number{forms}, not {value!r}.")
     return array.astype(np.float64)
+
+
+def read_tails(level: float) -> tuple[float, float]:
+    """The probabilities below the two ends of a central interval."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level!r}.")
+    return (1 - level) / 2, (1 + level) / 2

@@ -7,17 +7,38 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
-from ssmtl_jax import limits
-from ssmtl_jax._arrays import Matrix, is_sparse
-from ssmtl_jax._warn import warn
+from ssmtl_jax._core import limits
+from ssmtl_jax._core.arrays import is_sparse
+from ssmtl_jax._core.shapes import (
+    Column,
+    Matrix,
+    Table,
+)
+from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data.columns import as_column, missing_entries
 
 
+def as_table(table: Any) -> Any:
+    """A narwhals frame, which keeps its columns' types; or a sparse or NumPy array."""
+    table = nw.from_native(table, eager_only=True, pass_through=True)
+    return table if isinstance(table, nw.DataFrame) or is_sparse(table) else _as_array(table)
+
+
 def column_names(table: Any) -> list[Any] | None:
-    """The column labels of a pandas or polars frame, or None for anything else."""
-    return list(table.columns) if hasattr(table, "columns") else None
+    """The column labels of a pandas, polars or pyarrow table, or None for anything else."""
+    frame = nw.from_native(table, eager_only=True, pass_through=True)
+    return frame.columns if isinstance(frame, nw.DataFrame) else None
+
+
+def take_rows(table: Any, rows: np.ndarray) -> Any:
+    """Those rows of a table, of the same kind."""
+    table = as_table(table)
+    if isinstance(table, nw.DataFrame):
+        return table[rows].to_native()
+    return (table.tocsr() if is_sparse(table) else table)[rows]
 
 
 def find_column(column: Any, names: Sequence[Any] | None, width: int, purpose: str) -> int:
@@ -31,13 +52,12 @@ def find_column(column: Any, names: Sequence[Any] | None, width: int, purpose: s
     raise ValueError(f"{purpose} names the unknown column {column!r}: X has {known}.")
 
 
-def take_column(table: Any, column: Any, purpose: str = "task_column") -> np.ndarray:
-    """One column (rows,) of a table whose other columns need not be numbers."""
-    names = column_names(table)
-    table = table if names is not None or is_sparse(table) else _as_array(table)
+def take_column(table: Any, column: Any, purpose: str = "task_column") -> Column:
+    """One column of a table whose other columns need not be numbers."""
+    table, names = as_table(table), column_names(table)
     position = find_column(column, names, table.shape[1], purpose)
     if names is not None:
-        return as_column(table[names[position]], "task")
+        return as_column(table.get_column(names[position]), "task")
     return table.tocsr()[:, [position]].toarray()[:, 0] if is_sparse(table) else table[:, position]
 
 
@@ -49,9 +69,7 @@ def read_table(
     `apart` maps a purpose, such as "task_column", to a column or None. Missing entries come back
     as NaN; see `check_finite`.
     """
-    names = column_names(table)
-    if names is None and not is_sparse(table):
-        table = _as_array(table)
+    table, names = as_table(table), column_names(table)
     _check_shape(table.shape, is_sparse(table))
     if names is not None:
         _check_names(names)
@@ -70,7 +88,9 @@ def read_table(
         table = table[:, kept]
 
     if names is not None:
-        columns = [_numeric(as_column(table[names[j]], "X"), repr(names[j])) for j in kept]
+        columns = [
+            _numeric(as_column(table.get_column(names[j]), "X"), repr(names[j])) for j in kept
+        ]
         return _as_float(np.stack(columns, axis=1)), tuple(str(names[j]) for j in kept), taken
     if not is_sparse(table) and table.dtype.kind not in "biufc":
         table = np.stack([_numeric(table[:, i], str(j)) for i, j in enumerate(kept)], axis=1)
@@ -78,7 +98,7 @@ def read_table(
 
 
 def check_finite(
-    features: Matrix, names: Sequence[str] | None, row_tasks: np.ndarray, allow_nan: bool = False
+    features: Table, names: Sequence[str] | None, row_tasks: Column, allow_nan: bool = False
 ) -> None:
     """Raise on the first NaN or infinity, naming its task, row and column."""
     values = features.data if is_sparse(features) else features.ravel()
@@ -126,8 +146,8 @@ def _refuse_other_containers(table: Any) -> None:
         raise ValueError("X holds named fields, but is no frame. Pass pandas.DataFrame(X).")
     if isinstance(table, str | os.PathLike):
         raise ValueError("X is a file name or text. Read the table first, as with pandas.read_csv.")
-    if isinstance(table, Iterator):
-        raise ValueError("X is an iterator, which can be read only once. Pass list(X).")
+    if isinstance(table, Iterator) or hasattr(table, "collect"):
+        raise ValueError("X is lazy. Pass list(X) for an iterator, or X.collect() for a frame.")
     if len(getattr(first, "shape", ())) == 2:
         raise ValueError("X is a list of tables. Stack their rows, and pass each row's task=.")
 
@@ -149,9 +169,6 @@ def _check_shape(shape: tuple[int, ...], sparse: bool) -> None:
 
 
 def _check_names(names: list[Any]) -> None:
-    if len(set(names)) < len(names):
-        repeated = next(name for name in names if names.count(name) > 1)
-        raise ValueError(f"X has two columns called {repeated!r}. Rename or drop one.")
     for name in names:
         if re.fullmatch(r"(Unnamed: \d+)?", str(name)):
             warn(

@@ -5,9 +5,16 @@ import traceback
 from typing import Any
 
 import numpy as np
+from jaxtyping import Shaped
 
-from ssmtl_jax import limits
-from ssmtl_jax._warn import warn
+from ssmtl_jax._core import limits
+from ssmtl_jax._core.shapes import (
+    Array,
+    Column,
+    Mask,
+    Positions,
+)
+from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data.columns import check_exact, check_spelling, missing_entries, with_one_type
 
 UNLABELED = -1
@@ -17,9 +24,9 @@ _MISSING_WORDS = {"", "nan", "-1", "-1.0", "na", "n/a", "#n/a", "<na>", "null", 
 
 
 def read_classes(
-    column: np.ndarray, labeled: np.ndarray, unlabeled: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes (classes,), and each row's class index or `UNLABELED` (rows,)."""
+    column: Column, labeled: Mask, unlabeled: Any
+) -> tuple[Shaped[Array, " classes"], Positions]:
+    """The sorted classes, and each row's class index or `UNLABELED`."""
     labeled = labeled & ~marked_entries(column, unlabeled)
     values = with_one_type(column[labeled], "y")
     classes, codes = np.unique(values, return_inverse=True)
@@ -41,8 +48,8 @@ def read_classes(
     return classes, labels
 
 
-def read_targets(column: np.ndarray, labeled: np.ndarray, unlabeled: Any) -> np.ndarray:
-    """Real-valued targets (rows,), NaN where there is none."""
+def read_targets(column: Column, labeled: Mask, unlabeled: Any) -> Column:
+    """Real-valued targets, NaN where there is none."""
     labeled = labeled & ~marked_entries(column, unlabeled)
     values = with_one_type(column[labeled], "y")
     if values.dtype.kind not in "biuf":
@@ -64,9 +71,9 @@ def read_targets(column: np.ndarray, labeled: np.ndarray, unlabeled: Any) -> np.
 
 
 def recode(
-    labels: np.ndarray, classes: np.ndarray, fitted: np.ndarray, unknown: int | None = None
-) -> np.ndarray:
-    """`labels` (rows,), which are positions in `classes`, as positions in the `fitted` classes.
+    labels: Positions, classes: np.ndarray, fitted: np.ndarray, unknown: int | None = None
+) -> Positions:
+    """`labels`, which are positions in `classes`, as positions in the `fitted` classes.
 
     Another class gets the position `unknown`, if that is given and not all classes are others.
     """
@@ -81,8 +88,8 @@ def recode(
     return np.array([*known, UNLABELED], np.int32)[labels]
 
 
-def labeled_entries(column: np.ndarray, unlabeled: Any) -> np.ndarray:
-    """Which entries (rows,) have a label, where they may be classes or real values."""
+def labeled_entries(column: Column, unlabeled: Any) -> Mask:
+    """Which entries have a label, where they may be classes or real values."""
     labeled = ~marked_entries(column, unlabeled)
     values = np.unique(with_one_type(column[labeled], "y"))
     is_real = values.dtype.kind in "if" and ((values % 1).any() or (values < -1).any())
@@ -91,8 +98,8 @@ def labeled_entries(column: np.ndarray, unlabeled: Any) -> np.ndarray:
     return labeled
 
 
-def marked_entries(column: np.ndarray, unlabeled: Any) -> np.ndarray:
-    """Which entries (rows,) are missing, or one of the user's markers as a number or as text."""
+def marked_entries(column: Column, unlabeled: Any) -> Mask:
+    """Which entries are missing, or one of the user's markers as a number or as text."""
     marked = missing_entries(column)
     if unlabeled is None or _is_auto(unlabeled):
         return marked

@@ -4,7 +4,12 @@ import dataclasses
 
 import numpy as np
 
-from ssmtl_jax._arrays import Matrix
+from ssmtl_jax._core.arrays import group_rows
+from ssmtl_jax._core.shapes import (
+    Column,
+    Mask,
+    Table,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -12,19 +17,19 @@ class Dataset:
     """The rows of all tasks, stacked.
 
     Attributes:
-        X: (rows, features), dense or sparse.
-        y: (rows,), 0/1 for classification, real for regression.
-        task: (rows,), each row's task id.
+        X: Dense or sparse.
+        y: 0/1 for classification, real for regression.
+        task: Each row's task id.
         views: For multi-view data, each view's columns.
     """
 
-    X: Matrix
-    y: np.ndarray
-    task: np.ndarray
+    X: Table
+    y: Column
+    task: Column
     views: dict[str, list[int]] | None = None
 
-    def draw_labeled(self, per_task: int, seed: int | list[int] = 0) -> np.ndarray:
-        """A mask (rows,) of `per_task` random rows of each task.
+    def draw_labeled(self, per_task: int, seed: int | list[int] = 0) -> Mask:
+        """A mask of `per_task` random rows of each task.
 
         With two classes, a draw is uniform among those that hold both, if the task has both.
         """
@@ -37,7 +42,7 @@ class Dataset:
                 f"Cannot draw {per_task} labels a task: task {ids.item(sizes.argmin())!r} has "
                 f"{sizes.min()} rows. Ask for a number from 1 to that."
             )
-        for rows in np.split(np.argsort(index, kind="stable"), np.cumsum(sizes)[:-1]):
+        for _, rows in group_rows(index):
             needs_both = is_binary and per_task > 1 and np.ptp(self.y[rows].astype(float)) > 0
             drawn = rng.choice(rows, per_task, replace=False)
             while needs_both and (self.y[drawn] == self.y[drawn[0]]).all():
@@ -45,8 +50,8 @@ class Dataset:
             mask[drawn] = True
         return mask
 
-    def hide_labels(self, per_task: int, seed: int | list[int] = 0) -> np.ndarray:
-        """`y` (rows,) with NaN outside `draw_labeled`, ready for an estimator's `fit`."""
+    def hide_labels(self, per_task: int, seed: int | list[int] = 0) -> Column:
+        """`y` with NaN outside `draw_labeled`, ready for an estimator's `fit`."""
         return np.where(self.draw_labeled(per_task, seed), self.y, np.nan)
 
     def subset(self, rows: np.ndarray) -> "Dataset":

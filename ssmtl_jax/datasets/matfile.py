@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import io, sparse
 
-from ssmtl_jax._arrays import Matrix
+from ssmtl_jax._core.shapes import (
+    Matrix,
+)
 from ssmtl_jax.datasets.dataset import Dataset
 
 _USUAL_NAMES = (("feature", "label"), ("X", "Y"))

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 from scipy import io, sparse
 
-from ssmtl_jax._arrays import Matrix
+from ssmtl_jax._core.shapes import (
+    Matrix,
+)
 from ssmtl_jax.datasets.dataset import Dataset
 from ssmtl_jax.datasets.download import fetch, registry
 from ssmtl_jax.datasets.matfile import load_mat

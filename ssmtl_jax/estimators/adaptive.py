@@ -1,19 +1,26 @@
 """The estimator that needs no tuning."""
 
+import dataclasses
 from typing import Any, Self
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy.special import expit, ndtri
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import adaptive
-from ssmtl_jax._warn import warn
+from ssmtl_jax._core.shapes import (
+    Array,
+)
+from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data.columns import as_column
 from ssmtl_jax.data.ledger import Mode
+from ssmtl_jax.data.settings import read_tails
 from ssmtl_jax.data.targets import marked_entries
+from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.estimators.base import MultitaskClassifier
-from ssmtl_jax.tasks import Tasks
+from ssmtl_jax.storage.records import for_estimator
 
 _SHOWN = (
     "features",
@@ -26,6 +33,7 @@ _SHOWN = (
 )
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class AdaptiveMTLClassifier(MultitaskClassifier):
     """An average of multitask logistic models, weighted by the training labels alone.
 
@@ -49,25 +57,18 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
             heaviest first. `pandas.DataFrame(model.candidates_)` shows it as a table.
         label_distributions_: (rows, classes), for the rows of the last `fit` or `update`.
         model_: The `adaptive.AdaptiveModel`.
+
+    Example:
+        >>> X, task = [[-1.0], [1.0], [-2.0], [2.0]], ["a", "a", "b", "b"]
+        >>> model = AdaptiveMTLClassifier().fit(X, ["no", "yes", None, None], task)
+        >>> model.predict(X, task).tolist()
+        ['no', 'yes', 'no', 'yes']
     """
 
-    _infers_new_tasks = True
-    id_column = None  # for pickles from before this parameter
+    _: dataclasses.KW_ONLY
+    id_column: Any = None
 
-    def __init__(
-        self,
-        *,
-        task_column: Any = None,
-        id_column: Any = None,
-        unlabeled: Any = "auto",
-        progress: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.task_column = task_column
-        self.id_column = id_column
-        self.unlabeled = unlabeled
-        self.progress = progress
-        self.random_state = random_state
+    _infers_new_tasks = True
 
     def fit(self, X: Any, y: Any, task: Any = None, *, row_ids: Any = None) -> Self:
         """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
@@ -102,8 +103,8 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
         count: int = 1,
         per_task: bool = False,
         row_ids: Any = None,
-    ) -> np.ndarray:
-        """Positions (count,) of the rows of `X` to label next, as a diverse batch, the best first.
+    ) -> Int[Array, " count"]:
+        """Positions of the rows of `X` to label next, as a diverse batch, the best first.
 
         `count` is one budget for all tasks, or with `per_task` the number for each. Rows whose
         labels the model holds are skipped. It knows them as `update` does.
@@ -111,18 +112,16 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
         tasks = self._read_labels(X, None, task, row_ids)
         return adaptive.suggest(self.model_, tasks, count, per_task=per_task)
 
-    def predict_interval(self, X: Any, task: Any = None, level: float = 0.9) -> np.ndarray:
-        """A central interval (rows, 2) for the probability of the second class.
+    def predict_interval(
+        self, X: Any, task: Any = None, level: float = 0.9
+    ) -> Float[Array, "rows ... 2"]:
+        """A central interval for the probability of the second class.
 
         With more classes it is (rows, classes, 2), for each class against the rest.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level!r}.")
         tasks = self._read_query(X, task)
         _, mean, deviation = adaptive.predict(self.model_, tasks)
-        bounds = expit(
-            mean[..., None] + deviation[..., None] * ndtri([0.5 - level / 2, 0.5 + level / 2])
-        )
+        bounds = expit(mean[..., None] + deviation[..., None] * ndtri(read_tails(level)))
         return bounds[:, 0] if bounds.shape[1] == 1 else bounds
 
     @property
@@ -148,3 +147,6 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
 
     def _probabilities(self, tasks: Tasks) -> np.ndarray:
         return adaptive.predict(self.model_, tasks).probabilities
+
+
+SCHEMAS = (for_estimator("adaptive_classifier", AdaptiveMTLClassifier),)

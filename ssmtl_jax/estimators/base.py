@@ -7,26 +7,33 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ssmtl_jax import limits
-from ssmtl_jax._arrays import Array
+from ssmtl_jax._core import limits
+from ssmtl_jax._core.shapes import (
+    Array,
+    Column,
+)
 from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import check_aligned
 from ssmtl_jax.data.ids import locate_ids
 from ssmtl_jax.data.targets import refuse_wrapper_that_counts_marker
-from ssmtl_jax.tasks import Tasks, make_tasks, read_rows
+from ssmtl_jax.data.tasks import Tasks, make_tasks, read_rows
+from ssmtl_jax.storage.codec import from_records, to_records
 
 
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class MultitaskEstimator(BaseEstimator):
-    """Subclasses have the parameters `task_column`, `unlabeled` and `random_state`."""
+    """Settings are dataclass fields, whose defaults also fill in for older pickles."""
 
-    task_column: Any
-    unlabeled: Any
-    random_state: Any
+    task_column: Any = None
+    unlabeled: Any = "auto"
+    progress: bool = False
+    random_state: Any = 0
 
     # With scikit-learn's metadata routing on, a `task` reaches these methods unasked.
     __metadata_request__fit = {"task": True}
@@ -34,6 +41,7 @@ class MultitaskEstimator(BaseEstimator):
     __metadata_request__predict_proba = {"task": True}
     __metadata_request__score = {"task": True}
 
+    id_column = None  # a setting only where labels can be updated
     _regression = False
     _allows_missing_views = False
     _infers_new_tasks = False
@@ -46,12 +54,15 @@ class MultitaskEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "sharing_")
 
+    def __getstate__(self) -> dict[str, Any]:
+        # As records, so that a pickle depends on no private class.
+        return to_records(super().__getstate__())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(from_records(state))
+
     def _key(self) -> Array:
         return jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
-
-    @property
-    def _id_column(self) -> Any:
-        return getattr(self, "id_column", None)
 
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -73,7 +84,7 @@ class MultitaskEstimator(BaseEstimator):
             regression=self._regression,
             allow_nan=self._allows_missing_views,
             row_ids=row_ids,
-            id_column=self._id_column,
+            id_column=self.id_column,
         )
 
     def _read_training(self, X: Any, y: Any, task: Any, row_ids: Any = None) -> Tasks:
@@ -118,8 +129,7 @@ class MultitaskEstimator(BaseEstimator):
             tasks = self._read(X, task=task, **labels)
         else:
             check_aligned(X=X, task=task)
-            columns = self.task_column, self._id_column
-            tasks = read_rows(X, task, *columns, self._allows_missing_views)
+            tasks = read_rows(X, task, self.task_column, self.id_column, self._allows_missing_views)
         if tasks.feature_names is None:
             self._check_columns(X)
         elif self.feature_columns_ not in (None, tasks.feature_names):
@@ -134,31 +144,31 @@ class MultitaskEstimator(BaseEstimator):
             validate_data(self, X, skip_check_array=True, reset=False)
         except ValueError as error:
             names = getattr(self, "feature_names_in_", np.array([])).tolist()
-            remedy = f"Pass the columns of the fit, in their order{f': {names[:30]}' * bool(names)}"
-            raise ValueError(f"{str(error).rstrip()}\n{remedy}.") from None
+            remedy = f"Pass the columns of the fit, in their order: {names[:30] or 'unnamed'}."
+            raise ValueError(f"{str(error).rstrip()}\n{remedy}") from None
 
     def _locate(self, tasks: Tasks) -> Tasks:
         ids, index = locate_ids(self.tasks_, tasks.ids)
         if len(ids) > len(self.tasks_) and not self._infers_new_tasks:
             known = self.tasks_.tolist()
             raise ValueError(
-                f"Task {ids.item(len(known))!r} was not in the fit, which had {known[:10]}"
-                f"{' and more' * (len(known) > 10)}. Fit again with its rows, labeled or not, or "
+                f"Task {ids.item(len(known))!r} was not in the fit, which had {len(known)} tasks, "
+                f"such as {known[:10]}. Fit again with its rows, labeled or not, or "
                 "use AdaptiveMTLClassifier, which infers a new task from its rows."
             )
         return dataclasses.replace(tasks, ids=ids, index=index[tasks.index])
 
 
 class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
-    def _probabilities(self, tasks: Tasks) -> np.ndarray:
+    def _probabilities(self, tasks: Tasks) -> Float[Array, "rows classes"]:
         raise NotImplementedError
 
-    def predict_proba(self, X: Any, task: Any = None) -> np.ndarray:
-        """Class probabilities (rows, classes). Every row is treated as new."""
+    def predict_proba(self, X: Any, task: Any = None) -> Float[Array, "rows classes"]:
+        """Class probabilities. Every row is treated as new."""
         return self._probabilities(self._read_query(X, task))
 
-    def predict(self, X: Any, task: Any = None) -> np.ndarray:
-        """The most probable class, (rows,)."""
+    def predict(self, X: Any, task: Any = None) -> Column:
+        """The most probable class."""
         best = self.predict_proba(X, task).argmax(axis=1)
         return self.classes_[best]
 

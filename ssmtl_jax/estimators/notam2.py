@@ -5,24 +5,31 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from jaxtyping import Float
 from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import notam2
+from ssmtl_jax._core.shapes import (
+    Array,
+    Column,
+)
+from ssmtl_jax._core.warnings import warn
 from ssmtl_jax._scoring import task_scorer
-from ssmtl_jax._warn import warn
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.extremes import warn_of_unlike_targets
+from ssmtl_jax.data.multiclass import class_probabilities, one_versus_rest
 from ssmtl_jax.data.settings import check_choice, check_count
+from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.data.views import read_views
 from ssmtl_jax.estimators.base import MultitaskClassifier, MultitaskEstimator
-from ssmtl_jax.multiclass import class_probabilities, one_versus_rest
-from ssmtl_jax.notam2.views import read_views
-from ssmtl_jax.tasks import Tasks
+from ssmtl_jax.storage.records import for_estimator
 
 _SLOW_OPERATIONS = 5e13
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class _NOTAM2(MultitaskEstimator):
     """A view that a row lacks is NaN in all its columns. Columns in no view are not used.
 
@@ -53,36 +60,17 @@ class _NOTAM2(MultitaskEstimator):
         diagnostics_: A `notam2.Diagnostics` for each of `draws_`.
     """
 
-    _allows_missing_views = True
+    views: Any = None
+    _: dataclasses.KW_ONLY
+    mode: Any = "learned"
+    atoms: Any = "auto"
+    truncation: int = 20
+    rank: int = 3
+    num_chains: int = 4
+    num_warmup: int = 500
+    num_samples: int | None = None
 
-    def __init__(
-        self,
-        views: Any = None,
-        *,
-        mode: Any = "learned",
-        atoms: Any = "auto",
-        truncation: int = 20,
-        rank: int = 3,
-        num_chains: int = 4,
-        num_warmup: int = 500,
-        num_samples: int | None = None,
-        task_column: Any = None,
-        unlabeled: Any = "auto",
-        progress: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.views = views
-        self.mode = mode
-        self.atoms = atoms
-        self.truncation = truncation
-        self.rank = rank
-        self.num_chains = num_chains
-        self.num_warmup = num_warmup
-        self.num_samples = num_samples
-        self.task_column = task_column
-        self.unlabeled = unlabeled
-        self.progress = progress
-        self.random_state = random_state
+    _allows_missing_views = True
 
     def fit(self, X: Any, y: Any, task: Any = None) -> Self:
         """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
@@ -170,6 +158,7 @@ class NOTAM2Classifier(MultitaskClassifier, _NOTAM2):
         return class_probabilities(np.stack([d.log_odds(x, tasks.index) for d in self.draws_], 1))
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class NOTAM2Regressor(RegressorMixin, _NOTAM2):
     __doc__ = f"""NOTAM² for real-valued targets.
 
@@ -178,46 +167,13 @@ class NOTAM2Regressor(RegressorMixin, _NOTAM2):
 
     {_NOTAM2.__doc__}"""
 
+    _: dataclasses.KW_ONLY
+    target_scaling: str = "shared"
+
     _regression = True
-    # For models that were stored before these existed.
-    target_scaling = "shared"
-    target_units_: np.ndarray | None
 
-    def __init__(
-        self,
-        views: Any = None,
-        *,
-        mode: Any = "learned",
-        atoms: Any = "auto",
-        truncation: int = 20,
-        rank: int = 3,
-        num_chains: int = 4,
-        num_warmup: int = 500,
-        num_samples: int | None = None,
-        target_scaling: str = "shared",
-        task_column: Any = None,
-        unlabeled: Any = "auto",
-        progress: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        super().__init__(
-            views,
-            mode=mode,
-            atoms=atoms,
-            truncation=truncation,
-            rank=rank,
-            num_chains=num_chains,
-            num_warmup=num_warmup,
-            num_samples=num_samples,
-            task_column=task_column,
-            unlabeled=unlabeled,
-            progress=progress,
-            random_state=random_state,
-        )
-        self.target_scaling = target_scaling
-
-    def predict(self, X: Any, task: Any = None) -> np.ndarray:
-        """The predictive mean, (rows,)."""
+    def predict(self, X: Any, task: Any = None) -> Column:
+        """The predictive mean."""
         tasks = self._read_query(X, task)
         return self._in_units(self.draws_[0].mean(self.scaler_(tasks), tasks.index), tasks)
 
@@ -233,7 +189,7 @@ class NOTAM2Regressor(RegressorMixin, _NOTAM2):
 
     def _fit(self, X: Any, tasks: Tasks) -> Self:
         check_choice("target_scaling", self.target_scaling, ("shared", "task"))
-        self.target_units_ = None
+        self.target_units_: np.ndarray | None = None
         if self.target_scaling == "task":
             self.target_units_ = _units_by_task(tasks)
             mean, scale = self.target_units_[:, tasks.index]
@@ -247,8 +203,8 @@ class NOTAM2Regressor(RegressorMixin, _NOTAM2):
         return units[0, tasks.index] + units[1, tasks.index] * values
 
 
-def _units_by_task(tasks: Tasks) -> np.ndarray:
-    """(2, tasks), the mean and the deviation of each task's targets."""
+def _units_by_task(tasks: Tasks) -> Float[Array, "2 tasks"]:
+    """The mean and the deviation of each task's targets."""
     units = np.zeros((2, tasks.num_tasks))
     for task, rows in enumerate(tasks.task_rows):
         targets = tasks.labels[rows[tasks.labeled[rows]]]
@@ -259,3 +215,9 @@ def _units_by_task(tasks: Tasks) -> np.ndarray:
             )
         units[:, task] = targets.mean(), targets.std()
     return units
+
+
+SCHEMAS = (
+    for_estimator("notam2_classifier", NOTAM2Classifier),
+    for_estimator("notam2_regressor", NOTAM2Regressor),
+)

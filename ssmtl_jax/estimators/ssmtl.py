@@ -1,5 +1,6 @@
 """The estimator for the semi-supervised multitask learner of Liu et al."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax
@@ -7,26 +8,32 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
-from ssmtl_jax import em, limits
-from ssmtl_jax._arrays import Matrix, float_dtype, is_sparse, row_blocks
-from ssmtl_jax._warn import warn
-from ssmtl_jax.basis import rbf_basis
+from ssmtl_jax._core import limits
+from ssmtl_jax._core.arrays import float_dtype, is_sparse, row_blocks
+from ssmtl_jax._core.shapes import (
+    Matrix,
+)
+from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data.extremes import warn_of_extremes
+from ssmtl_jax.data.multiclass import class_probabilities, positive_classes
 from ssmtl_jax.data.settings import check_choice, check_count, check_positive
+from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.estimators.base import MultitaskClassifier
-from ssmtl_jax.graph import Walk, random_walk
-from ssmtl_jax.likelihood import class_likelihoods
-from ssmtl_jax.linear import linear_design, taskwise_products
-from ssmtl_jax.multiclass import class_probabilities, positive_classes
-from ssmtl_jax.priors import Independent, Pooled, Prior, SoftDP, sharing_matrix
-from ssmtl_jax.scaling import column_scaler
-from ssmtl_jax.sharding import shard
-from ssmtl_jax.tasks import Tasks
-from ssmtl_jax.updates import Newton, TaskByTask, Update
+from ssmtl_jax.features.basis import rbf_basis
+from ssmtl_jax.features.linear import linear_design, taskwise_products
+from ssmtl_jax.features.scaling import column_scaler
+from ssmtl_jax.ssmtl import em
+from ssmtl_jax.ssmtl.graph import Walk, random_walk
+from ssmtl_jax.ssmtl.likelihood import class_likelihoods
+from ssmtl_jax.ssmtl.priors import Independent, Pooled, Prior, SoftDP, sharing_matrix
+from ssmtl_jax.ssmtl.sharding import shard
+from ssmtl_jax.ssmtl.updates import Newton, TaskByTask, Update
+from ssmtl_jax.storage.records import for_estimator
 
 _UPDATES: dict[str, Update] = {"joint": Newton(), "task_by_task": TaskByTask()}
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class SSMTLClassifier(MultitaskClassifier):
     """Neighbourhood classifiers under a soft Dirichlet process, with the paper's settings.
 
@@ -34,6 +41,7 @@ class SSMTLClassifier(MultitaskClassifier):
 
     Args:
         prior: "soft_dp" shares between tasks, "independent" does not, "pooled" fits one model.
+            Or a prior of your own, with `log_density` and `coupling`.
         basis: "rbf" or "linear".
         semi_supervised: Whether labels spread over the random walk's neighbourhoods.
         alpha: The soft DP's concentration. A larger one means less sharing.
@@ -61,48 +69,29 @@ class SSMTLClassifier(MultitaskClassifier):
         sharing_: (tasks, tasks), exp(-|θ_m - θ_l|² / 2), averaged over classes.
         label_distributions_: (rows, classes), for the training rows, using the graph.
         results_: The `FitResult` of each binary problem, with its history and status.
+
+    Example:
+        >>> X, task = [[-1.0], [1.0], [-2.0], [2.0]], ["a", "a", "b", "b"]
+        >>> model = SSMTLClassifier(basis="linear").fit(X, ["no", "yes", None, None], task)
+        >>> model.predict(X, task).tolist()
+        ['no', 'yes', 'no', 'yes']
     """
 
-    def __init__(
-        self,
-        prior: str = "soft_dp",
-        basis: str = "rbf",
-        semi_supervised: bool = True,
-        *,
-        alpha: float = 0.3,
-        v: Any = 1.0,
-        eta: Any = 1.0,
-        beta: float = 1 / 3,
-        walk_steps: int | None = None,
-        num_centres: int = 30,
-        centres: Any = "fisher",
-        kernel_width: Any = 5.0,
-        update: str = "joint",
-        max_steps: int = 1000,
-        tolerance: float | None = None,
-        task_column: Any = None,
-        unlabeled: Any = "auto",
-        progress: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.prior = prior
-        self.basis = basis
-        self.semi_supervised = semi_supervised
-        self.alpha = alpha
-        self.v = v
-        self.eta = eta
-        self.beta = beta
-        self.walk_steps = walk_steps
-        self.num_centres = num_centres
-        self.centres = centres
-        self.kernel_width = kernel_width
-        self.update = update
-        self.max_steps = max_steps
-        self.tolerance = tolerance
-        self.task_column = task_column
-        self.unlabeled = unlabeled
-        self.progress = progress
-        self.random_state = random_state
+    prior: Any = "soft_dp"
+    basis: str = "rbf"
+    semi_supervised: bool = True
+    _: dataclasses.KW_ONLY
+    alpha: float = 0.3
+    v: Any = 1.0
+    eta: Any = 1.0
+    beta: float = 1 / 3
+    walk_steps: int | None = None
+    num_centres: int = 30
+    centres: Any = "fisher"
+    kernel_width: Any = 5.0
+    update: str = "joint"
+    max_steps: int = 1000
+    tolerance: float | None = None
 
     def fit(self, X: Any, y: Any, task: Any = None) -> Self:
         """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
@@ -160,7 +149,6 @@ class SSMTLClassifier(MultitaskClassifier):
         return self
 
     def _check_parameters(self) -> None:
-        check_choice("prior", self.prior, ("soft_dp", "independent", "pooled"))
         check_choice("basis", self.basis, ("rbf", "linear"))
         check_choice("semi_supervised", self.semi_supervised, (True, False))
         check_choice("update", self.update, _UPDATES)
@@ -180,6 +168,9 @@ class SSMTLClassifier(MultitaskClassifier):
         )
 
     def _make_prior(self, hidden_weights: int) -> Prior:
+        if hasattr(self.prior, "log_density"):
+            return self.prior
+        check_choice("prior", self.prior, ("soft_dp", "independent", "pooled"))
         count = len(self.tasks_)
         if self.prior == "pooled":
             return Pooled(check_positive("v", self.v))
@@ -227,3 +218,6 @@ def _warn_if_mixed(tasks: Tasks, walk: Walk) -> None:
             "alike in a wide table, so the fit can learn little. Pass walk_steps=1 or "
             "semi_supervised=False, or use AdaptiveMTLClassifier."
         )
+
+
+SCHEMAS = (for_estimator("ssmtl_classifier", SSMTLClassifier),)

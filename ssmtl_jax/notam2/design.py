@@ -1,19 +1,38 @@
 """The labeled rows and the task graph, laid out for the cheaper form of the likelihood."""
 
+import math
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 from scipy.special import ndtri
 
-from ssmtl_jax import limits
-from ssmtl_jax._arrays import Array, bucket, float_dtype, is_sparse, matmul, pad_to, pytree, static
-from ssmtl_jax.distances import inner_products
+from ssmtl_jax._core import limits
+from ssmtl_jax._core.arrays import (
+    bucket,
+    float_dtype,
+    is_sparse,
+    matmul,
+    pad_to,
+    pytree,
+    static,
+    to_dense,
+)
+from ssmtl_jax._core.distances import inner_products
+from ssmtl_jax._core.shapes import (
+    Array,
+    Column,
+    Key,
+    TaskMatrix,
+    Weights,
+)
+from ssmtl_jax.data.settings import check_choice
+from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.notam2.parameters import Settings, TaskGraph
 from ssmtl_jax.notam2.views import ScaledViews, ViewScaler
-from ssmtl_jax.relatedness import task_graph
-from ssmtl_jax.tasks import Tasks
+from ssmtl_jax.relations.graph import task_graph
 
 MAX_EXACT_GRAPH_TASKS = 16
 """With more tasks, all but the graph's four smoothest modes share one eigenvalue."""
@@ -23,15 +42,15 @@ _SMOOTH_MODES = 4
 
 @pytree
 class DenseRows:
-    task: Array  # (labels,)
-    values: Array  # (labels, 1 + features); column 0 is one, or zero for padding
+    task: Int[Array, " labels"]
+    values: Float[Array, "labels weights"]  # column 0 is one, or zero for padding
 
-    def times(self, weights: Array) -> Array:
-        """(labels,), each row times its own task's `weights` (tasks, 1 + features)."""
+    def times(self, weights: Weights) -> Column:
+        """Each row times its own task's `weights`."""
         return jnp.sum(self.values * weights[self.task], axis=1)
 
-    def gather(self, duals: Array, num_tasks: int) -> Array:
-        """The transpose of `times`: (tasks, 1 + features) from (labels,)."""
+    def gather(self, duals: Column, num_tasks: int) -> Weights:
+        """The transpose of `times`."""
         return jax.ops.segment_sum(self.values * duals[:, None], self.task, num_tasks)
 
 
@@ -39,17 +58,17 @@ class DenseRows:
 class SparseRows:
     """As `DenseRows`, for the table values - present @ offsets."""
 
-    task: Array  # (labels,)
-    values: Array  # (labels, entries); entry 0 is the constant
-    columns: Array  # (labels, entries)
-    present: Array  # (labels, views)
-    offsets: Array  # (views, 1 + features)
+    task: Int[Array, " labels"]
+    values: Float[Array, "labels entries"]  # entry 0 is the constant
+    columns: Int[Array, "labels entries"]
+    present: Float[Array, "labels views"]
+    offsets: Float[Array, "views weights"]
 
-    def times(self, weights: Array) -> Array:
+    def times(self, weights: Weights) -> Column:
         stored = jnp.sum(self.values * weights[self.task[:, None], self.columns], axis=1)
         return stored - jnp.sum(self.present * matmul(weights, self.offsets.T)[self.task], axis=1)
 
-    def gather(self, duals: Array, num_tasks: int) -> Array:
+    def gather(self, duals: Column, num_tasks: int) -> Weights:
         by_view = jax.ops.segment_sum(self.present * duals[:, None], self.task, num_tasks)
         centring = -matmul(by_view, self.offsets)
         return centring.at[self.task[:, None], self.columns].add(self.values * duals[:, None])
@@ -60,12 +79,12 @@ class Design:
     """Everything that the model is given. Build one with `prepare`; its fields are not public."""
 
     rows: DenseRows | SparseRows
-    labels: Array  # (labels,), standardized targets or ±1; zero for padding
+    labels: Float[Array, " labels"]  # standardized targets or ±1; zero for padding
     label_mean: Array  # what was taken from the targets, or the probit's offset u₀
     label_scale: Array
     graph: TaskGraph
-    task_grams: Array | None  # (tasks, 1 + features, 1 + features), in the coefficient form
-    view_grams: Array | None  # (view pairs, labels, labels), in the isotropic row form
+    task_grams: Float[Array, "tasks weights weights"] | None  # in the coefficient form
+    view_grams: Float[Array, "pairs labels labels"] | None  # in the isotropic row form
     widths: tuple[int, ...] = static()
     is_binary: bool = static()
     settings: Settings = static()
@@ -75,8 +94,8 @@ class Design:
         return len(self.graph.modes)
 
     @property
-    def is_real(self) -> Array:
-        """(labels,), one, or zero for padding."""
+    def is_real(self) -> Column:
+        """One, or zero for padding."""
         return self.rows.values[:, 0]
 
     @property
@@ -91,31 +110,39 @@ class Design:
 
 
 def prepare(
-    key: Array,
+    key: Key,
     tasks: Tasks,
     scaler: ViewScaler,
     settings: Settings | None = None,
     *,
-    labels: Array | None = None,
+    labels: Column | None = None,
     form: Literal["auto", "row", "coefficient"] = "auto",
 ) -> Design:
-    """Build the model's argument. Unlabeled rows enter the task graph only.
+    """Build the model's argument. Unlabeled rows enter the task graph only. On the host.
 
     Args:
         key: Seeds the rows from which the task graph is found.
         tasks: With real-valued targets, or with classes.
         scaler: From `fit_view_scaler`.
         settings: The model's mode, atoms and truncation.
-        labels: (rows,), True for the positive class. Default: the labels in `tasks`.
+        labels: True for the positive class. Default: the labels in `tasks`.
         form: Factor a matrix over the labeled rows, or one over the coefficients. Both give
             the same likelihood, and "auto" takes the cheaper.
+
+    Example:
+        >>> import jax, numpy as np, ssmtl_jax as sj
+        >>> x = np.array([[-1.0], [1.0], [-2.0], [2.0]])
+        >>> tasks = sj.make_tasks(x, [0, 1, None, None], ["a", "a", "b", "b"])
+        >>> scaler = sj.notam2.fit_view_scaler(tasks)
+        >>> prepare(jax.random.key(0), tasks, scaler).num_tasks
+        2
     """
     widths = tuple(map(len, scaler.columns))
     settings = (settings or Settings()).resolve(widths)
     used = tasks.order[tasks.labeled[tasks.order]]
     # Finer than `bucket`, since the row form's cost is cubic in the padding.
     grain = max(16, bucket(len(used)) // 12)
-    size = -(-max(len(used), 1) // grain) * grain
+    size = math.ceil(max(len(used), 1) / grain) * grain
     form = _choose_form(form, size, tasks.num_tasks, widths, settings)
 
     scaled = scaler(tasks)
@@ -146,9 +173,9 @@ def prepare(
 def _costs(labels: int, tasks: int, widths: tuple[int, ...], settings: Settings) -> dict[str, Any]:
     width, pairs = 1 + sum(widths), len(widths) * (len(widths) + 1) // 2
     modes = tasks - 1 if tasks <= MAX_EXACT_GRAPH_TASKS else _SMOOTH_MODES
-    factors = modes + settings.rank * (settings.mode == "learned")
+    factors = modes + (settings.rank if settings.mode == "learned" else 0)
     is_full = settings.atoms == "full"
-    atoms = 8.0 * (len(widths) * max(widths)) ** 3 * is_full
+    atoms = 8.0 * (len(widths) * max(widths)) ** 3 if is_full else 0
     costs = {
         "row": atoms + 3.3 * labels**3 + labels**2 * (6 * width if is_full else 20 * pairs),
         "coefficient": atoms
@@ -163,8 +190,7 @@ def _choose_form(
     form: str, labels: int, tasks: int, widths: tuple[int, ...], settings: Settings
 ) -> Any:
     costs = _costs(labels, tasks, widths, settings)
-    if form not in ("auto", *costs):
-        raise ValueError(f"form must be 'auto', 'row' or 'coefficient', not {form!r}.")
+    check_choice("form", form, ("auto", *costs))
     form = min(costs, key=costs.__getitem__) if form == "auto" else form
     if costs[form] > limits.MAX_GRADIENT_OPERATIONS:
         # A sweep takes about 40 gradients, and two cores do about 5e10 operations a second.
@@ -196,8 +222,7 @@ def _scale_labels(tasks: Tasks, labels: Array, used: np.ndarray) -> tuple[np.nda
 def _rows(x: ScaledViews, task: np.ndarray, size: int, keep_sparse: bool) -> Any:
     task = pad_to(task, size)
     if not (keep_sparse and is_sparse(x.values)):
-        dense = x.values.toarray() if is_sparse(x.values) else x.values
-        values = np.c_[np.ones(len(dense)), dense - x.present @ x.view_offsets]
+        values = np.c_[np.ones(len(x.present)), to_dense(x.values) - x.present @ x.view_offsets]
         return DenseRows(task, pad_to(values, size))
     counts = np.diff(x.values.indptr)
     is_entry = np.arange(bucket(counts.max())) < counts[:, None]
@@ -212,7 +237,7 @@ def _rows(x: ScaledViews, task: np.ndarray, size: int, keep_sparse: bool) -> Any
     )
 
 
-def _view_grams(x: ScaledViews, size: int) -> np.ndarray:
+def _view_grams(x: ScaledViews, size: int) -> Float[Array, "pairs labels labels"]:
     """For each pair v ≥ w, the inner products of view v's rows with view w's, made symmetric."""
     pairs = np.tril_indices(len(x.widths))
     limits.check_memory(12.0 * len(pairs[0]) * size**2, "The views' Gram matrices", "Merge views.")
@@ -227,7 +252,7 @@ def _view_grams(x: ScaledViews, size: int) -> np.ndarray:
     return np.stack(grams)
 
 
-def _laplacian_modes(weights: np.ndarray) -> TaskGraph:
+def _laplacian_modes(weights: TaskMatrix) -> TaskGraph:
     eigenvalues, vectors = np.linalg.eigh(np.diag(weights.sum(axis=1)) - weights)
     eigenvalues = np.r_[0, eigenvalues[1:].clip(0)]
     kept = len(weights) - 1 if len(weights) <= MAX_EXACT_GRAPH_TASKS else _SMOOTH_MODES

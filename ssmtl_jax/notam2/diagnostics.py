@@ -3,10 +3,14 @@
 import dataclasses
 
 import numpy as np
+from jaxtyping import Float, Shaped
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
+from ssmtl_jax._core.shapes import (
+    Array,
+)
 from ssmtl_jax.notam2.draws import Draws
 
 MAX_R_HAT = 1.05
@@ -61,7 +65,7 @@ class Diagnostics:
 
 
 def diagnose(draws: Draws) -> Diagnostics:
-    """Check each quantity, or 500 evenly spaced entries of a larger one."""
+    """Check each quantity, or 500 evenly spaced entries of a larger one. On the host."""
     pairs = np.stack(np.triu_indices(draws.weights.shape[2], 1))
     left, right = pairs[:, _spaced(pairs.shape[1])]
     loadings = draws.task_loadings
@@ -94,7 +98,7 @@ def _spaced(count: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, _MAX_CHECKED)).astype(int)
 
 
-def _split_scores(values: np.ndarray) -> np.ndarray:
+def _split_scores(values: Shaped[Array, "chains draws _"]) -> Float[Array, "2*chains half _"]:
     """Normal scores (2 chains, draws / 2, entries) of the entries that vary."""
     chains, half = len(values), values.shape[1] // 2
     flat = values[:, : 2 * half].reshape(2 * chains * half, -1)

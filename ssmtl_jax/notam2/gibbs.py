@@ -5,9 +5,16 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtr, ndtri
+from jaxtyping import Float, Int
 
-from ssmtl_jax._arrays import Array, matmul
-from ssmtl_jax._linalg import invert
+from ssmtl_jax._core.arrays import matmul
+from ssmtl_jax._core.linalg import invert
+from ssmtl_jax._core.shapes import (
+    Array,
+    Column,
+    Key,
+    Scalar,
+)
 from ssmtl_jax.notam2 import marginal, sticks
 from ssmtl_jax.notam2.design import Design
 from ssmtl_jax.notam2.model import (
@@ -25,12 +32,12 @@ _COEFFICIENT_ROUNDS = 10
 _ROW_PASSES = 3
 
 
-def update_sticks(key: Array, design: Design, sites: Sites) -> Sites:
+def update_sticks(key: Key, design: Design, sites: Sites) -> Sites:
     alpha, xi = sticks.resample(key, sites["alpha"], sites["xi"], sites["choices"])
     return {"alpha": alpha, "xi": xi}
 
 
-def update_structure(key: Array, design: Design, sites: Sites) -> Sites:
+def update_structure(key: Key, design: Design, sites: Sites) -> Sites:
     """Which atom each pair of views takes, then each atom's kind."""
 
     def log_likelihood(choices: Array, kinds: Array) -> Array:
@@ -46,13 +53,13 @@ def update_structure(key: Array, design: Design, sites: Sites) -> Sites:
 
 
 def update_choices(
-    key: Array,
+    key: Key,
     log_likelihood: Callable[..., Array],
-    log_weights: Array,
-    choices: Array,
-    kinds: Array,
-) -> tuple[Array, Array]:
-    """Metropolis steps that propose from the prior `log_weights` (pairs, atoms)."""
+    log_weights: Float[Array, "pairs atoms"],
+    choices: Int[Array, " pairs"],
+    kinds: Int[Array, " atoms"],
+) -> tuple[Int[Array, " pairs"], Scalar]:
+    """Metropolis steps that propose from the prior `log_weights`."""
     pairs = jnp.tile(jnp.arange(len(choices)), _CHOICE_PASSES)
     proposal_key, accept_key = jax.random.split(key)
     proposals = jax.random.categorical(proposal_key, log_weights[pairs]).astype(choices.dtype)
@@ -71,13 +78,13 @@ def update_choices(
 
 
 def update_kinds(
-    key: Array,
+    key: Key,
     log_likelihood: Callable[..., Array],
-    log_prior: Array,
-    choices: Array,
-    kinds: Array,
-    value: Array,
-) -> Array:
+    log_prior: Float[Array, "3"],
+    choices: Int[Array, " pairs"],
+    kinds: Int[Array, " atoms"],
+    value: Scalar,
+) -> Int[Array, " atoms"]:
     """Draw each atom's kind from its conditional. `value` is the current log-likelihood."""
 
     def draw(carry: tuple[Array, Array], step: tuple[Array, Array]) -> tuple[tuple, None]:
@@ -96,7 +103,7 @@ def update_kinds(
     return jax.lax.scan(draw, (kinds, value), (jnp.arange(len(kinds)), gumbels))[0][0]
 
 
-def update_latent(key: Array, design: Design, sites: Sites) -> Sites:
+def update_latent(key: Key, design: Design, sites: Sites) -> Sites:
     """The probit's variables, each on its label's side of zero."""
     params = assemble(sites, design.graph, design.settings.mode)
     update = _one_row_at_a_time if design.form == "row" else _through_weights
@@ -105,11 +112,11 @@ def update_latent(key: Array, design: Design, sites: Sites) -> Sites:
     return {"latent": jnp.where(design.is_real > 0, latent, 1)}
 
 
-def _through_weights(key: Array, design: Design, params: Parameters, values: Array) -> Array:
+def _through_weights(key: Key, design: Design, params: Parameters, values: Column) -> Column:
     """Albert and Chib's rounds: the weights given u, then u given the weights."""
     draw_weights = marginal.weight_sampler(design, params)
 
-    def one_round(values: Array, key: Array) -> tuple[Array, None]:
+    def one_round(values: Array, key: Key) -> tuple[Array, None]:
         weight_key, noise_key = jax.random.split(key)
         means = design.rows.times(draw_weights(weight_key, values))
         bounds = -design.labels * (means + design.label_mean)
@@ -119,7 +126,7 @@ def _through_weights(key: Array, design: Design, params: Parameters, values: Arr
     return jax.lax.scan(one_round, values, jax.random.split(key, _COEFFICIENT_ROUNDS))[0]
 
 
-def _one_row_at_a_time(key: Array, design: Design, params: Parameters, values: Array) -> Array:
+def _one_row_at_a_time(key: Key, design: Design, params: Parameters, values: Column) -> Column:
     """Each u given the others. Unlike steps through the weights, these are not of size one."""
     precision, _ = invert(marginal.row_covariance(design, params))
 
@@ -143,7 +150,7 @@ def normal_above(bound: Array, uniform: Array) -> Array:
     )
 
 
-def _open_uniform(key: Array, shape: tuple[int, ...], dtype: Array) -> Array:
+def _open_uniform(key: Key, shape: tuple[int, ...], dtype: Array) -> Array:
     return jax.random.uniform(
         key, shape, dtype, jnp.finfo(dtype).epsneg, 1 - jnp.finfo(dtype).epsneg
     )

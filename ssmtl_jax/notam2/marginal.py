@@ -8,15 +8,23 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 
-from ssmtl_jax._arrays import Array, einsum, matmul
-from ssmtl_jax._linalg import inverse_cholesky, invert, solve, solve_with_log_det
+from ssmtl_jax._core.arrays import einsum, matmul
+from ssmtl_jax._core.linalg import inverse_cholesky, invert, solve, solve_with_log_det
+from ssmtl_jax._core.shapes import (
+    Array,
+    Column,
+    Key,
+    Scalar,
+    Weights,
+)
 from ssmtl_jax.notam2.design import Design
 from ssmtl_jax.notam2.parameters import Parameters
 
 
-def log_marginal(design: Design, params: Parameters, values: Array) -> Array:
-    """log N(values | 0, C), for `values` (labels,) that are zero in the padding."""
+def log_marginal(design: Design, params: Parameters, values: Column) -> Scalar:
+    """log N(values | 0, C), for `values` that are zero in the padding."""
     if design.form == "row":
         duals, log_det = solve_with_log_det(row_covariance(design, params), values)
         quadratic = jnp.sum(duals * values)
@@ -25,8 +33,8 @@ def log_marginal(design: Design, params: Parameters, values: Array) -> Array:
     return -(quadratic + log_det + design.is_real.sum() * jnp.log(2 * jnp.pi)) / 2
 
 
-def row_covariance(design: Design, params: Parameters) -> Array:
-    """C, (labels, labels). Padding gets rows of the identity."""
+def row_covariance(design: Design, params: Parameters) -> Float[Array, "labels labels"]:
+    """C. Padding gets rows of the identity."""
     if design.view_grams is None:
         x = design.rows.values[:, 1:]
         products = matmul(x, matmul(_on_columns(design, params.view_covariance), x.T))
@@ -42,7 +50,7 @@ def row_covariance(design: Design, params: Parameters) -> Array:
     return shared * products + params.intercept_scale**2 * related + jnp.diag(noise)
 
 
-def prior_weights(key: Array, design: Design, params: Parameters) -> Array:
+def prior_weights(key: Key, design: Design, params: Parameters) -> Weights:
     """A draw of the weights from their prior given `params`."""
     (num_tasks, num_factors), dtype = params.loadings.shape, params.loadings.dtype
     padded = len(design.widths) * max(design.widths)
@@ -81,7 +89,7 @@ def weight_sampler(design: Design, params: Parameters) -> Callable[[Array, Array
             pulls = system.pulls(values)
             return system.expand(pulls, matmul(inverse, system.reduce(pulls)))[0]
 
-    def draw(key: Array, values: Array) -> Array:
+    def draw(key: Key, values: Array) -> Array:
         weight_key, noise_key = jax.random.split(key)
         guess = prior_weights(weight_key, design, params)
         noise = params.noise_scale * jax.random.normal(noise_key, values.shape, values.dtype)
@@ -124,23 +132,23 @@ class _Elimination:
         schur = schur.swapaxes(1, 2).reshape(num_factors * width, num_factors * width)
         self.schur = (schur + schur.T) / 2
 
-    def pulls(self, values: Array) -> Array:
-        """Xᵀ values / s², (tasks, 1 + features)."""
+    def pulls(self, values: Column) -> Weights:
+        """Xᵀ values / s²."""
         return self.design.rows.gather(values, len(self.loadings)) * (self.is_used / self.noise)
 
-    def reduce(self, pulls: Array) -> Array:
+    def reduce(self, pulls: Weights) -> Float[Array, " shared"]:
         """The right-hand side for the shared vectors, flattened."""
         left = matmul(einsum("tde,te->td", self.inverses, pulls), self.own_precision)
         return (matmul(self.loadings.T, left) * self.is_shared).ravel()
 
-    def expand(self, pulls: Array, shared: Array) -> tuple[Array, Array]:
+    def expand(self, pulls: Weights, shared: Float[Array, " shared"]) -> tuple[Weights, Weights]:
         """The weights, and their own parts, that are best given the shared vectors."""
         common = matmul(self.loadings, shared.reshape(-1, pulls.shape[1])) * self.is_shared
         left = pulls - einsum("tde,te->td", self.grams, common)
         own = einsum("tde,te->td", self.inverses, left)
         return (common + own) * self.is_used, own
 
-    def terms(self, values: Array) -> tuple[Array, Array]:
+    def terms(self, values: Column) -> tuple[Scalar, Scalar]:
         """valuesᵀ C⁻¹ values, and log det C."""
         pulls = self.pulls(values)
         shared, log_det = solve_with_log_det(self.schur, jax.lax.stop_gradient(self.reduce(pulls)))
@@ -155,19 +163,19 @@ class _Elimination:
         return error + penalty, self.log_det + log_det
 
 
-def _slots(design: Design) -> np.ndarray:
-    """(features,), each real column's place once all views are padded to the widest."""
+def _slots(design: Design) -> Int[Array, " features"]:
+    """Each real column's place once all views are padded to the widest."""
     return np.flatnonzero(np.arange(max(design.widths)) < np.array(design.widths)[:, None])
 
 
-def _is_used(design: Design, params: Parameters) -> Array:
-    """(1 + features,), zero for the columns of views that are off."""
+def _is_used(design: Design, params: Parameters) -> Float[Array, " weights"]:
+    """Zero for the columns of views that are off."""
     is_on = params.view_on[_slots(design) // max(design.widths)]
     return jnp.pad(is_on, (1, 0), constant_values=True).astype(params.precision.dtype)
 
 
-def _on_columns(design: Design, covariance: Array) -> Array:
-    """A covariance laid out like Ψ, as (features, features)."""
+def _on_columns(design: Design, covariance: Array) -> Float[Array, "features features"]:
+    """A covariance laid out like Ψ, for the real columns alone."""
     copies = len(design.widths) * max(design.widths) // len(covariance)
     if copies == 1 and len(covariance) == sum(design.widths):
         return covariance
@@ -175,7 +183,9 @@ def _on_columns(design: Design, covariance: Array) -> Array:
     return covariance[block][:, block] * (within == within[:, None])
 
 
-def _across_views(design: Design, matrix: Array, padded: Array) -> Array:
-    """`padded` (tasks, views * p) times a matrix laid out like Ψ, as (tasks, features)."""
+def _across_views(
+    design: Design, matrix: Array, padded: Float[Array, "tasks _"]
+) -> Float[Array, "tasks features"]:
+    """`padded` times a matrix laid out like Ψ, without the padding."""
     product = einsum("tai,ab->tbi", padded.reshape(len(padded), len(matrix), -1), matrix)
     return product.reshape(len(padded), -1)[:, _slots(design)]

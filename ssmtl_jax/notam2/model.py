@@ -8,7 +8,12 @@ import numpy as np
 import numpyro
 from numpyro import distributions as dist
 
-from ssmtl_jax._arrays import Array
+from ssmtl_jax._core.shapes import (
+    Array,
+    Column,
+    Key,
+    Scalar,
+)
 from ssmtl_jax.notam2 import marginal, sticks
 from ssmtl_jax.notam2.design import Design
 from ssmtl_jax.notam2.parameters import Parameters, assemble
@@ -20,9 +25,9 @@ KIND_PROBABILITIES = (0.5, 0.25, 0.25)
 def prior(design: Design) -> Parameters:
     """Sample all that relates tasks and views. Call it within a NumPyro model of your own.
 
-    The sites are `sigma2`, `beta` and `factors` (Λ) for the tasks; `alpha`, `xi` and `choices`
-    (z) for the sticks; `kinds`, `log_scales`, `bartlett_diagonal` and `bartlett_lower` for the
-    atoms; `intercept_scale` (ω); and `noise_scale` (s). Some exist only for some settings.
+    The sites are `sigma2`, `beta` and `factors` (Λ) for the tasks; `alpha`, `xi` and `choices` (z)
+    for the sticks; `kinds`, `log_scales`, `bartlett_diagonal` and `bartlett_lower` for the atoms;
+    `intercept_scale` (ω); and `noise_scale` (s). Some exist only for some settings. Traceable.
     """
     settings, views, width = design.settings, len(design.widths), max(design.widths)
     atoms, sites = settings.truncation, {}
@@ -58,7 +63,7 @@ def model(design: Design, observed: bool = True) -> Parameters:
     """The prior, and the labels with coefficients and intercepts integrated out.
 
     With `observed=False` the labels are simulated instead, as the site `labels`: standardized
-    targets or ±1, for the labeled rows sorted by task, then zeros for padding.
+    targets or ±1, for the labeled rows sorted by task, then zeros for padding. Traceable.
     """
     params = prior(design)
     if not observed:
@@ -73,29 +78,29 @@ def model(design: Design, observed: bool = True) -> Parameters:
     return params
 
 
-def site_log_likelihood(design: Design, sites: Mapping[str, Array]) -> Array:
+def site_log_likelihood(design: Design, sites: Mapping[str, Array]) -> Scalar:
     params = assemble(sites, design.graph, design.settings.mode)
     return log_likelihood(design, params, sites.get("latent"))
 
 
 @jax.jit
-def log_likelihood(design: Design, params: Parameters, latent: Array | None) -> Array:
+def log_likelihood(design: Design, params: Parameters, latent: Column | None) -> Scalar:
     value = marginal.log_marginal(design, params, gaussian_values(design, params, latent))
     if design.is_binary:
         value += jnp.sum(design.is_real * jnp.log(latent_scale(design, params)))
     return value
 
 
-def gaussian_values(design: Design, params: Parameters, latent: Array | None) -> Array:
-    """u - u₀, (labels,): the targets, or the probit's variables."""
+def gaussian_values(design: Design, params: Parameters, latent: Column | None) -> Column:
+    """u - u₀: the targets, or the probit's variables."""
     if not design.is_binary:
         return design.labels
     signed = design.labels * latent_scale(design, params) * latent
     return design.is_real * (signed - design.label_mean)
 
 
-def latent_scale(design: Design, params: Parameters) -> Array:
-    """The unit, (labels,), in which the site `latent` holds |u|.
+def latent_scale(design: Design, params: Parameters) -> Column:
+    """The unit in which the site `latent` holds |u|.
 
     With fewer labels than weights, u pins down a scale that the labels leave wide open. In
     units of its prior deviation it does not, so NUTS can move the two together.
@@ -105,7 +110,7 @@ def latent_scale(design: Design, params: Parameters) -> Array:
     return jnp.sqrt(jnp.diagonal(marginal.row_covariance(design, params)))
 
 
-def _simulate(key: Array, design: Design, params: Parameters) -> Array:
+def _simulate(key: Key, design: Design, params: Parameters) -> Array:
     weight_key, noise_key = jax.random.split(key)
     signal = design.rows.times(marginal.prior_weights(weight_key, design, params))
     values = signal + params.noise_scale * jax.random.normal(noise_key, signal.shape, signal.dtype)

@@ -1,7 +1,6 @@
 """From the values of the sample sites to the covariances of tasks and of views."""
 
 import dataclasses
-import numbers
 from collections.abc import Mapping
 from functools import partial
 from typing import Literal
@@ -9,9 +8,16 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
-from ssmtl_jax._arrays import Array, einsum, matmul, pytree, static
-from ssmtl_jax._linalg import invert
+from ssmtl_jax._core.arrays import einsum, matmul, pytree, static
+from ssmtl_jax._core.linalg import invert
+from ssmtl_jax._core.shapes import (
+    Array,
+    Scalar,
+    TaskMatrix,
+)
+from ssmtl_jax.data.settings import check_choice, check_count
 
 MAX_FULL_ATOM_WIDTH = 10
 SIGNS = (0, 1, -1)
@@ -39,16 +45,10 @@ class Settings:
     rank: int = 3
 
     def __post_init__(self) -> None:
-        choices = {"mode": ("learned", "graph", "literal"), "atoms": ("auto", "full", "isotropic")}
-        for name, allowed in choices.items():
-            if getattr(self, name) not in allowed:
-                raise ValueError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
-        for name, least, most in (("truncation", 2, 1000), ("rank", 1, 100)):
-            value = getattr(self, name)
-            if not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
-                raise ValueError(
-                    f"{name} must be a whole number in {least}..{most}, not {value!r}."
-                )
+        check_choice("mode", self.mode, ("learned", "graph", "literal"))
+        check_choice("atoms", self.atoms, ("auto", "full", "isotropic"))
+        check_count("truncation", self.truncation, 2, 1000)
+        check_count("rank", self.rank, 1, 100)
 
     def resolve(self, widths: tuple[int, ...]) -> "Settings":
         if self.atoms != "auto":
@@ -61,8 +61,8 @@ class Settings:
 class TaskGraph:
     """The task graph's Laplacian: its smoothest modes, and one eigenvalue for all the others."""
 
-    modes: Array  # (tasks, modes)
-    eigenvalues: Array  # (modes,)
+    modes: Float[Array, "tasks modes"]
+    eigenvalues: Float[Array, " modes"]
     rest: Array
 
 
@@ -71,47 +71,47 @@ class Parameters:
     """One draw of everything but the coefficients and intercepts.
 
     Attributes:
-        loadings: (tasks, factors), and
+        loadings: And
         own_variance: a scalar. `task_covariance` is made of these two.
         precision: Ψ, (views * q, views * q). Full atoms have q = p, the widest view's width.
             Isotropic ones have q = 1, and stand for this matrix ⊗ I.
-        view_on: (views,), boolean.
-        view_links: (views, views), the sign of each link, or zero.
+        view_on: Boolean.
+        view_links: The sign of each link, or zero.
         intercept_scale: ω.
         noise_scale: s.
     """
 
-    loadings: Array
-    own_variance: Array
-    precision: Array
-    view_on: Array
-    view_links: Array
-    intercept_scale: Array
-    noise_scale: Array
+    loadings: Float[Array, "tasks factors"]
+    own_variance: Scalar
+    precision: Float[Array, "n n"]
+    view_on: Bool[Array, " views"]
+    view_links: Int[Array, "views views"]
+    intercept_scale: Scalar
+    noise_scale: Scalar
     shares_coefficients: bool = static()
 
     @property
-    def task_covariance(self) -> Array:
-        """K, (tasks, tasks)."""
+    def task_covariance(self) -> TaskMatrix:
+        """K = loadings loadingsᵀ + own_variance I."""
         identity = jnp.eye(len(self.loadings), dtype=self.loadings.dtype)
         return matmul(self.loadings, self.loadings.T) + self.own_variance * identity
 
     @property
-    def coefficient_task_covariance(self) -> Array:
-        """K_F, (tasks, tasks): K, or the identity in the literal mode."""
+    def coefficient_task_covariance(self) -> TaskMatrix:
+        """K_F: K, or the identity in the literal mode."""
         if self.shares_coefficients:
             return self.task_covariance
         return jnp.eye(len(self.loadings), dtype=self.loadings.dtype)
 
     @property
-    def view_covariance(self) -> Array:
+    def view_covariance(self) -> Float[Array, "n n"]:
         """Ψ⁻¹, with zeros for the views that are off."""
         is_on = jnp.repeat(self.view_on, len(self.precision) // len(self.view_on))
         return invert(self.precision)[0] * is_on * is_on[:, None]
 
     @property
-    def view_correlations(self) -> Array:
-        """(views, views), from the traces of Ψ⁻¹'s blocks. Zero for a view that is off."""
+    def view_correlations(self) -> Float[Array, "views views"]:
+        """From the traces of Ψ⁻¹'s blocks. Zero for a view that is off."""
         count = len(self.view_on)
         blocks = self.view_covariance.reshape(count, -1, count, len(self.precision) // count)
         traces = jnp.trace(blocks, axis1=1, axis2=3)
@@ -136,7 +136,9 @@ def assemble(sites: Mapping[str, Array], graph: TaskGraph, mode: str) -> Paramet
     )
 
 
-def _task_factors(sites: Mapping[str, Array], graph: TaskGraph) -> tuple[Array, Array]:
+def _task_factors(
+    sites: Mapping[str, Array], graph: TaskGraph
+) -> tuple[Float[Array, "tasks factors"], Scalar]:
     """K = unit(G/β + ΛΛᵀ/r) + 1e-4 I, with G = unit((I + σ²Δ)⁻¹), as loadings and a variance."""
 
     def unit(loadings: Array, own: Array) -> tuple[Array, Array]:
@@ -156,8 +158,8 @@ def _task_factors(sites: Mapping[str, Array], graph: TaskGraph) -> tuple[Array, 
     return loadings, own + _JITTER
 
 
-def _pair_atoms(sites: Mapping[str, Array]) -> Array:
-    """Θ of each pair's atom, (pairs, q, q)."""
+def _pair_atoms(sites: Mapping[str, Array]) -> Float[Array, "pairs q q"]:
+    """Θ of each pair's atom."""
     choices = sites["choices"]
     scales = jnp.exp(1.5 * sites["log_scales"][choices])[:, None, None]
     if "bartlett_diagonal" not in sites:

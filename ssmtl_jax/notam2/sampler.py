@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -16,8 +17,13 @@ from numpyro.infer.gibbs import GIBBS_SITES_KWARG, CustomGibbsState, GibbsState
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from ssmtl_jax import limits
-from ssmtl_jax._arrays import Array, PyTree, full_precision
+from ssmtl_jax._core import limits
+from ssmtl_jax._core.arrays import full_precision, thinned
+from ssmtl_jax._core.shapes import (
+    Array,
+    Key,
+    PyTree,
+)
 from ssmtl_jax.notam2 import gibbs, marginal
 from ssmtl_jax.notam2.design import Design
 from ssmtl_jax.notam2.draws import Draws
@@ -58,7 +64,8 @@ class ExactGibbs(Gibbs):
 def kernel(design: Design) -> Gibbs:
     """One sweep, for NumPyro's own driver: `MCMC(kernel(design), ...).run(key, design)`.
 
-    For chains side by side, give it `chain_method=jax.vmap`; "vectorized" does not work.
+    For chains side by side, give it `chain_method=jax.vmap`; "vectorized" does not work. The sweep
+    is traceable.
     """
     blocks: list[Any] = [
         (DesignGibbs(gibbs.update_structure), ["choices", "kinds"]),
@@ -70,7 +77,7 @@ def kernel(design: Design) -> Gibbs:
 
 
 def sample(
-    key: Array,
+    key: Key,
     design: Design,
     *,
     num_chains: int = 4,
@@ -80,6 +87,8 @@ def sample(
     devices: Sequence[Any] | None = None,
 ) -> Draws:
     """Draw from the posterior. Another design of the same shape needs no new compilation.
+
+    The host drives the chains, so this cannot be traced.
 
     Args:
         key: Seeds the chains, each of which starts at a draw from the prior.
@@ -97,7 +106,7 @@ def sample(
     num_weights = design.num_tasks * (1 + sum(design.widths))
     stored = int(np.clip(_STORED_WEIGHTS // num_weights, _MIN_STORED_DRAWS, _MAX_STORED_DRAWS))
     limits.check_memory(12.0 * stored * num_weights, "Storing the draws", "Use fewer features.")
-    thinning = -(-num_samples // max(stored // num_chains, 8))
+    thinning = math.ceil(num_samples / max(stored // num_chains, 8))
     warmup = [min(_WARMUP_CHUNK, left) for left in range(num_warmup, 0, -_WARMUP_CHUNK)]
     schedule = warmup + [thinning] * (num_samples // thinning)
 
@@ -114,8 +123,9 @@ def sample(
             if stop.is_set():
                 return None
             state, record = advance(state, design, sweeps)
-            record = jax.device_get(record)
-            records += [record] * (step >= len(warmup))
+            jax.block_until_ready(record)
+            if step >= len(warmup):
+                records.append(jax.device_get(record))
             bar.update(sweeps * (1 if in_threads else num_chains))
         return jax.tree.map(lambda *r: np.stack(r, axis=0 if in_threads else 1), *records)
 
@@ -145,7 +155,7 @@ def _programs(layout: tuple[Any, ...], num_warmup: int, devices: tuple[Any, ...]
     """`start` and `advance`, jitted. With `devices`, they take all chains at once."""
     sweep = kernel(jax.tree.unflatten(*layout[:2]))
 
-    def start(key: Array, design: Design) -> GibbsState:
+    def start(key: Key, design: Design) -> GibbsState:
         state = sweep.init(key, num_warmup, None, (design,), {})
         # Weakly typed leaves would make the second call of `advance` a new compilation.
         return jax.tree.map(lambda a: a.astype(a.dtype) if jax.typeof(a).weak_type else a, state)
@@ -174,7 +184,7 @@ def _programs(layout: tuple[Any, ...], num_warmup: int, devices: tuple[Any, ...]
     return spread(start, 1), spread(advance, 2)
 
 
-def _record(key: Array, design: Design, sites: gibbs.Sites) -> dict[str, Array]:
+def _record(key: Key, design: Design, sites: gibbs.Sites) -> dict[str, Array]:
     params = assemble(sites, design.graph, design.settings.mode)
     values = gaussian_values(design, params, sites.get("latent"))
     weights = marginal.weight_sampler(design, params)(key, values)
@@ -193,5 +203,5 @@ def _record(key: Array, design: Design, sites: gibbs.Sites) -> dict[str, Array]:
 
 def _draws(design: Design, records: dict[str, np.ndarray]) -> Draws:
     real = np.flatnonzero(design.is_real)
-    records["fitted"] = records["fitted"][..., real[:: -(-len(real) // 500)]]
+    records["fitted"] = records["fitted"][..., thinned(real, 500)]
     return Draws(**records, is_binary=design.is_binary)

@@ -8,15 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
+from jaxtyping import Float, Int
 
-from ssmtl_jax._arrays import Array
+from ssmtl_jax._core.shapes import (
+    Array,
+    Key,
+    Scalar,
+)
 
 _ALPHA_STEPS = 8
 
 
 @jax.jit
-def log_weights(alpha: Array, xi: Array) -> Array:
-    """log w, (pairs, atoms), from `xi` (views, atoms - 1). Pairs are those of `np.tril_indices`."""
+def log_weights(alpha: Scalar, xi: Float[Array, "views sticks"]) -> Float[Array, "pairs sticks+1"]:
+    """log w for each pair and atom. Pairs are those of `np.tril_indices`."""
     v, w = np.tril_indices(len(xi))
     log_stick, log_rest = _log_sticks(alpha, xi)
     # 1 - γ_v γ_w = (1 - γ_v) + γ_v (1 - γ_w)
@@ -26,8 +31,10 @@ def log_weights(alpha: Array, xi: Array) -> Array:
     )
 
 
-def resample(key: Array, alpha: Array, xi: Array, choices: Array) -> tuple[Array, Array]:
-    """Update α and ξ given each pair's atom, `choices` (pairs,). No likelihood is needed.
+def resample(
+    key: Key, alpha: Scalar, xi: Float[Array, "views sticks"], choices: Int[Array, " pairs"]
+) -> tuple[Scalar, Float[Array, "views sticks"]]:
+    """Update α and ξ given each pair's atom, `choices`. No likelihood is needed.
 
     A pair stops at an atom when two coins, one for each of its views, both land heads. Given
     the coins, the sticks are Beta distributed and can be integrated out of α's update.
@@ -60,7 +67,7 @@ def _log_sticks(alpha: Array, xi: Array) -> tuple[Array, Array]:
     return jnp.log(-jnp.expm1(-rate)), -rate
 
 
-def _toss_coins(key: Array, alpha: Array, xi: Array, choices: Array) -> tuple[Array, Array]:
+def _toss_coins(key: Key, alpha: Array, xi: Array, choices: Array) -> tuple[Array, Array]:
     """Counts (views, atoms - 1) of heads and of tails, up to where each pair stopped."""
     v, w = np.tril_indices(len(xi))
     up, down = _log_sticks(alpha, xi)

@@ -1,65 +1,45 @@
-"""Checks which columns make up each view, and brings the views to the priors' scale."""
+"""Brings the views to the priors' scale, on the host."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool, Float
 from scipy import sparse
 
-from ssmtl_jax import limits
-from ssmtl_jax._arrays import Matrix, is_sparse
+from ssmtl_jax._core.arrays import is_sparse, to_dense
+from ssmtl_jax._core.distances import squared_norms
+from ssmtl_jax._core.shapes import (
+    Array,
+    Mask,
+    Matrix,
+    Table,
+)
 from ssmtl_jax.data.extremes import warn_of_extremes
-from ssmtl_jax.data.tables import find_column
-from ssmtl_jax.distances import squared_norms
-from ssmtl_jax.scaling import column_scaler, is_text_like, unit_rows
-from ssmtl_jax.tasks import Tasks
-
-
-def read_views(views: Any, names: Sequence[Any] | None, width: int) -> dict[Any, list[int]]:
-    """Each view's column positions, from a list of column lists or a dict of them by name."""
-    if views is None:
-        return {0: list(range(width))}
-    if isinstance(views, str) or not hasattr(views, "__len__") or not len(views):
-        raise ValueError(f"views must be a list of column lists, or a dict of them, not {views!r}.")
-    limits.check_count(len(views), limits.MAX_VIEWS, "views", "A view is a group of columns.")
-    found: dict[Any, list[int]] = {}
-    owner: dict[int, Any] = {}
-    for view, columns in views.items() if isinstance(views, Mapping) else enumerate(views):
-        if isinstance(columns, str) or not hasattr(columns, "__len__"):
-            raise ValueError(f"View {view!r} must be a list of columns, such as [{columns!r}].")
-        if not len(columns):
-            raise ValueError(f"View {view!r} is empty. Give it a column, or leave it out.")
-        found[view] = [find_column(column, names, width, f"View {view!r}") for column in columns]
-        for column, position in zip(columns, found[view], strict=True):
-            if position in owner:
-                raise ValueError(
-                    f"Views overlap: column {column!r} is in view {owner[position]!r} and again "
-                    f"in view {view!r}. List each column once."
-                )
-            owner[position] = view
-    return found
+from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.data.views import read_views
+from ssmtl_jax.features.scaling import column_scaler, is_text_like, unit_rows
 
 
 @dataclasses.dataclass(frozen=True)
 class ScaledViews:
     """The views side by side. They stand for `values` less `offset`, where they are present."""
 
-    values: Matrix  # (rows, features), sparse if any view is text-like
-    present: np.ndarray  # (rows, views)
-    offset: np.ndarray  # (features,), the centring that would have made `values` dense
+    values: Table  # sparse if any view is text-like
+    present: Bool[Array, "rows views"]
+    offset: Float[Array, " features"]  # the centring that would have made `values` dense
     widths: tuple[int, ...]
 
     @property
-    def view_offsets(self) -> np.ndarray:
-        """(views, features), so that the centred table is values - present @ view_offsets."""
+    def view_offsets(self) -> Float[Array, "views features"]:
+        """The centred table is values - present @ view_offsets."""
         return np.repeat(np.eye(len(self.widths)), self.widths, axis=1) * self.offset
 
     def __getitem__(self, rows: Any) -> "ScaledViews":
         return dataclasses.replace(self, values=self.values[rows], present=self.present[rows])
 
-    def times(self, weights: np.ndarray) -> np.ndarray:
-        """(rows, k), the centred table times `weights` (features, k)."""
+    def times(self, weights: Float[Array, "features k"]) -> Float[Array, "rows k"]:
+        """The centred table times `weights`."""
         return self.values @ weights - self.present @ (self.view_offsets @ weights)
 
 
@@ -91,8 +71,7 @@ class ViewScaler:
                 tables.append(table.multiply(1 / scale).tocsr())
                 offset[measured] = 0
             else:
-                table = table.toarray() if is_sparse(table) else table
-                tables.append((table - mean) / scale * has_view[:, None])
+                tables.append((to_dense(table) - mean) / scale * has_view[:, None])
             offsets.append(offset)
             present.append(has_view)
         if any(self.is_text):
@@ -104,7 +83,7 @@ class ViewScaler:
 
 
 def fit_view_scaler(tasks: Tasks, views: Any = None) -> ViewScaler:
-    """Find each view's scale from all rows that have it, labeled or not.
+    """Find each view's scale from all rows that have it, labeled or not. On the host.
 
     Args:
         tasks: From `make_tasks`, with `allow_nan=True` if views are missing.
@@ -134,7 +113,7 @@ def fit_view_scaler(tasks: Tasks, views: Any = None) -> ViewScaler:
 
 def _standardizing(table: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and deviation. A constant one's is infinite, so that it drops out."""
-    scaler = column_scaler(table.toarray() if is_sparse(table) else table)
+    scaler = column_scaler(to_dense(table))
     return scaler.mean, np.where(np.asarray(scaler.varies), scaler.scale, np.inf)
 
 
@@ -174,8 +153,8 @@ def _words_and_measurements(
     return words + sparse.csr_array(centred) @ sparse.eye_array(width, format="csr")[measured]
 
 
-def _take_view(tasks: Tasks, name: Any, columns: Any) -> tuple[Matrix, np.ndarray]:
-    """A view's table (rows, width) with zeros for NaN, and which rows (rows,) have it."""
+def _take_view(tasks: Tasks, name: Any, columns: Any) -> tuple[Table, Mask]:
+    """A view's table with zeros for NaN, and which rows have it."""
     table = tasks.features[:, columns].astype(np.float64)
     gaps = table != table
     missing = np.ravel(gaps.sum(axis=1))

@@ -100,7 +100,7 @@ def test_a_day_is_one_task_in_any_type(fitted):
     for given in FORMS:
         assert_array_equal(model.predict_proba(X, given), model.label_distributions_)
     with pytest.raises(ValueError, match="another type"):
-        model.predict(X, pd.to_datetime(DAYS, utc=True))
+        model.predict(X, pd.to_datetime(DAYS).tz_localize("+09:00"))
     with pytest.raises(ValueError, match="another type"):
         model.predict(X, TASK)
     assert len(model.update(X[:5], None, datetime.date(2023, 1, 1)).tasks_) == 4

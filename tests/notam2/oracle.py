@@ -6,7 +6,7 @@ from numpyro.infer import Predictive
 
 import ssmtl_jax as sj
 from ssmtl_jax import notam2
-from ssmtl_jax.relatedness import task_graph
+from ssmtl_jax.relations.graph import task_graph
 
 VIEWS = [[0, 1], [2, 3], [4]]
 

@@ -1,0 +1,1 @@
+"""What every layer needs: arrays, linear algebra, distances, limits and warnings."""

@@ -1,0 +1,151 @@
+"""Array plumbing shared by all layers: pytrees, size buckets and blocked maps."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssmtl_jax._core.shapes import (
+    Array,
+    Key,
+    Matrix,
+    PyTree,
+)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# TPUs multiply in bfloat16 and GPUs in TF32 unless each product asks for more.
+matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+einsum = partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
+
+
+def full_precision(function: Callable[P, T]) -> Callable[P, T]:
+    """Trace `function` with exact products, those in users' code and in other libraries too."""
+
+    @wraps(function)
+    def traced(*arguments: P.args, **options: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **options)
+
+    return traced
+
+
+def static(**kwargs: Any) -> Any:
+    """Declare a field of a `pytree` that sets a shape or holds code, so is not a leaf."""
+    return dataclasses.field(metadata={"static": True}, **kwargs)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    """Make a frozen dataclass that passes through `jit`, `vmap` and `grad`."""
+    # Not `register_dataclass`: its trees compare equal whatever their class, so now and then
+    # `jit` runs the code of one class, such as `Independent`, for another, such as `Pooled`.
+    fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
+    fixed = [field.name for field in fields if field.metadata.get("static")]
+    traced = [field.name for field in fields if field.name not in fixed]
+    keys = [jax.tree_util.GetAttrKey(name) for name in traced]
+
+    def flatten(node: T) -> tuple[list, tuple]:
+        children = [(key, getattr(node, key.name)) for key in keys]
+        return children, tuple(getattr(node, name) for name in fixed)
+
+    def unflatten(statics: tuple, children: Iterable) -> T:
+        return cls(**dict(zip(fixed + traced, (*statics, *children), strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+    return cls
+
+
+def is_traced(*trees: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_sparse(x: Matrix) -> bool:
+    # Duck-typed so that importing the package does not import scipy.sparse.
+    return hasattr(x, "tocsr")
+
+
+def namespace(*trees: PyTree) -> Any:
+    """NumPy for concrete values, where each new shape would cost `jax.numpy` a compilation."""
+    return jnp if is_traced(*trees) else np
+
+
+def like(result: Array, *inputs: Array) -> Array:
+    """`result` as a JAX array if any of `inputs` is one, and otherwise as it is."""
+    return jnp.asarray(result) if any(isinstance(x, jax.Array) for x in inputs) else result
+
+
+def float_dtype(x: Matrix) -> np.dtype:
+    """float64 if `x` is float64 and the user has enabled it in JAX, otherwise float32."""
+    wanted = np.float64 if x.dtype == np.float64 else np.float32
+    return np.dtype(jax.dtypes.canonicalize_dtype(wanted))
+
+
+def bucket(size: int, smallest: int = 8) -> int:
+    """Round up to 8, 12, 16, 24, 32, 48, ..., so that similar sizes share a compilation."""
+    size = max(int(size), smallest)
+    power = 1 << (size - 1).bit_length()
+    return power * 3 // 4 if size <= power * 3 // 4 else power
+
+
+def pad_to(x: Array, *shape: int, value: float = 0) -> Array:
+    """Pad the leading axes of `x` at their ends, up to `shape`."""
+    widths = [(0, size - have) for size, have in zip(shape, x.shape, strict=False)]
+    widths += [(0, 0)] * (x.ndim - len(shape))
+    return namespace(x).pad(x, widths, constant_values=value)
+
+
+def map_rows(function: Callable[..., PyTree], *arrays: Array, block: int = 4096) -> PyTree:
+    """Apply a jitted, row-wise `function` to arrays that share their first axis.
+
+    Host arrays go through in padded blocks of one size and come back as host arrays, so that
+    neither memory nor the number of compilations grows with the rows.
+    """
+    if any(isinstance(array, jax.Array) for array in arrays):
+        return function(*arrays)
+    num_rows = len(arrays[0])
+    parts = [
+        function(*(pad_to(array[start : start + block], block) for array in arrays))
+        for start in range(0, max(num_rows, 1), block)
+    ]
+    return jax.tree.map(lambda *part: namespace(part).concatenate(part)[:num_rows], *parts)
+
+
+def host_rng(key: Key) -> np.random.Generator:
+    """A NumPy generator for the host-side choices, such as subsamples, that a JAX key seeds."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)).tolist())
+
+
+def group_rows(task: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each task position that occurs in `task`, with its row numbers."""
+    order = np.argsort(task, kind="stable")
+    present, starts = np.unique(task[order], return_index=True)
+    return list(zip(present, np.split(order, starts[1:]), strict=False))
+
+
+def thinned(rows: Any, most: int) -> Any:
+    """At most `most` of `rows`, evenly spaced."""
+    return rows[:: math.ceil(len(rows) / most) or 1]
+
+
+def to_dense(x: Matrix) -> Array:
+    return x.toarray() if is_sparse(x) else x
+
+
+def row_blocks(num_rows: int, row_entries: int) -> list[slice]:
+    """Slices that cover the rows, each with about 2**23 entries at `row_entries` a row."""
+    size = max(1, 2**23 // max(row_entries, 1))
+    return [slice(start, start + size) for start in range(0, num_rows, size)]
+
+
+def from_all_hosts(values: np.ndarray) -> np.ndarray:
+    """(processes, ...), each process's `values`."""
+    from jax.experimental.multihost_utils import process_allgather
+
+    return np.array(process_allgather(values))

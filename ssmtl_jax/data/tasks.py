@@ -1,0 +1,204 @@
+"""The user's rows, checked once and kept flat on the host with a task index."""
+
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int, Shaped
+
+from ssmtl_jax._core.arrays import host_rng, is_sparse
+from ssmtl_jax._core.moments import column_scales
+from ssmtl_jax._core.shapes import (
+    Array,
+    Column,
+    Key,
+    Mask,
+    Matrix,
+    Positions,
+    Table,
+)
+from ssmtl_jax.data import columns, tables, targets
+from ssmtl_jax.data.ids import read_row_ids, read_task_ids
+from ssmtl_jax.data.targets import UNLABELED
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tasks:
+    """Validated rows of several tasks, in the order given. Build one with `make_tasks`.
+
+    This is a host object, not a pytree: close over it in jitted code.
+
+    Attributes:
+        features: A NumPy array or a SciPy CSR array.
+        index: Each row's position in `ids`.
+        ids: The sorted task ids.
+        labels: Each row's position in `classes`, or -1 if it has no label. For
+            regression, the targets, with NaN for no label.
+        classes: Sorted. None for regression.
+        feature_names: The column names, if the table had any.
+        row_ids: As text, if they were given. Among a model's labeled rows, one that came
+            without an id has "".
+    """
+
+    features: Table
+    index: Positions
+    ids: Shaped[Array, " tasks"]
+    labels: Column
+    classes: Shaped[Array, " classes"] | None
+    feature_names: tuple[str, ...] | None = None
+    row_ids: Column | None = None
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.index)
+
+    @property
+    def num_tasks(self) -> int:
+        return len(self.ids)
+
+    @property
+    def sizes(self) -> Int[Array, " tasks"]:
+        """The number of rows in each task."""
+        return np.bincount(self.index, minlength=self.num_tasks)
+
+    @property
+    def labeled(self) -> Mask:
+        """Whether each row has a label."""
+        return ~np.isnan(self.labels) if self.classes is None else self.labels != UNLABELED
+
+    @cached_property
+    def order(self) -> Positions:
+        """The row numbers sorted by task and then by content.
+
+        Subsamples and ties go by this order, so results do not depend on how the table was
+        sorted or on its columns' units.
+        """
+        features = self.features
+        if np.isnan(features.data if is_sparse(features) else features).any():
+            features = _zero_nan(features)
+        keys = fingerprints(features, 1 / column_scales(features))
+        return np.lexsort((self.labels, keys, self.index))
+
+    @cached_property
+    def task_rows(self) -> list[np.ndarray]:
+        """For each task, its row numbers as they come in `order`."""
+        return np.split(self.order, np.cumsum(self.sizes)[:-1])
+
+    def subset(self, rows: np.ndarray) -> "Tasks":
+        """The rows that a mask or row numbers select, with all task ids and classes kept."""
+        return dataclasses.replace(
+            self,
+            features=self.features[rows],
+            index=self.index[rows],
+            labels=self.labels[rows],
+            row_ids=None if self.row_ids is None else self.row_ids[rows],
+        )
+
+    def sample_rows(self, key: Key, size: int) -> Positions:
+        """At most `size` distinct row numbers, drawn from all tasks."""
+        if size >= self.num_rows:
+            return self.order
+        return self.order[np.sort(host_rng(key).choice(self.num_rows, size, replace=False))]
+
+    def binary_labels(self) -> Mask:
+        """True where the row is labeled with the second of two classes."""
+        if self.classes is None or len(self.classes) != 2:
+            found = "real-valued targets" if self.classes is None else self.classes.tolist()
+            raise ValueError(
+                f"Two classes are needed here, but y has {found}. Pass "
+                "labels=(tasks.labels == k) to fit class k against the rest."
+            )
+        return self.labels == 1
+
+
+def make_tasks(
+    X: Any,
+    y: Any = None,
+    task: Any = None,
+    *,
+    task_column: Any = None,
+    labeled: Any = None,
+    unlabeled: Any = "auto",
+    regression: bool = False,
+    allow_nan: bool = False,
+    row_ids: Any = None,
+    id_column: Any = None,
+) -> Tasks:
+    """Check a table and its labels. Every function and estimator takes its input through here.
+
+    On the host.
+
+    Args:
+        X: (rows, columns), an array, list, SciPy sparse matrix, or pandas, polars or pyarrow table.
+        y: (rows,), with NaN or None for unlabeled rows. Leave it out for rows to predict.
+        task: (rows,), strings or integers, or one id for all rows. Default: a single task.
+        task_column: The name or position of the column of `X` that holds the task.
+        labeled: (rows,), a boolean mask. Labels outside it are ignored.
+        unlabeled: A value, or list of values, that also marks unlabeled rows. "auto" refuses
+            values that may or may not be such a marker; None takes them as classes.
+        regression: Whether `y` holds real numbers rather than classes.
+        allow_nan: Whether to let NaN features through, for models with missing views.
+        row_ids: (rows,), strings or integers that say which row is which within its task, for
+            `adaptive.update` and `adaptive.suggest`.
+        id_column: The name or position of the column of `X` that holds the row ids.
+
+    Example:
+        >>> tasks = make_tasks([[0.1], [0.7], [0.4]], ["no", "yes", None], ["b", "a", "b"])
+        >>> tasks.ids.tolist(), tasks.index.tolist(), tasks.labels.tolist()
+        (['a', 'b'], [1, 0, 1], [0, 1, -1])
+    """
+    if row_ids is not None and id_column is not None:
+        raise ValueError("Give the row ids once: either row_ids= or id_column, not both.")
+    columns.check_aligned(X=X, y=y, task=task, labeled=labeled, row_ids=row_ids)
+    tasks = read_rows(X, task, task_column, id_column, allow_nan)
+    if id_column is not None:
+        row_ids = tables.take_column(X, id_column, "id_column")
+    if row_ids is not None:
+        tasks = dataclasses.replace(tasks, row_ids=read_row_ids(row_ids, tasks.index))
+
+    num_rows = tasks.num_rows
+    values = np.full(num_rows, np.nan) if y is None else columns.as_column(y, "y", num_rows)
+    mask = np.ones(num_rows, bool)
+    if labeled is not None:
+        mask = np.array(columns.as_column(labeled, "labeled", num_rows).tolist())
+        if mask.dtype != bool:
+            raise ValueError("labeled must be a boolean mask, not row numbers.")
+    if regression:
+        classes, labels = None, targets.read_targets(values, mask, unlabeled)
+    else:
+        classes, labels = targets.read_classes(values, mask, unlabeled)
+    tasks = dataclasses.replace(tasks, labels=labels, classes=classes)
+    if y is not None and not tasks.labeled.any():
+        raise ValueError("No row has a label: y is missing or masked everywhere. Label a few rows.")
+    return tasks
+
+
+def read_rows(X: Any, task: Any, task_column: Any, id_column: Any, allow_nan: bool) -> Tasks:
+    """Rows to predict: they have no labels, and their ids are dropped unread."""
+    if task is not None and task_column is not None:
+        raise ValueError("Give the tasks once: either task= or task_column, not both.")
+    apart = {"task_column": task_column, "id_column": id_column}
+    features, names, taken = tables.read_table(X, apart)
+    ids, index = read_task_ids(taken.get("task_column", task), features.shape[0])
+    tables.check_finite(features, names, ids[index], allow_nan)
+    if names is not None:
+        tables.warn_of_total_row(features)
+    return Tasks(features, index, ids, np.full(len(index), np.nan), None, names)
+
+
+def fingerprints(features: Table, weights: Any = 1.0) -> Column:
+    """One float64 that is equal for equal rows and, almost surely, for no others."""
+    direction = np.random.default_rng(0).uniform(0.5, 1.5, features.shape[1]) * weights
+    if is_sparse(features):
+        return features @ direction
+    # Unlike BLAS, einsum rounds a row the same way wherever it stands.
+    return np.einsum("rf,f->r", features, direction)
+
+
+def _zero_nan(features: Matrix) -> Matrix:
+    if not is_sparse(features):
+        return np.nan_to_num(features)
+    features = features.copy()
+    features.data = np.nan_to_num(features.data)
+    return features

@@ -1,0 +1,1 @@
+"""Scalers and bases: maps from a table to features, all found without labels."""

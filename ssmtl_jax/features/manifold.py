@@ -1,0 +1,107 @@
+"""Features that vary slowly along a nearest-neighbour graph, and their extension to new rows."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Float, Shaped
+
+from ssmtl_jax._core.arrays import host_rng, like
+from ssmtl_jax._core.distances import nearest_neighbours
+from ssmtl_jax._core.shapes import (
+    Array,
+    Key,
+    Matrix,
+    Table,
+)
+from ssmtl_jax.data.tasks import Tasks, fingerprints
+from ssmtl_jax.features.kernel import NUM_FEATURES
+
+MAX_NODES = 4096
+
+_NEIGHBOURS = 10
+_MAX_DENSE_NODES = 600
+
+
+@dataclasses.dataclass(frozen=True)
+class ManifoldBasis:
+    """Call it on (rows, features) for (rows, at most 63): the mean over a row's nearest nodes.
+
+    Attributes:
+        values: Those of the normalized Laplacian, each divided by its
+            eigenvalue plus a little, so that an isotropic prior favours the smooth ones.
+        eigenvalues: Rising. They are small if the rows lie on a manifold.
+    """
+
+    nodes: Float[Array, "nodes features"]
+    values: Float[Array, "nodes eigenvectors"]
+    eigenvalues: Float[Array, " eigenvectors"]
+
+    @property
+    def has_bottleneck(self) -> bool:
+        """Whether the rows form thin clusters in few dimensions, as two moons do."""
+        return _has_bottleneck(self.nodes, self.eigenvalues)
+
+    def __call__(self, x: Table) -> Float[Array, "rows eigenvectors"]:
+        edges = _edges(self.nodes, np.asarray(x))
+        return like(edges @ self.values / edges.sum(axis=1)[:, None], x)
+
+
+def manifold_basis(key: Key, tasks: Tasks, x: Table) -> ManifoldBasis:
+    """Laplacian eigenvectors of one graph on at most 4,096 rows of all tasks. On the host.
+
+    Args:
+        key: Seeds the subsample of rows.
+        tasks: The rows' tasks.
+        x: Dense and standardized.
+    """
+    return fit_manifold(key, np.asarray(x)[tasks.sample_rows(key, MAX_NODES)])
+
+
+def fit_manifold(key: Key, sample: Table) -> ManifoldBasis:
+    from scipy import sparse
+    from scipy.sparse.linalg import eigsh
+
+    # Duplicates would fill one another's neighbour lists, and cut the graph into points.
+    nodes = sample[np.sort(np.unique(fingerprints(sample).round(9), return_index=True)[1])]
+    if len(nodes) < 2:
+        return ManifoldBasis(nodes, np.zeros((1, 1)), np.ones(1))
+    edges = _edges(nodes, nodes)
+    edges = edges + edges.T - 2 * sparse.diags_array(edges.diagonal())
+    # A trace of an edge between all nodes joins the graph's parts. That makes the constant the
+    # only eigenvector with eigenvalue zero, so that it can be dropped.
+    trace = 2e-5 * edges.sum() / len(nodes) ** 2
+    scaling = (edges.sum(axis=1) + trace * len(nodes)) ** -0.5
+    normalized = sparse.diags_array(scaling) @ edges @ sparse.diags_array(scaling)
+    if len(nodes) <= _MAX_DENSE_NODES:
+        values, vectors = np.linalg.eigh(normalized.toarray() + trace * np.outer(scaling, scaling))
+    else:
+        joined = sparse.linalg.LinearOperator(
+            normalized.shape,
+            lambda v: normalized @ v + trace * scaling * (scaling @ v),
+            dtype=float,
+        )
+        start = host_rng(key).normal(size=len(nodes))
+        values, vectors = eigsh(joined, 1 + NUM_FEATURES, which="LA", tol=1e-4, v0=start)
+    smoothest = np.argsort(-values)[1 : 1 + NUM_FEATURES]
+    eigenvalues = np.maximum(1 - values[smoothest], 1e-6)
+    features = scaling[:, None] * vectors[:, smoothest] / (eigenvalues + 0.08 * eigenvalues[-1])
+    if _has_bottleneck(nodes, eigenvalues):
+        features /= np.sqrt(eigenvalues)
+    features -= features.mean(axis=0)
+    return ManifoldBasis(nodes, features / np.sqrt(np.sum(features**2) / len(nodes)), eigenvalues)
+
+
+def _has_bottleneck(nodes: np.ndarray, eigenvalues: np.ndarray) -> bool:
+    tenth = eigenvalues[:10][-1]
+    return bool(nodes.shape[1] < 32 and 100 * eigenvalues[0] < 10 * tenth < eigenvalues[-1])
+
+
+def _edges(nodes: Float[Array, "nodes features"], x: Table) -> Shaped[Matrix, "rows nodes"]:
+    """Sparse weights, with the furthest neighbour setting a row's bandwidth."""
+    from scipy import sparse
+
+    count = min(_NEIGHBOURS + 1, len(nodes))
+    distances, nearest = nearest_neighbours(nodes, x, count)
+    weights = np.exp(-4 * distances / np.maximum(distances[:, -1:], 1e-30))
+    starts = np.arange(len(x) + 1) * count
+    return sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (len(x), len(nodes)))

@@ -1,0 +1,52 @@
+"""How each public class is stored. No record names a class, and none mirrors a private one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ssmtl_jax.storage.plain import LaterRecordError
+
+
+class Schema(NamedTuple):
+    """One kind of record.
+
+    Attributes:
+        kind: Its name in files, which never changes.
+        cls: The class that it stores.
+        write: Gives an object's fields: plain values, or other public objects.
+        read: Builds the object from them. A field that was added later has a default.
+        version: Raised whenever fields change, so that earlier releases refuse the record.
+    """
+
+    kind: str
+    cls: type
+    write: Callable[[Any], dict[str, Any]]
+    read: Callable[..., Any]
+    version: int = 1
+
+
+def pick(value: Any, names: str) -> dict[str, Any]:
+    return {name: getattr(value, name) for name in names.split()}
+
+
+def by_attributes(kind: str, cls: type, names: str) -> Schema:
+    """For a class whose public attributes are its constructor's arguments."""
+    return Schema(kind, cls, lambda value: pick(value, names), cls)
+
+
+def for_estimator(kind: str, cls: Any) -> Schema:
+    """For an estimator: its settings, and its fitted attributes, whose names end in "_"."""
+
+    def fitted_only(attributes: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in attributes.items() if name.endswith("_")}
+
+    def write(model: Any) -> dict[str, Any]:
+        return {"settings": model.get_params(deep=False), "fitted": fitted_only(vars(model))}
+
+    def read(settings: dict[str, Any], fitted: dict[str, Any]) -> Any:
+        if unknown := settings.keys() - cls().get_params().keys():
+            raise LaterRecordError(f"the setting {unknown.pop()!r} in the record {kind!r}")
+        model = cls(**settings)
+        vars(model).update(fitted_only(fitted))
+        return model
+
+    return Schema(kind, cls, write, read)

@@ -1,0 +1,27 @@
+import re
+
+import jax
+import numpy as np
+from jax.test_util import check_grads
+from numpy.testing import assert_allclose
+
+from ssmtl_jax._core import linalg
+
+ROOTS = np.random.default_rng(0).normal(size=(2, 3, 4, 9))
+MATRICES = ROOTS @ ROOTS.swapaxes(-1, -2)
+
+
+def test_inverse_and_log_determinant(float64):
+    for invert in (linalg.invert, jax.vmap(linalg.invert), jax.vmap(jax.vmap(linalg.invert))):
+        inverse, log_det = invert(MATRICES)
+        assert_allclose(inverse, np.linalg.inv(MATRICES))
+        assert_allclose(log_det, np.linalg.slogdet(MATRICES)[1])
+    check_grads(lambda root: linalg.invert(root @ root.mT), (ROOTS[0],), order=2)
+
+
+def test_a_cpu_is_never_handed_a_batch_which_could_hang_it():
+    batch = np.ones((2, 3, 40, 40))
+    code = jax.jit(jax.vmap(linalg.invert)).trace(batch).lower(lowering_platforms=("cpu",))
+    calls = [line for line in code.as_text().splitlines() if "@lapack" in line]
+    assert calls
+    assert all(set(re.findall(r"tensor<(\w+)xf32>", line)) == {"40x40"} for line in calls)
