@@ -93,17 +93,19 @@ def fit_row_relatedness(tasks: TaskMeans) -> RowRelatedness:
     directions = directions[is_real].T
     noise = np.maximum(np.sum(directions * (within @ directions), axis=0), 1e-12)
     between = (singular[is_real] ** 2 - count * noise) / counts.sum()
-    found = RowRelatedness(centre, directions, noise / between, 1.0, np.zeros(0), np.zeros(0))
+    no_landmarks = directions[:0], np.zeros((0, 0))
+    found = RowRelatedness(centre, directions, noise / between, 1.0, *no_landmarks)
 
     positions = found.positions(tasks)
     # The mean squared distance, unless that would make noise look like a difference.
     width = max(2 * positions.var(axis=0).sum(), 16 * noise.sum() / np.median(counts), 1e-12)
     landmarks = thinned(positions, _MAX_LANDMARK_TASKS)
-    found = dataclasses.replace(found, width=float(width), landmarks=landmarks)
+    found = dataclasses.replace(found, width=float(width))
     values, vectors = np.linalg.eigh(found.kernel(landmarks, landmarks))
     values, vectors = values[::-1], vectors[:, ::-1]
     kept = min(np.searchsorted(np.cumsum(values), 0.95 * values.sum()) + 1, _MAX_FACTORS)
-    return dataclasses.replace(found, projection=vectors[:, :kept] / np.sqrt(values[:kept]))
+    projection = vectors[:, :kept] / np.sqrt(values[:kept])
+    return dataclasses.replace(found, landmarks=landmarks, projection=projection)
 
 
 def task_kernel(key: Key, tasks: Tasks, x: Table) -> TaskMatrix:
