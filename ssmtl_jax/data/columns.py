@@ -28,7 +28,8 @@ def as_column(values: Any, name: str, num_rows: int | None = None) -> Column:
     if column.ndim != 1:
         raise ValueError(
             f"{name} should be a 1d array with one value for each row, but has shape "
-            f"{column.shape}. Stack the tasks' rows, with a task id for each row."
+            f"{column.shape}. Stack the tasks' rows, with a task id for each row, and join an "
+            "id of several parts into one string."
         )
     if num_rows is not None and len(column) != num_rows:
         hint = " Mark unlabeled rows with NaN or None." if name == "y" else ""
@@ -119,12 +120,13 @@ def check_aligned(**arguments: Any) -> None:
         is_moved = is_shared & (left.to_numpy(object) != right.to_numpy(object))
         if not is_moved.any():
             continue
+        starts = [_start_of_range(index.to_numpy()) for index in (left, right)]
         message = (
             f"{first} and {second} hold rows of their pandas index, such as "
-            f"{left[is_moved].tolist()[0]!r}, in different orders. Pass "
-            f"{second}.loc[{first}.index] to match rows by index, or .to_numpy() by position."
+            f"{left[is_moved].tolist()[0]!r}, in different orders. If they are right by position, "
+            "as when only one index was reset, pass them with .to_numpy(). If they are right by "
+            f"index, pass {second}.loc[{first}.index]."
         )
-        starts = [_start_of_range(index.to_numpy()) for index in (left, right)]
         is_shifted = None not in starts and is_shared.mean() > 0.5
         # An index of 0, 1, 2, ... may only say that its owner was built from an array.
         if is_shared.all() or is_shifted or 0 not in starts:

@@ -137,7 +137,9 @@ def are_rounded_copies(first: Tasks, second: Tasks) -> bool:
     return twins > few.num_rows / 2
 
 
-def have_moved(before: Table, after: Table, all_rows: Matrix) -> Mask:
-    """Which rows changed, in some column, by over half of its spread in `all_rows`."""
+def have_moved(before: Table, after: Table, all_rows: Matrix) -> tuple[Mask, Mask]:
+    """Which rows changed by over half a spread in some column, and which in most columns at all."""
     changes = abs(before - after) / column_scales(all_rows)
-    return np.ravel((changes > 0.5).sum(axis=1)) > 0
+    filled = np.ravel(((abs(before) + abs(after)) != 0).sum(axis=1))
+    far, any_way = (np.ravel((changes > size).sum(axis=1)) for size in (0.5, 0.01))
+    return far > 0, any_way > filled / 2

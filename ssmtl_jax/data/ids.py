@@ -77,7 +77,8 @@ def _read_ids(values: Any, what: str, num_rows: int) -> np.ndarray:
         row = fractional.argmax()
         raise ValueError(
             f"The {what} id of row {row} is {column[row]}, not a whole number or a string. "
-            f"A scaler probably transformed the {what} column: pass that column through as it is."
+            "If a scaler transformed that column, pass it through as it is. If these are the ids, "
+            "give them as text, with .astype(str)."
         )
     check_exact(column, f"{what} ids")
     return column.astype(np.int64)

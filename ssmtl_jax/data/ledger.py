@@ -21,6 +21,7 @@ from ssmtl_jax.data.tasks import Tasks
 Mode = Literal["auto", "add", "correct", "withdraw", "replace"]
 
 _MOST_BLANKED = 0.1
+_ROUNDED = "These rows nearly equal rows that have a label, as if rounded in a spreadsheet."
 _SAY_WHICH = "Pass row_ids=, or say what the call does with mode='add', 'correct' or 'replace'."
 
 
@@ -73,6 +74,10 @@ def find_labeled(ledger: Ledger, given: Tasks) -> tuple[Mask, Mask]:
     call = _Call(ledger, given)
     is_labeled = given.labeled | call.pairing.is_taken
     call.pair_by_values()
+    if call.seem_rounded(True):
+        warn(
+            f"{_ROUNDED} They count as unlabeled. Give them exactly, or use row ids from the fit on."
+        )
     if call.pairing.is_paired.all() or not call.saw_equal_rows:
         is_labeled = is_labeled | call.pairing.is_taken
     return is_labeled, call.pairing.is_taken & ~is_labeled
@@ -111,6 +116,11 @@ class _Call:
     def is_relabeled(self) -> Mask:
         """Which stored rows are paired with a row that brings a label."""
         return self.pairing.is_paired & self.given.labeled[self.pairing.partner]
+
+    def seem_rounded(self, rows: Mask | bool) -> bool:
+        """Whether those of the given `rows` that have no partner nearly equal stored ones."""
+        stored = self.stored.subset(self.lacks_id & ~self.pairing.is_paired)
+        return identity.are_rounded_copies(stored, self.given.subset(rows & ~self.pairing.is_taken))
 
     def refuse(self, rows: Mask, problem: str) -> None:
         """Raise if any of the given `rows` is set."""
@@ -175,18 +185,21 @@ def _infer(call: _Call) -> Mask:
         is_paired.all() and is_relabeled.any() and blanked <= max(1, _MOST_BLANKED * len(is_paired))
     )
     is_unsure = is_relabeled & call.lacks_id & (call.saw_equal_rows and not call.is_whole_table)
-    unmatched = call.stored.subset(call.lacks_id & ~is_paired)
     if is_unsure.any():
         warn(
             f"{is_unsure.sum():,} of these rows equal rows that already have a label. Different "
             f"rows of this table can be equal, so they were added as new labels. {_SAY_WHICH}"
         )
-    elif identity.are_rounded_copies(
-        unmatched, call.given.subset(call.given.labeled & ~call.pairing.is_taken)
-    ):
+    elif _seem_renamed(call):
         warn(
-            "These rows nearly equal rows that already have a label, as if rounded in a "
-            f"spreadsheet. They were added, so those labels may now count twice. {_SAY_WHICH}"
+            "Some of these rows have the values and labels of stored rows, under other row ids or "
+            "task ids. They were added, so those labels may now count twice. If ids were changed, "
+            "send the whole table with mode='replace'. If the rows are new, use mode='add'."
+        )
+    elif call.seem_rounded(call.given.labeled):
+        warn(
+            f"{_ROUNDED} They were added, so those labels may now count twice: if so, send the "
+            "whole table with mode='replace'. Row ids, given from the fit on, prevent this."
         )
     elif blanked and is_paired.all() and is_relabeled.any():
         warn(
@@ -196,14 +209,29 @@ def _infer(call: _Call) -> Mask:
     return is_relabeled & ~is_unsure
 
 
+def _seem_renamed(call: _Call) -> bool:
+    """Whether stored labels come again but for their ids, where that is hardly by chance."""
+    tables = call.stored, call.given
+    is_free, is_left = call.given.labeled & ~call.pairing.is_taken, ~call.is_relabeled
+    if not call.saw_equal_rows and np.isin(call.keys[is_free], call.stored_keys[is_left]).any():
+        return True
+    keys = value_keys(*(dataclasses.replace(table, index=0 * table.index) for table in tables))
+    stored, given = (with_numbers(k, table.labels) for k, table in zip(keys, tables, strict=True))
+    loose = Pairing(np.where(is_left, NONE, call.pairing.partner), ~is_free)
+    loose.extend(stored, given)
+    return bool(is_left.any() and loose.is_paired.all() and not identity.has_repeats(keys[0]))
+
+
 def _check_ids_were_not_reused(call: _Call) -> None:
     """Ids that start again in each batch, as a pandas index does, would overwrite other rows."""
     rows = np.flatnonzero(call.is_relabeled)
-    if len(rows) < 3:
+    if not len(rows):
         return
-    before, after = call.stored.features[rows], call.given.features[call.pairing.partner[rows]]
-    both = _stack_features(before, after)
-    has_moved = identity.have_moved(both[: len(rows)], both[len(rows) :], both)
+    after = call.given.features[call.pairing.partner[rows]]
+    both = _stack_features(call.stored.features, after)
+    has_moved, is_all_new = identity.have_moved(both[rows], both[call.stored.num_rows :], both)
+    # A row or two may well have had one cell put right.
+    has_moved &= is_all_new | (len(rows) >= 3)
     if has_moved.mean() > 0.5:
         raise ValueError(
             f"{has_moved.sum():,} of the {len(rows):,} rows whose ids have a label now have quite "

@@ -21,6 +21,9 @@ UNLABELED = -1
 """The class index of a row that has no label."""
 
 _MISSING_WORDS = {"", "nan", "-1", "-1.0", "na", "n/a", "#n/a", "<na>", "null", "?", "-"}
+# These are sometimes real classes, so they get a warning and not a refusal.
+_DOUBTFUL = {"None", "unlabeled", "unlabelled", "unknown", "missing", 255}
+_DOUBTFUL |= {sign * code for sign in (1, -1) for code in (99, 999, 9999)} | {-9}
 
 
 def read_classes(
@@ -126,16 +129,22 @@ def check_markers(classes: list[Any], unlabeled: Any) -> None:
     suspects = [c for c in classes if isinstance(c, str) and c.strip().lower() in _MISSING_WORDS]
     if len(classes) > 2 and -1 in classes:
         suspects.append(-1)
+    is_doubtful = not suspects and 2 < len(classes) < 50
+    if is_doubtful:
+        suspects = [c for c in classes if {c, str(c).lower()} & _DOUBTFUL]
     if unlabeled is None or not suspects or set(classes) == {"+", "-"}:
         return
     marker = suspects[0] if len(suspects) == 1 else suspects
     found = f"y holds {marker!r} among the values {classes[:10]}"
-    if not _is_auto(unlabeled):
-        warn(f"{found}, and it is taken as a class. If it is none, add it to unlabeled=[...].")
+    if is_doubtful or not _is_auto(unlabeled):
+        warn(
+            f"{found}, and it is taken as a class. If it marks unlabeled rows, add it to "
+            "unlabeled=[...]. If no value does, pass unlabeled=None."
+        )
         return
     raise ValueError(
         f"{found}, which is ambiguous. Pass unlabeled={marker!r} if it marks unlabeled rows, or "
-        "unlabeled=None if it is a class."
+        "unlabeled=None if it is a class: to the estimator, and to any TaskKFold too."
     )
 
 
@@ -153,7 +162,7 @@ def refuse_wrapper_that_counts_marker(unlabeled: Any) -> None:
         classes = np.asarray(getattr(caller, "__dict__", {}).get("classes_"))
         if classes.ndim == 1 and marked_entries(classes, unlabeled).any():
             raise ValueError(
-                f"scikit-learn's {frame.f_code.co_qualname} takes the marker of unlabeled rows "
+                f"scikit-learn's {frame.f_code.co_qualname.split('.')[0]} takes the marker of unlabeled rows "
                 f"for a class: it has {classes.tolist()[:10]}. Fit our estimator "
                 "first, and pass it FrozenEstimator(model) and labeled rows only. For "
                 "out-of-fold predictions, use ssmtl_jax.model_selection.task_cross_val_predict."

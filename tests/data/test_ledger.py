@@ -135,6 +135,35 @@ def test_labels_without_ids_take_them_from_the_whole_table():
     assert sorted(model.model_.labeled.row_ids.astype(int)) == list(range(60))
 
 
+@pytest.mark.parametrize(
+    ("start", "changed"),
+    [
+        (0, {"row_ids": np.arange(120) + 1000}),
+        (1, {"row_ids": np.arange(119) + 200}),
+        (0, {"task": np.arange(120) % 2 * 5}),
+        (0, {"task": np.r_[1, np.arange(1, 120) % 2]}),
+    ],
+)
+def test_the_same_rows_under_other_ids_give_a_warning(start, changed):
+    X, y, _ = measurements()
+    ids = {"row_ids": np.arange(120), "task": np.arange(120) % 2}
+    model = AdaptiveMTLClassifier().fit(X, y, **ids)
+    with pytest.warns(UserWarning, match="under other row ids or task ids"):
+        model.update(X[start:], y[start:], **{k: v[start:] for k, v in ids.items()} | changed)
+
+
+def test_a_known_id_may_have_one_cell_put_right():
+    X, y, _ = measurements()
+    model = AdaptiveMTLClassifier().fit(X, y, row_ids=range(120))
+    assert count(model.update(X[:1] + [0, 3, 0], y[:1], row_ids=[0])) == 40
+
+
+def test_suggesting_from_a_rounded_table_gives_a_warning():
+    X, y, _ = measurements()
+    with pytest.warns(UserWarning, match="as if rounded"):
+        AdaptiveMTLClassifier().fit(X, y).suggest(X.round(4))
+
+
 def test_an_id_is_a_row_within_its_task():
     X, y, _ = measurements(labels=120)
     task, ids = np.arange(120) // 60, np.arange(120) % 60
@@ -151,6 +180,7 @@ def test_an_id_is_a_row_within_its_task():
         ([50, 51], {"row_ids": [7, 7.0]}, "same row id, '7'"),
         ([50, 51], {"row_ids": [7, None]}, "row id of row 1 is missing"),
         (range(40, 60), {"row_ids": range(20)}, "ids start again in each batch"),
+        ([50], {"row_ids": [0]}, "ids start again in each batch"),
         (range(40), {"row_ids": range(40), "mode": "withdraw"}, "No row would have a label"),
         ([0], {"mode": "delete"}, "mode must be one of"),
     ],

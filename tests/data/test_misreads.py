@@ -35,6 +35,13 @@ def test_a_marker_is_found_as_a_number_or_as_text(y, marker):
     assert sj.make_tasks(FOUR, y, unlabeled=marker).labels.tolist() == [0, 1, -1, 1]
 
 
+@pytest.mark.parametrize("y", [[0, 1, -999, 1], np.uint8([0, 1, 255, 1]), ["a", "b", "None", "b"]])
+def test_a_class_that_is_often_a_marker_is_pointed_out(y):
+    with pytest.warns(UserWarning, match="taken as a class"):
+        sj.make_tasks(FOUR, y)
+    assert len(sj.make_tasks(FOUR, y, unlabeled=None).classes) == 3
+
+
 def test_a_second_likely_marker_is_pointed_out():
     with pytest.warns(UserWarning, match="'nan'.*taken as a class"):
         sj.make_tasks(FOUR, ["no", "yes", "nan", "-1"], unlabeled=-1)
