@@ -75,9 +75,7 @@ def find_labeled(ledger: Ledger, given: Tasks) -> tuple[Mask, Mask]:
     is_labeled = given.labeled | call.pairing.is_taken
     call.pair_by_values()
     if call.seem_rounded(True):
-        warn(
-            f"{_ROUNDED} They count as unlabeled. Give them exactly, or use row ids from the fit on."
-        )
+        warn(f"{_ROUNDED} They count as unlabeled. Give them exactly, or fit with row ids.")
     if call.pairing.is_paired.all() or not call.saw_equal_rows:
         is_labeled = is_labeled | call.pairing.is_taken
     return is_labeled, call.pairing.is_taken & ~is_labeled

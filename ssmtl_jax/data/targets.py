@@ -162,8 +162,8 @@ def refuse_wrapper_that_counts_marker(unlabeled: Any) -> None:
         classes = np.asarray(getattr(caller, "__dict__", {}).get("classes_"))
         if classes.ndim == 1 and marked_entries(classes, unlabeled).any():
             raise ValueError(
-                f"scikit-learn's {frame.f_code.co_qualname.split('.')[0]} takes the marker of unlabeled rows "
-                f"for a class: it has {classes.tolist()[:10]}. Fit our estimator "
+                f"scikit-learn's {frame.f_code.co_qualname.split('.')[0]} takes the marker of "
+                f"unlabeled rows for a class: it has {classes.tolist()[:10]}. Fit our estimator "
                 "first, and pass it FrozenEstimator(model) and labeled rows only. For "
                 "out-of-fold predictions, use ssmtl_jax.model_selection.task_cross_val_predict."
             )
