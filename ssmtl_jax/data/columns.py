@@ -4,7 +4,6 @@ import itertools
 import unicodedata
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from ssmtl_jax._core.shapes import (
@@ -16,6 +15,8 @@ from ssmtl_jax._core.warnings import warn
 
 def as_column(values: Any, name: str, num_rows: int | None = None) -> Column:
     """An array in which missing entries are still NaN or None, never the text "nan"."""
+    import narwhals.stable.v2 as nw  # here, to keep `import ssmtl_jax` quick
+
     values = nw.from_native(values, series_only=True, pass_through=True)
     if isinstance(values, nw.Series):
         # On the way to NumPy, times lose their zones and pyarrow's categories their blanks.

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from ssmtl_jax._core import limits
@@ -23,20 +22,27 @@ from ssmtl_jax.data.columns import as_column, missing_entries
 
 def as_table(table: Any) -> Any:
     """A narwhals frame, which keeps its columns' types; or a sparse or NumPy array."""
-    table = nw.from_native(table, eager_only=True, pass_through=True)
-    return table if isinstance(table, nw.DataFrame) or is_sparse(table) else _as_array(table)
+    if (frame := _as_frame(table)) is not None:
+        return frame
+    return table if is_sparse(table) else _as_array(table)
+
+
+def _as_frame(table: Any) -> Any:
+    import narwhals.stable.v2 as nw  # here, to keep `import ssmtl_jax` quick
+
+    frame = nw.from_native(table, eager_only=True, pass_through=True)
+    return frame if isinstance(frame, nw.DataFrame) else None
 
 
 def column_names(table: Any) -> list[Any] | None:
     """The column labels of a pandas, polars or pyarrow table, or None for anything else."""
-    frame = nw.from_native(table, eager_only=True, pass_through=True)
-    return frame.columns if isinstance(frame, nw.DataFrame) else None
+    return getattr(_as_frame(table), "columns", None)
 
 
 def take_rows(table: Any, rows: np.ndarray) -> Any:
     """Those rows of a table, of the same kind."""
     table = as_table(table)
-    if isinstance(table, nw.DataFrame):
+    if _as_frame(table) is not None:
         return table[rows].to_native()
     return (table.tocsr() if is_sparse(table) else table)[rows]
 
