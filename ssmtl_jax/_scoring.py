@@ -13,7 +13,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data import targets
-from ssmtl_jax.data.columns import as_column, check_aligned
+from ssmtl_jax.data.columns import as_column, check_aligned, read_weights
 from ssmtl_jax.data.ids import read_task_ids
 from ssmtl_jax.data.settings import check_choice
 from ssmtl_jax.data.tables import take_column
@@ -67,7 +67,7 @@ class TaskScorer:
             )
         ids, index = read_task_ids(groups, len(predicted))
         truth, is_labeled = self._read_truth(model, as_column(y, "y", len(predicted)))
-        weights = _read_weights(sample_weight, len(predicted))
+        weights = read_weights(sample_weight, len(predicted))
         rows = np.flatnonzero(is_labeled & (weights > 0))
         if not len(rows):
             raise ValueError("No row has a label to score: y is missing everywhere.")
@@ -158,12 +158,3 @@ def _unwrap(model: Any, X: Any) -> tuple[Any, Any]:
     if not isinstance(model, Pipeline):
         return model, X
     return _unwrap(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
-
-
-def _read_weights(sample_weight: Any, num_rows: int) -> np.ndarray:
-    if sample_weight is None:
-        return np.ones(num_rows)
-    weights = as_column(sample_weight, "sample_weight", num_rows).astype(float)
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError("sample_weight must hold finite numbers of zero or more.")
-    return weights

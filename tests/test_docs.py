@@ -35,7 +35,9 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.replace(" ", "-") for heading in kept]
 
 
-@pytest.mark.parametrize("module", ["", ".estimators", ".adaptive", ".notam2", ".datasets"])
+@pytest.mark.parametrize(
+    "module", ["", ".estimators", ".adaptive", ".adaptive.additive", ".notam2", ".datasets"]
+)
 def test_every_public_name_is_in_the_reference(module):
     sections = (ROOT / "docs/api.md").read_text(encoding="utf-8").split("\n## ")
     section = next(s for s in sections if s.startswith(f"`ssmtl_jax{module}`"))

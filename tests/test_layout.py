@@ -24,7 +24,9 @@ def test_an_old_path_is_the_same_module(old, new):
     assert importlib.import_module(f"ssmtl_jax.{old}") is getattr(sj, old) is module
 
 
-@pytest.mark.parametrize("module", [sj, sj.adaptive, notam2], ids=lambda module: module.__name__)
+@pytest.mark.parametrize(
+    "module", [sj, sj.adaptive, sj.adaptive.additive, notam2], ids=lambda module: module.__name__
+)
 def test_each_public_function_says_where_it_runs(module):
     values = {name: getattr(module, name) for name in module.__all__}
     functions = {name: v for name, v in values.items() if callable(v) and not inspect.isclass(v)}

@@ -7,7 +7,8 @@ settings = lambda: (dict(jax.config.values), numpy.geterr())
 before = settings()
 import ssmtl_jax
 assert settings() == before
-assert not {"narwhals", "numpyro", "sklearn", "matplotlib", "pandas", "scipy.stats"} & set(sys.modules)
+heavy = {"narwhals", "numpyro", "sklearn", "matplotlib", "pandas", "scipy.stats"}
+assert not heavy & set(sys.modules)
 assert all(hasattr(ssmtl_jax, name) for name in ssmtl_jax.__all__)
 """
 

@@ -134,6 +134,15 @@ def thinned(rows: Any, most: int) -> Any:
     return rows[:: math.ceil(len(rows) / most) or 1]
 
 
+def without_nan(x: Matrix) -> Matrix:
+    """A host table with zeros for NaN. It is copied only if it has any."""
+    if not np.isnan(x.data if is_sparse(x) else x).any():
+        return x
+    x = x.copy()
+    np.nan_to_num(x.data if is_sparse(x) else x, copy=False)
+    return x
+
+
 def to_dense(x: Matrix) -> Array:
     return x.toarray() if is_sparse(x) else x
 

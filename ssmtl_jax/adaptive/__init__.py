@@ -4,6 +4,7 @@ Each candidate is a logistic model under a Gaussian task prior, fitted by `ssmtl
 functions run on the host, so cannot be traced.
 """
 
+from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.active import suggest
 from ssmtl_jax.adaptive.candidates import Candidate
 from ssmtl_jax.adaptive.model import AdaptiveModel, Prediction, predict
@@ -13,6 +14,7 @@ __all__ = [
     "AdaptiveModel",
     "Candidate",
     "Prediction",
+    "additive",
     "fit",
     "init",
     "predict",

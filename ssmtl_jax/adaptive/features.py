@@ -17,6 +17,7 @@ from ssmtl_jax.adaptive.normalizing import (
     fit_normalizer,
 )
 from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.features.components import principal_axes
 from ssmtl_jax.features.kernel import NUM_FEATURES, KernelFeatures, fit_kernel_features
 from ssmtl_jax.features.manifold import MAX_NODES, ManifoldBasis, fit_manifold
 from ssmtl_jax.features.scaling import is_text_like, unit_rows
@@ -26,7 +27,6 @@ MAX_COMPONENTS = 127
 _MAX_SAMPLE = 30_000
 _MAX_SAMPLE_ENTRIES = 2**24
 _GRAPH_COMPONENTS = 32
-_MAX_EXACT_COLUMNS = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +98,7 @@ def fit_feature_maps(key: Array, tasks: Tasks) -> FeatureMaps:
     sample = x[host_rng(key).permutation(tasks.sample_rows(key, size))]
     normalize = fit_normalizer(sample)
     linear = normalize(sample)
-    axes = _principal_axes(key, linear)
+    axes = principal_axes(key, linear, MAX_COMPONENTS)
     components = linear @ axes
     centre = components.mean(axis=0)
     components, variances = (components - centre)[:MAX_NODES], components.var(axis=0)
@@ -116,22 +116,6 @@ def _manifold_log_odds(manifold: ManifoldBasis, dimensions: int) -> float:
         # Many measurements with a slowly mixing graph are a manifold, and with a fast one, noise.
         return float(max(5 - 25 * manifold.eigenvalues[:10][-1], -3))
     return 5.0 * manifold.has_bottleneck
-
-
-def _principal_axes(key: Array, x: Matrix) -> np.ndarray:
-    """(columns, components), for the directions that have any variance, the largest first."""
-    basis = None
-    if x.shape[1] > _MAX_EXACT_COLUMNS:
-        from sklearn.utils.extmath import randomized_svd
-
-        seed = int(host_rng(key).integers(2**31))
-        basis = randomized_svd(x, 1 + MAX_COMPONENTS, n_iter=4, random_state=seed)[2].T
-        x = x @ basis
-    mean, squares = np.ravel(x.mean(axis=0)), x.T @ x / x.shape[0]
-    values, vectors = np.linalg.eigh(squares - np.outer(mean, mean))
-    count = np.clip(np.sum(values > 1e-9), 1, MAX_COMPONENTS)
-    axes = vectors[:, ::-1][:, :count]
-    return np.ascontiguousarray(axes) if basis is None else (basis @ axes).astype(np.float32)
 
 
 def _leading(features: np.ndarray, variances: np.ndarray, count: int | None = None) -> np.ndarray:

@@ -131,11 +131,8 @@ def locate(model: AdaptiveModel, tasks: Tasks) -> tuple[np.ndarray, TaskMeans | 
         raise ValueError(f"X has the columns {tasks.feature_names}, not {fitted.feature_names}.")
     ids, index = locate_ids(fitted.ids, tasks.ids)
     index = index[tasks.index]
-    if len(ids) == fitted.num_tasks:
-        return index, None
-    is_new = index >= fitted.num_tasks
-    own = dataclasses.replace(tasks, index=index - fitted.num_tasks, ids=ids[fitted.num_tasks :])
-    return index, embed_tasks(model.maps, own.subset(is_new))
+    new = dataclasses.replace(tasks, index=index, ids=ids).beyond(fitted.num_tasks)
+    return index, None if new is None else embed_tasks(model.maps, new)
 
 
 def class_positions(model: AdaptiveModel, tasks: Tasks) -> np.ndarray:

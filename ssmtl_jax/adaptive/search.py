@@ -21,7 +21,7 @@ from ssmtl_jax.data import ledger
 from ssmtl_jax.data.ids import locate_ids
 from ssmtl_jax.data.multiclass import class_probabilities
 from ssmtl_jax.data.tasks import Tasks
-from ssmtl_jax.relations.rows import TaskMeans, fit_row_relatedness
+from ssmtl_jax.relations.rows import fit_row_relatedness
 
 SCALES = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 MAX_AVERAGED = 20
@@ -88,14 +88,7 @@ def update(
     given = dataclasses.replace(tasks, index=index, ids=ids, classes=old.classes)
     given = dataclasses.replace(given, labels=class_positions(model, tasks))
     after, is_kept = ledger.apply(model.ledger, given, mode)
-    if not after.rows.num_rows:
-        raise ValueError("No row would have a label. Give a few.")
-    order = np.argsort(ids)
-    if new is not None:
-        stacked = np.r_[means.means, new.means][order], np.r_[means.counts, new.counts][order]
-        means = TaskMeans(*stacked, means.scatter + new.scatter)
-    index = np.argsort(order)[after.rows.index].astype(np.int32)
-    labeled = dataclasses.replace(after.rows, index=index, ids=ids[order])
+    labeled, means = ledger.with_tasks(after, ids).rows, means.joined(new, ids)
     _check_size(labeled)
     padding = ((0, 0), (0, labeled.num_rows - is_kept.sum()))
     earlier = tuple(

@@ -138,3 +138,12 @@ def check_aligned(**arguments: Any) -> None:
 def _start_of_range(index: np.ndarray) -> int | None:
     is_range = index.dtype.kind in "iu" and (np.diff(index) == 1).all()
     return int(index[0]) if is_range else None
+
+
+def read_weights(sample_weight: Any, num_rows: int) -> Column:
+    if sample_weight is None:
+        return np.ones(num_rows)
+    weights = as_column(sample_weight, "sample_weight", num_rows).astype(float)
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("sample_weight must hold finite numbers of zero or more.")
+    return weights

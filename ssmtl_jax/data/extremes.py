@@ -24,7 +24,7 @@ _UNLIKE = 15
 
 def warn_of_extremes(x: Table, names: Sequence[Any] | None = None) -> None:
     """Name the columns of `x` whose spread is set by far-off values."""
-    found = [(j, far) for j, values in _filled_columns(x) if len(far := _extremes(values))]
+    found = [(j, far) for j, values in _filled_columns(x) if len(far := extreme_values(values))]
     if found:
         shown = [j if names is None else names[j] for j, _ in found]
         others = f" So do {shown[1:10]}." if shown[1:] else ""
@@ -52,7 +52,7 @@ def warn_of_unlike_targets(targets: Column, task: Positions, ids: Shaped[Array, 
             "scale than the others', which spoils what the tasks share. Give all tasks the same "
             "units, or pass target_scaling='task' to NOTAM2Regressor."
         )
-    elif len(far := _extremes(targets)):
+    elif len(far := extreme_values(targets)):
         warn(
             f"y holds extreme values, such as {far[0]:g}, which will swamp the others. If it "
             f"marks unlabeled rows, pass unlabeled={far[0]:g}. If it is real, take logarithms."
@@ -75,7 +75,7 @@ def _filled_columns(x: Matrix) -> Iterator[tuple[int, np.ndarray]]:
         yield j, values[~np.isnan(values)].astype(np.float64)
 
 
-def _extremes(values: np.ndarray) -> np.ndarray:
+def extreme_values(values: np.ndarray) -> np.ndarray:
     """The values far from the rest, the furthest first, if they dominate the column's spread."""
     # Distinct values, so that a code stands out however many rows hold it.
     distinct = np.unique(values[:: len(values) // _SAMPLE + 1])

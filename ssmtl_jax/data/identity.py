@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ssmtl_jax._core.arrays import is_sparse, row_blocks, thinned
+from ssmtl_jax._core.arrays import is_sparse, row_blocks, thinned, without_nan
 from ssmtl_jax._core.distances import host_squared_distances
 from ssmtl_jax._core.moments import column_scales
 from ssmtl_jax._core.shapes import (
@@ -36,6 +36,7 @@ def value_keys(*tables: Tasks) -> list[np.ndarray]:
 def _hash_rows(x: Matrix, dtype: np.dtype) -> np.ndarray:
     def hash_entries(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
         values = values.astype(dtype).astype(np.float64)
+        values[np.isnan(values)] = np.nan  # of which there are many bit patterns
         return _mix(values.view(np.uint64) ^ _mix(columns + 1)) * (values != 0)
 
     if is_sparse(x):
@@ -53,9 +54,9 @@ def _mix(bits: np.ndarray) -> np.ndarray:
     return bits ^ (bits >> 31)
 
 
-def with_numbers(keys: Column, numbers: Positions) -> Column:
-    """Keys that are equal only where both `keys` and the whole `numbers` are."""
-    return _mix(keys) + numbers.astype(np.uint64)
+def with_numbers(keys: Column, numbers: Column) -> Column:
+    """Keys that are equal only where both `keys` and `numbers` are."""
+    return _mix(keys) + _mix((numbers + 0.0).view(np.uint64))
 
 
 def has_repeats(keys: np.ndarray) -> bool:
@@ -124,12 +125,12 @@ def are_rounded_copies(first: Tasks, second: Tasks) -> bool:
     if not few.num_rows:
         return False
     few = few.subset(thinned(np.arange(few.num_rows), _COMPARED_ROWS))
-    scale = column_scales(many.features)
+    scale = column_scales(without_nan(many.features))
     # By chance, a row is ten times closer than the next at most once in ten.
     ratio = 0.1 if few.num_rows >= 5 else 1e-3
     twins = 0
     for task in np.intersect1d(few.index, many.index):
-        a, b = (table.features[table.index == task] / scale for table in (few, many))
+        a, b = (without_nan(table.features[table.index == task]) / scale for table in (few, many))
         distances = np.sqrt(host_squared_distances(a, b) / len(scale))
         nearest = distances.min(axis=1, keepdims=True)
         following = np.where(distances > nearest, distances, 1).min(axis=1, keepdims=True)
@@ -139,6 +140,7 @@ def are_rounded_copies(first: Tasks, second: Tasks) -> bool:
 
 def have_moved(before: Table, after: Table, all_rows: Matrix) -> tuple[Mask, Mask]:
     """Which rows changed by over half a spread in some column, and which in most columns at all."""
+    before, after, all_rows = map(without_nan, (before, after, all_rows))
     changes = abs(before - after) / column_scales(all_rows)
     filled = np.ravel(((abs(before) + abs(after)) != 0).sum(axis=1))
     far, any_way = (np.ravel((changes > size).sum(axis=1)) for size in (0.5, 0.01))

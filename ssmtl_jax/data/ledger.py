@@ -1,7 +1,7 @@
 """The labels that a model holds, and what a call with more rows does to them."""
 
 import dataclasses
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from jaxtyping import Int
@@ -16,7 +16,7 @@ from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data import identity
 from ssmtl_jax.data.identity import NONE, Pairing, value_keys, with_numbers
 from ssmtl_jax.data.settings import check_choice
-from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.data.tasks import ROW_FIELDS, Tasks
 
 Mode = Literal["auto", "add", "correct", "withdraw", "replace"]
 
@@ -65,8 +65,19 @@ def apply(ledger: Ledger, given: Tasks, mode: Mode) -> tuple[Ledger, Mask]:
     if new.row_ids is None and ledger.rows.row_ids is not None:
         new = dataclasses.replace(new, row_ids=np.r_[ledger.rows.row_ids, [""]][source[added]])
     rows = _stack(ledger.rows.subset(is_kept), new)
+    if not rows.num_rows:
+        raise ValueError("No row would have a label. Give a few.")
     saw_equal_rows = call.saw_equal_rows or identity.has_repeats(*value_keys(rows))
     return Ledger(rows, np.r_[ledger.occurrences[is_kept], places[added]], saw_equal_rows), is_kept
+
+
+def with_tasks(ledger: Ledger, ids: np.ndarray) -> Ledger:
+    """Number the tasks by the sorted order of `ids`, which names the old ones and then the new."""
+    order = np.argsort(ids)
+    index = np.argsort(order)[ledger.rows.index].astype(np.int32)
+    return dataclasses.replace(
+        ledger, rows=dataclasses.replace(ledger.rows, index=index, ids=ids[order])
+    )
 
 
 def find_labeled(ledger: Ledger, given: Tasks) -> tuple[Mask, Mask]:
@@ -239,18 +250,17 @@ def _check_ids_were_not_reused(call: _Call) -> None:
 
 
 def _stack(old: Tasks, new: Tasks) -> Tasks:
-    row_ids = None
-    if new.row_ids is not None:
-        row_ids = np.r_[
-            np.full(old.num_rows, "") if old.row_ids is None else old.row_ids, new.row_ids
-        ]
-    return dataclasses.replace(
-        old,
-        features=_stack_features(old.features, new.features),
-        index=np.r_[old.index, new.index],
-        labels=np.r_[old.labels, new.labels],
-        row_ids=row_ids,
-    )
+    def join(name: str, default: Any) -> np.ndarray | None:
+        parts = [getattr(part, name) for part in (old, new)]
+        if all(part is None for part in parts):
+            return None
+        sizes = old.num_rows, new.num_rows
+        return np.concatenate(
+            [np.full(n, default) if p is None else p for p, n in zip(parts, sizes, strict=True)]
+        )
+
+    columns: dict[str, Any] = {name: join(name, default) for name, default in ROW_FIELDS.items()}
+    return dataclasses.replace(old, features=_stack_features(old.features, new.features), **columns)
 
 
 def _stack_features(old: Matrix, new: Matrix) -> Matrix:

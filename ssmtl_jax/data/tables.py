@@ -3,7 +3,7 @@
 import numbers
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -18,6 +18,9 @@ from ssmtl_jax._core.shapes import (
 )
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data.columns import as_column, missing_entries
+
+Reader = Callable[[Any, np.ndarray, list[Any] | None], Matrix]
+"""From a table, the positions of its features and its column names, to numbers."""
 
 
 def as_table(table: Any) -> Any:
@@ -61,46 +64,53 @@ def find_column(column: Any, names: Sequence[Any] | None, width: int, purpose: s
 def take_column(table: Any, column: Any, purpose: str = "task_column") -> Column:
     """One column of a table whose other columns need not be numbers."""
     table, names = as_table(table), column_names(table)
-    position = find_column(column, names, table.shape[1], purpose)
-    if names is not None:
-        return as_column(table.get_column(names[position]), "task")
+    return column_at(table, find_column(column, names, table.shape[1], purpose))
+
+
+def column_at(table: Any, position: int) -> Column:
+    """One column of what `as_table` gives."""
+    if _as_frame(table) is not None:
+        return as_column(table.get_column(table.columns[position]), "X")
     return table.tocsr()[:, [position]].toarray()[:, 0] if is_sparse(table) else table[:, position]
 
 
-def read_table(
-    table: Any, apart: Mapping[str, Any]
-) -> tuple[Matrix, tuple[str, ...] | None, dict[str, np.ndarray]]:
-    """Split a table into numeric features (rows, columns), their names and the columns `apart`.
-
-    `apart` maps a purpose, such as "task_column", to a column or None. Missing entries come back
-    as NaN; see `check_finite`.
-    """
-    table, names = as_table(table), column_names(table)
+def checked_table(table: Any) -> tuple[Any, list[Any] | None]:
+    """`as_table` and `column_names`, once the shape is known to be right and within the limits."""
+    table = as_table(table)
     _check_shape(table.shape, is_sparse(table))
-    if names is not None:
-        _check_names(names)
-
     if is_sparse(table):
         from scipy import sparse
 
         table = sparse.csr_array(table)
+    return table, column_names(table)
+
+
+def read_numbers(table: Any, kept: np.ndarray, names: list[Any] | None) -> Matrix:
+    """The columns `kept`, which must hold numbers."""
+    if is_sparse(table) or (names is None and table.dtype.kind in "biufc"):
+        return table if len(kept) == table.shape[1] else table[:, kept]
+    shown = names or range(table.shape[1])
+    return np.stack([_numeric(column_at(table, j), repr(shown[j])) for j in kept.tolist()], axis=1)
+
+
+def read_table(
+    table: Any, apart: Mapping[str, Any], read: Reader
+) -> tuple[Matrix, tuple[str, ...] | None, dict[str, np.ndarray]]:
+    """Split a table into features, which `read` gives, their names, and the columns `apart`.
+
+    `apart` maps a purpose, such as "task_column", to a column or None. Missing entries come back
+    as NaN; see `check_finite`.
+    """
+    table, names = checked_table(table)
+    _check_names(names or [])
     apart = {purpose: column for purpose, column in apart.items() if column is not None}
     taken = {purpose: take_column(table, column, purpose) for purpose, column in apart.items()}
     width = table.shape[1]
     kept = np.delete(np.arange(width), [find_column(c, names, width, "") for c in apart.values()])
     if not len(kept):
         raise ValueError(f"X has no features beside its {' and '.join(apart).replace('_', ' ')}.")
-    if apart and names is None:
-        table = table[:, kept]
-
-    if names is not None:
-        columns = [
-            _numeric(as_column(table.get_column(names[j]), "X"), repr(names[j])) for j in kept
-        ]
-        return _as_float(np.stack(columns, axis=1)), tuple(str(names[j]) for j in kept), taken
-    if not is_sparse(table) and table.dtype.kind not in "biufc":
-        table = np.stack([_numeric(table[:, i], str(j)) for i, j in enumerate(kept)], axis=1)
-    return _as_float(table), None, taken
+    kept_names = None if names is None else tuple(str(names[j]) for j in kept)
+    return _as_float(read(table, kept, names)), kept_names, taken
 
 
 def check_finite(

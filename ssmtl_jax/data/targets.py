@@ -38,7 +38,7 @@ def read_classes(
         if fractional.any():
             raise ValueError(
                 f"Unknown label type: y is continuous or infinite ({values[fractional][0]} in row "
-                f"{np.flatnonzero(labeled)[fractional][0]}). Give classes, or use NOTAM2Regressor."
+                f"{np.flatnonzero(labeled)[fractional][0]}). Give classes, or use a regressor."
             )
         check_exact(classes, "classes")
     limits.check_count(
@@ -71,6 +71,15 @@ def read_targets(column: Column, labeled: Mask, unlabeled: Any) -> Column:
             "unlabeled=-1 if it marks unlabeled rows, or unlabeled=None if it is a value."
         )
     return targets
+
+
+def check_counts(targets: Column) -> None:
+    if (is_bad := (targets < 0) | (targets % 1 > 0)).any():
+        raise ValueError(
+            f"y is {targets[is_bad][0]:g} in row {is_bad.argmax()}, but counts are whole numbers "
+            "of zero or more. For rates, give the counts and an exposure_column. If this value "
+            "marks unlabeled rows, pass it as unlabeled=."
+        )
 
 
 def recode(

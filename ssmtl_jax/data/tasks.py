@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int, Shaped
 
-from ssmtl_jax._core.arrays import host_rng, is_sparse
+from ssmtl_jax._core.arrays import host_rng, is_sparse, without_nan
 from ssmtl_jax._core.moments import column_scales
 from ssmtl_jax._core.shapes import (
     Array,
     Column,
     Key,
     Mask,
-    Matrix,
     Positions,
     Table,
 )
 from ssmtl_jax.data import columns, tables, targets
 from ssmtl_jax.data.ids import read_row_ids, read_task_ids
 from ssmtl_jax.data.targets import UNLABELED
+
+ROW_FIELDS = {"index": 0, "labels": UNLABELED, "row_ids": "", "weights": 1.0, "exposure": 1.0}
+"""The fields of `Tasks` that have an entry for each row, and what stands for none."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,6 +41,8 @@ class Tasks:
         feature_names: The column names, if the table had any.
         row_ids: As text, if they were given. Among a model's labeled rows, one that came
             without an id has "".
+        weights: The labels' weights, and
+        exposure: the rows' exposures, for the regressor. None stands for ones.
     """
 
     features: Table
@@ -48,6 +52,8 @@ class Tasks:
     classes: Shaped[Array, " classes"] | None
     feature_names: tuple[str, ...] | None = None
     row_ids: Column | None = None
+    weights: Column | None = None
+    exposure: Column | None = None
 
     @property
     def num_rows(self) -> int:
@@ -74,9 +80,7 @@ class Tasks:
         Subsamples and ties go by this order, so results do not depend on how the table was
         sorted or on its columns' units.
         """
-        features = self.features
-        if np.isnan(features.data if is_sparse(features) else features).any():
-            features = _zero_nan(features)
+        features = without_nan(self.features)
         keys = fingerprints(features, 1 / column_scales(features))
         return np.lexsort((self.labels, keys, self.index))
 
@@ -87,13 +91,16 @@ class Tasks:
 
     def subset(self, rows: np.ndarray) -> "Tasks":
         """The rows that a mask or row numbers select, with all task ids and classes kept."""
-        return dataclasses.replace(
-            self,
-            features=self.features[rows],
-            index=self.index[rows],
-            labels=self.labels[rows],
-            row_ids=None if self.row_ids is None else self.row_ids[rows],
-        )
+        columns = {name: getattr(self, name) for name in ("features", *ROW_FIELDS)}
+        kept: dict[str, Any] = {name: v[rows] for name, v in columns.items() if v is not None}
+        return dataclasses.replace(self, **kept)
+
+    def beyond(self, count: int) -> "Tasks | None":
+        """The tasks after the first `count`, with their rows, or None if there are none."""
+        if self.num_tasks == count:
+            return None
+        rows = self.subset(self.index >= count)
+        return dataclasses.replace(rows, index=rows.index - count, ids=self.ids[count:])
 
     def sample_rows(self, key: Key, size: int) -> Positions:
         """At most `size` distinct row numbers, drawn from all tasks."""
@@ -148,15 +155,24 @@ def make_tasks(
         >>> tasks.ids.tolist(), tasks.index.tolist(), tasks.labels.tolist()
         (['a', 'b'], [1, 0, 1], [0, 1, -1])
     """
+    columns.check_aligned(X=X, y=y, task=task, labeled=labeled, row_ids=row_ids)
+    tasks = with_row_ids(
+        read_rows(X, task, task_column, id_column, allow_nan), X, row_ids, id_column
+    )
+    return with_labels(tasks, y, labeled, unlabeled, regression)
+
+
+def with_row_ids(tasks: Tasks, X: Any, row_ids: Any, id_column: Any) -> Tasks:
     if row_ids is not None and id_column is not None:
         raise ValueError("Give the row ids once: either row_ids= or id_column, not both.")
-    columns.check_aligned(X=X, y=y, task=task, labeled=labeled, row_ids=row_ids)
-    tasks = read_rows(X, task, task_column, id_column, allow_nan)
     if id_column is not None:
         row_ids = tables.take_column(X, id_column, "id_column")
-    if row_ids is not None:
-        tasks = dataclasses.replace(tasks, row_ids=read_row_ids(row_ids, tasks.index))
+    if row_ids is None:
+        return tasks
+    return dataclasses.replace(tasks, row_ids=read_row_ids(row_ids, tasks.index))
 
+
+def with_labels(tasks: Tasks, y: Any, labeled: Any, unlabeled: Any, regression: bool) -> Tasks:
     num_rows = tasks.num_rows
     values = np.full(num_rows, np.nan) if y is None else columns.as_column(y, "y", num_rows)
     mask = np.ones(num_rows, bool)
@@ -174,15 +190,22 @@ def make_tasks(
     return tasks
 
 
-def read_rows(X: Any, task: Any, task_column: Any, id_column: Any, allow_nan: bool) -> Tasks:
+def read_rows(
+    X: Any,
+    task: Any,
+    task_column: Any,
+    id_column: Any,
+    allow_nan: bool,
+    read: tables.Reader = tables.read_numbers,
+) -> Tasks:
     """Rows to predict: they have no labels, and their ids are dropped unread."""
     if task is not None and task_column is not None:
         raise ValueError("Give the tasks once: either task= or task_column, not both.")
     apart = {"task_column": task_column, "id_column": id_column}
-    features, names, taken = tables.read_table(X, apart)
+    features, names, taken = tables.read_table(X, apart, read)
     ids, index = read_task_ids(taken.get("task_column", task), features.shape[0])
     tables.check_finite(features, names, ids[index], allow_nan)
-    if names is not None:
+    if names is not None and not is_sparse(features):
         tables.warn_of_total_row(features)
     return Tasks(features, index, ids, np.full(len(index), np.nan), None, names)
 
@@ -194,11 +217,3 @@ def fingerprints(features: Table, weights: Any = 1.0) -> Column:
         return features @ direction
     # Unlike BLAS, einsum rounds a row the same way wherever it stands.
     return np.einsum("rf,f->r", features, direction)
-
-
-def _zero_nan(features: Matrix) -> Matrix:
-    if not is_sparse(features):
-        return np.nan_to_num(features)
-    features = features.copy()
-    features.data = np.nan_to_num(features.data)
-    return features

@@ -4,12 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ssmtl_jax.estimators.adaptive import AdaptiveMTLClassifier
+from ssmtl_jax.estimators.regressor import AdaptiveMTLRegressor
 from ssmtl_jax.estimators.ssmtl import SSMTLClassifier
 
 if TYPE_CHECKING:
     from ssmtl_jax.estimators.notam2 import NOTAM2Classifier, NOTAM2Regressor
 
-__all__ = ["AdaptiveMTLClassifier", "NOTAM2Classifier", "NOTAM2Regressor", "SSMTLClassifier"]
+__all__ = [
+    "AdaptiveMTLClassifier",
+    "AdaptiveMTLRegressor",
+    "NOTAM2Classifier",
+    "NOTAM2Regressor",
+    "SSMTLClassifier",
+]
 
 
 def __getattr__(name: str) -> Any:

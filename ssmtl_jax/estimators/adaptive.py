@@ -14,10 +14,8 @@ from ssmtl_jax._core.shapes import (
     Array,
 )
 from ssmtl_jax._core.warnings import warn
-from ssmtl_jax.data.columns import as_column
 from ssmtl_jax.data.ledger import Mode
 from ssmtl_jax.data.settings import read_tails
-from ssmtl_jax.data.targets import marked_entries
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.estimators.base import MultitaskClassifier
 from ssmtl_jax.storage.records import for_estimator
@@ -128,11 +126,6 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
     def candidates_(self) -> list[dict[str, Any]]:
         check_is_fitted(self)
         return [{name: getattr(c, name) for name in _SHOWN} for c in self.model_.candidates]
-
-    def _read_labels(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
-        if y is not None and marked_entries(as_column(y, "y"), self.unlabeled).all():
-            y = None
-        return self._read_query(X, task, y=y, row_ids=row_ids)
 
     def _keep(self, model: adaptive.AdaptiveModel, tasks: Tasks) -> Self:
         if not all(c.converged for c in model.candidates if c.weight > 0):

@@ -19,10 +19,10 @@ from ssmtl_jax._core.shapes import (
 )
 from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax.data import tables
-from ssmtl_jax.data.columns import check_aligned
+from ssmtl_jax.data.columns import as_column, check_aligned
 from ssmtl_jax.data.ids import locate_ids
-from ssmtl_jax.data.targets import refuse_wrapper_that_counts_marker
-from ssmtl_jax.data.tasks import Tasks, make_tasks, read_rows
+from ssmtl_jax.data.targets import marked_entries, refuse_wrapper_that_counts_marker
+from ssmtl_jax.data.tasks import Tasks, read_rows, with_labels, with_row_ids
 from ssmtl_jax.storage.codec import from_records, to_records
 
 
@@ -74,18 +74,18 @@ class MultitaskEstimator(BaseEstimator):
             self.__dict__ = earlier
             raise
 
+    def _rows(self, X: Any, task: Any) -> Tasks:
+        return read_rows(X, task, self.task_column, self.id_column, self._allows_missing_views)
+
     def _read(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
-        return make_tasks(
-            X,
-            y,
-            task,
-            task_column=self.task_column,
-            unlabeled=self.unlabeled,
-            regression=self._regression,
-            allow_nan=self._allows_missing_views,
-            row_ids=row_ids,
-            id_column=self.id_column,
-        )
+        check_aligned(X=X, y=y, task=task, row_ids=row_ids)
+        tasks = with_row_ids(self._rows(X, task), X, row_ids, self.id_column)
+        return with_labels(tasks, y, None, self.unlabeled, self._regression)
+
+    def _read_labels(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
+        if y is not None and marked_entries(as_column(y, "y"), self.unlabeled).all():
+            y = None
+        return self._read_query(X, task, y=y, row_ids=row_ids)
 
     def _read_training(self, X: Any, y: Any, task: Any, row_ids: Any = None) -> Tasks:
         if y is None:
@@ -129,7 +129,7 @@ class MultitaskEstimator(BaseEstimator):
             tasks = self._read(X, task=task, **labels)
         else:
             check_aligned(X=X, task=task)
-            tasks = read_rows(X, task, self.task_column, self.id_column, self._allows_missing_views)
+            tasks = self._rows(X, task)
         if tasks.feature_names is None:
             self._check_columns(X)
         elif self.feature_columns_ not in (None, tasks.feature_names):

@@ -20,7 +20,7 @@ from ssmtl_jax.features.kernel import fit_kernel_features
 
 _EMBEDDED_ROWS_PER_TASK = 2000
 _MAX_LANDMARK_TASKS = 256
-_MAX_FACTORS = 11
+MAX_FACTORS = 11
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +30,14 @@ class TaskMeans:
     means: Float[Array, "tasks features"]
     counts: Int[Array, " tasks"]  # of the rows behind each mean
     scatter: Float[Array, "features features"]  # of rows about their task's mean, summed
+
+    def joined(self, new: "TaskMeans | None", ids: np.ndarray) -> "TaskMeans":
+        """With `new` tasks too, in the sorted order of `ids`, which names these and then those."""
+        if new is None:
+            return self
+        order = np.argsort(ids)
+        stacked = np.r_[self.means, new.means][order], np.r_[self.counts, new.counts][order]
+        return TaskMeans(*stacked, self.scatter + new.scatter)
 
 
 def task_means(key: Key, tasks: Tasks, embed: Callable[[np.ndarray], np.ndarray]) -> TaskMeans:
@@ -103,7 +111,7 @@ def fit_row_relatedness(tasks: TaskMeans) -> RowRelatedness:
     found = dataclasses.replace(found, width=float(width))
     values, vectors = np.linalg.eigh(found.kernel(landmarks, landmarks))
     values, vectors = values[::-1], vectors[:, ::-1]
-    kept = min(np.searchsorted(np.cumsum(values), 0.95 * values.sum()) + 1, _MAX_FACTORS)
+    kept = min(np.searchsorted(np.cumsum(values), 0.95 * values.sum()) + 1, MAX_FACTORS)
     projection = vectors[:, :kept] / np.sqrt(values[:kept])
     return dataclasses.replace(found, landmarks=landmarks, projection=projection)
 

@@ -19,6 +19,11 @@ from tests import problems
 EXPECTED_FAILURES = {
     "check_supervised_y_2d": "a column of labels is read without a warning",
 }
+ADDITIVE_FAILURES = {
+    "check_methods_subset_invariance": "float32 rounds differently in blocks of other sizes",
+    "check_sample_weight_equivalence_on_dense_data": "a row of weight zero shapes the encoding",
+    "check_sample_weight_equivalence_on_sparse_data": "as for dense data",
+}
 SHORT = {
     "num_chains": 1,
     "num_warmup": 15,
@@ -29,6 +34,7 @@ SHORT = {
 MODELS = [
     estimators.SSMTLClassifier(),
     estimators.AdaptiveMTLClassifier(),
+    estimators.AdaptiveMTLRegressor(),
     estimators.NOTAM2Classifier(**SHORT),
     estimators.NOTAM2Regressor(**SHORT),
 ]
@@ -42,7 +48,9 @@ def name(model):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("model", MODELS, ids=name)
 def test_all_of_scikit_learns_checks(model):
-    results = check_estimator(model, expected_failed_checks=EXPECTED_FAILURES, on_fail=None)
+    is_additive = isinstance(model, estimators.AdaptiveMTLRegressor)
+    expected = EXPECTED_FAILURES | (ADDITIVE_FAILURES if is_additive else {})
+    results = check_estimator(model, expected_failed_checks=expected, on_fail=None)
     assert len(results) > 40
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
 

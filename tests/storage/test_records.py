@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import ssmtl_jax as sj
+from ssmtl_jax.estimators import AdaptiveMTLRegressor
 from ssmtl_jax.storage import archive, codec, version1
 from ssmtl_jax.storage.plain import Record, map_items
 
@@ -31,7 +32,9 @@ def records_in(value, found):
 
 
 def test_every_field_of_every_record_is_documented():
-    found = records_in(codec.to_records([sj.load(file) for file in RELEASED.glob("*.ssmtl")]), {})
+    models = [sj.load(file) for file in RELEASED.glob("*.ssmtl")]
+    models.append(AdaptiveMTLRegressor().fit([[1, "a"]] * 3, [1, 2, 3]))
+    found = records_in(codec.to_records(models), {})
     assert found.keys() >= set(version1._SAME_FIELDS.values())
     rows = (ROOT / "docs/file-format.md").read_text(encoding="utf-8").splitlines()
     for schema in codec.schemas():

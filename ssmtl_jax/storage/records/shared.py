@@ -7,7 +7,9 @@ from ssmtl_jax.features.scaling import Scaler
 from ssmtl_jax.storage.records import by_attributes
 
 SCHEMAS = (
-    by_attributes("tasks", Tasks, "features index ids labels classes feature_names row_ids"),
+    by_attributes(
+        "tasks", Tasks, "features index ids labels classes feature_names row_ids weights exposure"
+    ),
     by_attributes("scaler", Scaler, "mean scale varies"),
     by_attributes("rbf_basis", RBFBasis, "centres width"),
     by_attributes("gram_basis", GramBasis, "rows offset factor"),

@@ -1,0 +1,108 @@
+"""Picks a diverse batch of rows to label, from a Gaussian over their latent values. On the host."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float
+
+from ssmtl_jax._core import limits
+from ssmtl_jax._core.shapes import Array, Column
+from ssmtl_jax.data.identity import NONE, Pairing, value_keys
+from ssmtl_jax.data.ledger import Ledger, find_labeled
+from ssmtl_jax.data.settings import check_count
+from ssmtl_jax.data.tasks import Tasks
+
+MAX_BATCH = 1000
+
+_POOL = 1000
+_MIN_POOL_PER_TASK = 20
+
+
+@dataclasses.dataclass
+class Belief:
+    """About a pool's latent values."""
+
+    covariance: Float[Array, "rows rows"]
+    precision: Column  # what a label would add
+    slope: Column  # of the prediction in the latent value
+
+    @property
+    def gains(self) -> Column:
+        return self.precision / (1 + self.precision * self.covariance.diagonal())
+
+    def worth(self, is_typical: np.ndarray) -> Column:
+        """How far each row's label would cut the variance of the typical rows' predictions."""
+        weights = is_typical * self.slope**2
+        return self.gains * np.einsum("i,ij,ij->j", weights, self.covariance, self.covariance)
+
+    def observe(self, row: int) -> None:
+        """Condition on a label at `row`. In a Gaussian, its value does not change the variance."""
+        self.covariance -= np.outer(self.gains[row] * self.covariance[row], self.covariance[row])
+
+
+def choose_rows(
+    ledger: Ledger,
+    tasks: Tasks,
+    doubt: Column,
+    beliefs: Callable[[np.ndarray], list[Belief]],
+    count: int,
+    per_task: bool,
+) -> np.ndarray:
+    """Row numbers, the best first. `doubt` shortlists rows, and `beliefs` describes a shortlist."""
+    check_count("count", count)
+    limits.check_count(count, MAX_BATCH, "rows in a batch", "Label these, update, and ask again.")
+    is_labeled, may_be_labeled = find_labeled(ledger, tasks)
+    budget = tasks.index if per_task else np.zeros_like(tasks.index)
+    is_spare = np.bincount(budget, ~is_labeled & ~may_be_labeled)[budget] >= count
+    is_open = ~is_labeled & ~(may_be_labeled & is_spare)
+    rows = np.random.default_rng(ledger.rows.num_rows).permutation(
+        tasks.order[is_open[tasks.order]]
+    )
+    picked = [np.zeros(0, int)]
+    for pool, is_typical in _pools(rows, tasks.index, doubt, count, per_task):
+        picked.append(pool[_pick(beliefs(pool), is_typical, budget[pool], count)])
+    return _first_of_equals(tasks, np.concatenate(picked), is_open)
+
+
+def _first_of_equals(tasks: Tasks, picked: np.ndarray, is_open: np.ndarray) -> np.ndarray:
+    """Of equal rows take the first ones, which is where a label without an id is looked for."""
+    (keys,) = value_keys(tasks)
+    pairing = Pairing(np.full(len(picked), NONE), ~is_open)
+    pairing.extend(keys[picked], keys)
+    return pairing.partner
+
+
+def _pools(
+    rows: np.ndarray, index: np.ndarray, doubt: np.ndarray, count: int, per_task: bool
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Sets of rows to compare jointly: random ones, marked typical, and the most doubtful."""
+    groups = [rows[index[rows] == task] for task in np.unique(index[rows])] if per_task else [rows]
+    size = max(_POOL // max(len(groups), 1), _MIN_POOL_PER_TASK, count)
+    parts = []
+    for group in filter(len, groups):
+        doubtful = size + np.argsort(-doubt[group[size:]], kind="stable")[:size]
+        kept = np.r_[group[:size], group[doubtful]]
+        parts.append((kept, np.arange(len(kept)) < size))
+    step = max(_POOL // size, 1)
+    batches = (
+        zip(*parts[start : start + step], strict=True) for start in range(0, len(parts), step)
+    )
+    return [(np.concatenate(pool), np.concatenate(typical)) for pool, typical in batches]
+
+
+def _pick(
+    beliefs: list[Belief], is_typical: np.ndarray, budget: np.ndarray, count: int
+) -> list[int]:
+    """Greedily take `count` rows for each distinct value of `budget` (rows,)."""
+    is_open, picked = np.ones(len(budget), bool), []
+    while is_open.any():
+        worth = sum(belief.worth(is_typical) for belief in beliefs)
+        row = int(np.where(is_open, worth, -np.inf).argmax())
+        picked.append(row)
+        is_open[row] = False
+        if np.sum(budget[picked] == budget[row]) == count:
+            is_open[budget == budget[row]] = False
+        for belief in beliefs:
+            belief.observe(row)
+    return picked

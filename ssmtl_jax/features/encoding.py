@@ -1,0 +1,215 @@
+"""Encodes a table column by column, whatever their units, skews, blanks and levels. On the host."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ssmtl_jax._core.arrays import host_rng, is_sparse, namespace, to_dense
+from ssmtl_jax._core.shapes import Array, Column, Key, Table
+from ssmtl_jax.data.extremes import extreme_values
+from ssmtl_jax.data.kinds import WORD_COLUMNS, ColumnKinds
+from ssmtl_jax.features.scaling import MAX_NARROW_COLUMNS, unit_rows
+
+_KNOTS = 64
+_MAX_ONE_HOT = 32
+_MAX_STEPS = 15
+_STEP_BUDGET = 600
+_MAX_WORDS = 100_000
+_WORD_COMPONENTS = 96
+_RARELY_FILLED = 0.15
+
+
+def soft_steps(scores: Float[Array, "*batch"], thresholds: Array) -> Float[Array, "*batch steps"]:
+    """From -1 to 1 as a score passes each of the evenly spaced `thresholds`. Traceable."""
+    return namespace(scores).tanh((scores[..., None] - thresholds) * (len(thresholds) / 3))
+
+
+class Blocks(NamedTuple):
+    """The features of one source column."""
+
+    scores: Float[Array, "rows scores"]
+    steps: Float[Array, "rows steps"]
+
+
+@dataclasses.dataclass(frozen=True)
+class NumberEncoder:
+    """A score that is half the value's z-score and half its normal score, and steps along it.
+
+    The score is linear between the knots and logarithmic beyond them. A blank gets the middle
+    score, and a flag of its own if the fit had blanks.
+    """
+
+    column: int
+    knots: Float[Array, " knots"]
+    scores: Float[Array, " knots"]
+    thresholds: Float[Array, " steps"]
+    step_means: Float[Array, " steps"]
+    step_scale: float
+    blank_share: float
+
+    def __call__(self, values: Column) -> Blocks:
+        is_blank = np.isnan(values)
+        beyond = (values - values.clip(self.knots[0], self.knots[-1])) / (
+            np.ptp(self.knots) or np.inf
+        )
+        scores = np.interp(values, self.knots, self.scores) + np.arcsinh(4 * beyond).clip(-3, 3)
+        scores = np.where(is_blank, 0, scores)
+        steps = (soft_steps(scores, self.thresholds) - self.step_means) / self.step_scale
+        flags = [1.5 * (is_blank - self.blank_share)] if self.blank_share else []
+        return Blocks(np.column_stack([scores, *flags]), np.column_stack([steps, *flags]))
+
+
+def _fit_number(column: int, values: Column, num_steps: int) -> NumberEncoder | None:
+    from scipy.special import ndtri
+
+    present = np.sort(values[~np.isnan(values)])
+    blank_share = 1 - len(present) / len(values)
+    if not len(present) or (present[0] == present[-1] and not blank_share):
+        return None
+    # A code such as -9999 would squeeze all other values together.
+    usual = present[~np.isin(present, extreme_values(present))]
+    knots = np.unique(np.quantile(usual, np.linspace(0, 1, _KNOTS), method="nearest"))
+    ranks = (np.searchsorted(usual, knots) + np.searchsorted(usual, knots, "right")) / 2
+    scores = ndtri(ranks / len(usual)) + 4 * np.arcsinh(
+        (knots - usual.mean()) / (4 * usual.std() or 1)
+    )
+    found = np.interp(usual, knots, scores)
+    # One deviation would blow up a flag that is seldom set, so the range has a say too.
+    scores = (scores - found.mean()) / (max(found.std(), np.ptp(scores) / 6) or 1)
+    count = min(num_steps, len(knots) - 1)
+    thresholds = np.linspace(max(scores[0], -2.5), min(scores[-1], 2.5), count + 2)[1:-1]
+    steps = soft_steps(np.interp(usual, knots, scores), thresholds)
+    scale = np.sqrt(max(steps.var(axis=0).sum(), 0.1 * count)) or 1.0
+    return NumberEncoder(column, knots, scores, thresholds, steps.mean(axis=0), scale, blank_share)
+
+
+@dataclasses.dataclass(frozen=True)
+class LevelEncoder:
+    """Centred one-hot features. A level that the fit did not have is their mean."""
+
+    column: int
+    levels: Float[Array, " levels"]
+    shares: Float[Array, " levels"]
+
+    def __call__(self, codes: Column) -> Blocks:
+        is_level = codes[:, None] == self.levels
+        spread = max(1 - np.sum(self.shares**2), 0.25)
+        features = (is_level - self.shares) * is_level.any(axis=1, keepdims=True) / np.sqrt(spread)
+        return Blocks(features, features)
+
+
+@dataclasses.dataclass(frozen=True)
+class WordEncoder:
+    """The principal components of tf-idf rows. The counts are never made dense."""
+
+    columns: Int[Array, " words"]
+    rarity: Float[Array, " words"]
+    axes: Float[Array, "words components"]
+    centre: Float[Array, " components"]
+
+    def __call__(self, table: Table) -> Blocks:
+        features = _tf_idf(table, self.columns, self.rarity) @ self.axes - self.centre
+        return Blocks(features, features)
+
+
+def _tf_idf(table: Table, columns: np.ndarray, rarity: np.ndarray) -> Table:
+    from scipy import sparse
+
+    counts = sparse.csr_array(table[:, columns], dtype=np.float64)
+    values = np.nan_to_num(counts.data)
+    counts.data = np.sign(values) * np.log1p(np.abs(values)) * rarity[counts.indices]
+    return unit_rows(counts)
+
+
+def _fit_words(
+    key: Key, table: Table, columns: np.ndarray, filled: np.ndarray
+) -> WordEncoder | None:
+    from sklearn.utils.extmath import randomized_svd
+
+    columns = columns[filled[columns] > 1]
+    columns = np.sort(columns[np.argsort(-filled[columns], kind="stable")[:_MAX_WORDS]])
+    if not len(columns):
+        return None
+    rarity = 1 + np.log((1 + table.shape[0]) / (1 + filled[columns]))
+    rows, seed = _tf_idf(table, columns, rarity), int(host_rng(key).integers(2**31))
+    axes = randomized_svd(rows, min(_WORD_COMPONENTS, *rows.shape), random_state=seed)[2].T
+    components = rows @ axes
+    scale = np.sqrt(max(components.var(axis=0).sum(), 1e-6))
+    return WordEncoder(
+        columns, rarity, (axes / scale).astype(np.float32), components.mean(0) / scale
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class TableEncoder:
+    """An encoder for each column that varies. Categories of many levels stay `coded`."""
+
+    numbers: tuple[NumberEncoder, ...]
+    levels: tuple[LevelEncoder, ...]
+    words: tuple[WordEncoder, ...]
+    coded: Int[Array, " categories"]
+
+    def __call__(self, table: Table, dtype: Any) -> tuple[dict[str, Array], Int[Array, "rows _"]]:
+        """The blocks of features, by name, and the codes."""
+        singles = self.numbers + self.levels
+        dense = to_dense(table[:, [encoder.column for encoder in singles]]).astype(np.float64)
+        parts = [encoder(column) for encoder, column in zip(singles, dense.T, strict=True)]
+        parts += [encoder(table) for encoder in self.words]
+        # A column of zeros comes first, so that no block is empty.
+        blocks = zip(*[Blocks(*np.zeros((2, table.shape[0], 1))), *parts], strict=True)
+        features = dict(
+            zip(Blocks._fields, (np.hstack(b, dtype=dtype) for b in blocks), strict=True)
+        )
+        return features, to_dense(table[:, self.coded]).astype(np.int32)
+
+    def sources(self) -> tuple[dict[str, np.ndarray], np.ndarray, int]:
+        """Each feature's encoder and each code, numbered in that order, and how many those are."""
+        parts = [encoder(np.zeros(0)) for encoder in self.numbers + self.levels]
+        widths = [[block.shape[1] for block in blocks] for blocks in parts]
+        widths += [[len(encoder.centre)] * len(Blocks._fields) for encoder in self.words]
+        owners = {
+            name: np.r_[0, np.repeat(np.arange(len(widths)), [own[b] for own in widths])].astype(
+                int
+            )
+            for b, name in enumerate(Blocks._fields)
+        }
+        return (
+            owners,
+            len(widths) + np.arange(len(self.coded)),
+            max(len(widths) + len(self.coded), 1),
+        )
+
+
+def fit_table_encoder(key: Key, sample: Table, kinds: ColumnKinds) -> TableEncoder:
+    """From a sample of rows, as `kinds` read them."""
+    filled = np.ravel((sample != 0).sum(axis=0))
+    numbers = np.setdiff1d(np.arange(kinds.width), list(kinds.special)).astype(int)
+    starts = range(kinds.width, sample.shape[1], WORD_COLUMNS)
+    groups = [np.arange(start, start + WORD_COLUMNS) for start in starts]
+    # Hundreds of columns that are mostly zero are counts of words, or one-hot codes.
+    is_rare = filled[numbers] < _RARELY_FILLED * sample.shape[0]
+    if is_rare.sum() > MAX_NARROW_COLUMNS // 4:
+        groups, numbers = [*groups, numbers[is_rare]], numbers[~is_rare]
+    columns = sample.tocsc() if is_sparse(sample) else sample
+
+    def values(column: int) -> Column:
+        return to_dense(columns[:, [column]])[:, 0].astype(np.float64)
+
+    num_steps = int(np.clip(_STEP_BUDGET // max(len(numbers), 1), 1, _MAX_STEPS))
+    scored = [_fit_number(j, values(j), num_steps) for j in numbers.tolist()]
+    one_hot, coded = [], []
+    for j in kinds.positions("category").tolist():
+        levels, counts = np.unique(values(j), return_counts=True)
+        if len(levels) > _MAX_ONE_HOT:
+            coded.append(j)
+        elif len(levels) > 1:
+            one_hot.append(LevelEncoder(j, levels, counts / counts.sum()))
+    words = [_fit_words(key, sample, group, filled) for group in groups]
+    return TableEncoder(
+        tuple(filter(None, scored)),
+        tuple(one_hot),
+        tuple(filter(None, words)),
+        np.array(coded, int),
+    )

@@ -1,0 +1,294 @@
+"""The additive model against exact answers, NUTS and finite differences, and under JAX's tools."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pytest
+from numpy.testing import assert_allclose
+from numpyro import distributions as dist
+from numpyro.infer import MCMC, NUTS
+from scipy import stats
+
+from ssmtl_jax.adaptive import additive
+from ssmtl_jax.adaptive.additive import exact, inducing, sites
+from ssmtl_jax.adaptive.additive.kernels import Rows, Sources, typical_covariance
+
+RNG = np.random.default_rng(0)
+X, TASK = RNG.normal(size=(24, 2)), np.arange(24) // 8
+SIGNAL = np.sin(2 * X[:, 0]) + 0.5 * X[:, 1] + 0.3 * TASK
+Y = SIGNAL + 0.3 * RNG.normal(size=24)
+FIXED = additive.Config(learning_rate=0.0)
+
+
+def problem(y=Y, x=X):
+    rows, sources = additive.from_features(jnp.asarray(x), TASK, 3)
+    return additive.Labels(rows, jnp.asarray(y, float), jnp.ones(24), jnp.zeros(24)), sources
+
+
+def test_the_kernel_equals_its_definition_entry_by_entry(float64):
+    rng, config = np.random.default_rng(1), additive.Config()
+    scores, steps, codes = (
+        rng.normal(size=(5, 3)),
+        rng.normal(size=(5, 2)),
+        rng.integers(2, size=(5, 1)),
+    )
+    rows = Rows(
+        {"scores": scores, "steps": steps},
+        codes,
+        np.array([0, 0, 1, 1, 2]),
+        rng.normal(size=(5, 2)),
+    )
+    sources = Sources(
+        {"scores": np.array([0, 1, 1]), "steps": np.array([0, 1])}, np.array([2]), 3, 3
+    )
+    typical = typical_covariance(sources, 2.0, config, float)
+    names = ("scales", "relevance", "own_relevance", "sharpness", "task_scales")
+    own = {name: rng.normal(size=getattr(typical, name).shape) for name in names}
+
+    def entry(i, j):
+        related = [
+            1,
+            (rows.task[i] == rows.task[j]) * np.exp(2 * own["task_scales"][rows.task[i]]),
+            rows.loadings[i] @ rows.loadings[j],
+        ]
+        total = 0
+        for k, (name, scales) in enumerate(config.terms):
+            r = np.exp(own["relevance"] + own["own_relevance"][k])
+            block = "scores" if name in ("linear", "smooth") else "steps"
+            x, w, same = (
+                rows.features[block],
+                r[sources.features[block]] / r.sum(),
+                codes[i, 0] == codes[j, 0],
+            )
+            product = np.sum(w * x[i] * x[j]) + r[2] / r.sum() * same
+            d2 = np.exp(own["sharpness"][k]) * (
+                np.sum(w * (x[i] - x[j]) ** 2) + 2 * r[2] / r.sum() * (not same)
+            )
+            d = np.sqrt(1.5 * d2)
+            value = {"constant": 1, "smooth": (1 + d) * np.exp(-d), "boxes": np.exp(-d2 / 2)}.get(
+                name, product
+            )
+            total += value * np.dot((2 * np.array(scales) * np.exp(own["scales"][k])) ** 2, related)
+        return total
+
+    covariance = dataclasses.replace(typical, **own)
+    wanted = np.array([[entry(i, j) for j in range(5)] for i in range(5)])
+    assert_allclose(jax.jit(covariance.__call__)(rows, rows), wanted, atol=1e-6)
+    assert_allclose(jax.jit(covariance.diagonal)(rows), wanted.diagonal(), atol=1e-6)
+
+
+@pytest.fixture
+def gaussian(float64):
+    labels, sources = problem()
+    state = additive.fit(labels, sources, additive.Gaussian(), FIXED)
+    return labels, state, np.asarray(jax.jit(state.covariance.__call__)(labels.rows, labels.rows))
+
+
+def test_the_gaussian_family_is_an_exact_gaussian_process(gaussian):
+    labels, state, kernel = gaussian
+    noisy = kernel + np.exp(-1.4) * np.eye(24)
+    new, _ = additive.from_features(jnp.asarray(X + 0.3), TASK + 1, 3)
+    cross, prior = (np.asarray(state.covariance(rows, new)) for rows in (labels.rows, new))
+    posterior = additive.condition(state.covariance, labels.rows, state.sites)
+    mean, variance = posterior.marginals(new)
+    covariance = prior - cross.T @ np.linalg.solve(noisy, cross)
+    assert_allclose(mean[0], cross.T @ np.linalg.solve(noisy, Y), atol=1e-8)
+    assert_allclose(variance[0], covariance.diagonal(), atol=1e-8)
+    assert_allclose(posterior.joint(new)[0], covariance, atol=1e-8)
+    wanted = stats.multivariate_normal(cov=noisy).logpdf(Y)
+    assert_allclose(additive.evidence_bound(labels, state), wanted, atol=1e-7)
+
+
+def test_with_every_row_inducing_the_sparse_posterior_is_the_exact_one(gaussian):
+    labels, state, _ = gaussian
+    own = np.r_[np.arange(24).reshape(3, 8), np.full((1, 8), -1)]
+    layout = inducing.Layout(np.repeat(np.arange(3), 2), np.r_[np.arange(24), -1], own)
+    sparse = inducing.condition(state.covariance, labels, layout, state.sites)
+    dense = additive.condition(state.covariance, labels.rows, state.sites)
+    summarize = jax.jit(lambda posterior, rows: (*posterior.marginals(rows), posterior.joint(rows)))
+    for found, wanted in zip(*(summarize(p, labels.rows) for p in (sparse, dense)), strict=True):
+        assert_allclose(found, wanted, atol=3e-3)
+    new = additive.from_features(jnp.asarray(X + 0.3), TASK + 1, 3)[0]
+    for found, wanted in zip(*(summarize(p, new)[:2] for p in (sparse, dense)), strict=True):
+        assert_allclose(found, wanted, atol=3e-3)
+
+
+def test_the_hyperparameter_gradient_matches_finite_differences(float64):
+    labels, sources = problem(Y > 0)
+    start = additive.fit(labels, sources, additive.Bernoulli(), FIXED)
+    names = ("scales", "relevance", "own_relevance", "sharpness", "task_scales")
+    flat, unflatten = jax.flatten_util.ravel_pytree(
+        {n: getattr(start.covariance, n) for n in names}
+    )
+
+    def moved(flat):
+        return dataclasses.replace(start.covariance, **unflatten(flat))
+
+    @jax.jit
+    def settled_bound(flat):
+        state = dataclasses.replace(start, covariance=moved(flat))
+        return additive.evidence_bound(
+            labels, jax.lax.fori_loop(0, 40, lambda _, s: additive.step(labels, s), state)
+        )
+
+    @jax.jit
+    def gradient(flat):
+        kernel, pull_back = jax.vjp(lambda flat: moved(flat)(labels.rows, labels.rows), flat)
+        return pull_back(exact.solve(kernel, start.sites).kernel_gradient)[0]
+
+    steps = 1e-4 * np.eye(len(flat))
+    differences = [
+        (settled_bound(flat + step) - settled_bound(flat - step)) / 2e-4 for step in steps
+    ]
+    assert np.abs(differences).max() > 0.1
+    assert_allclose(gradient(flat), differences, atol=1e-6)
+
+
+CLASSES = np.digitize(Y, [-0.3, 0.7])
+FAMILIES = {
+    "real": (
+        additive.Real(np.zeros(3), skew=-0.3),
+        Y,
+        lambda f: dist.Normal(f[0], 0.01 + np.exp(-0.7)).log_prob(
+            stats.yeojohnson(Y, 1 + 0.6 * np.tanh(-0.3))
+        ),
+    ),
+    "count": (
+        additive.Count(),
+        np.round(np.exp(Y)),
+        lambda f: dist.NegativeBinomial2(jnp.exp(f[0]), np.exp(1.5)).log_prob(np.round(np.exp(Y))),
+    ),
+    "bernoulli": (
+        additive.Bernoulli(),
+        Y > 0,
+        lambda f: dist.Bernoulli(logits=f[0]).log_prob(Y > 0),
+    ),
+    "softmax": (
+        additive.Softmax(3),
+        CLASSES,
+        lambda f: dist.Categorical(logits=f.T).log_prob(CLASSES),
+    ),
+    "ordinal": (
+        additive.Ordinal(np.zeros(1)),
+        CLASSES,
+        lambda f: dist.OrderedLogistic(f[0], np.array([-0.5, 0.5])).log_prob(CLASSES),
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [name if name == "count" else pytest.param(name, marks=pytest.mark.slow) for name in FAMILIES],
+)
+def test_each_family_agrees_with_nuts(name):
+    family, y, log_likelihood = FAMILIES[name]
+    labels, sources = problem(y)
+    state = additive.fit(labels, sources, family, FIXED)
+    kernel = np.asarray(state.covariance(labels.rows, labels.rows), float)
+    root = np.linalg.cholesky(kernel + 1e-5 * np.eye(24))
+
+    def model():
+        white = numpyro.sample("white", dist.Normal().expand((family.num_latents, 24)))
+        numpyro.factor("labels", log_likelihood(numpyro.deterministic("f", white @ root.T)).sum())
+
+    mcmc = MCMC(NUTS(model), num_warmup=300, num_samples=2000, progress_bar=False)
+    mcmc.run(jax.random.key(0))
+    draws, solved = np.asarray(mcmc.get_samples()["f"]), exact.solve(kernel, state.sites)
+    mean, variance = np.asarray(solved.mean), np.asarray(solved.variance)
+    if name == "softmax":
+        # Only differences between classes matter, so each is compared with the next.
+        draws, mean = draws - np.roll(draws, 1, axis=1), mean - np.roll(mean, 1, axis=0)
+        variance = variance + np.roll(variance, 1, axis=0)
+    error = np.max(np.abs(mean - draws.mean(axis=0)) / draws.std(axis=0))
+    low, high = np.quantile(np.sqrt(variance) / draws.std(axis=0), [0, 1])
+    print(f"{name}: means within {error:.2f} sd, deviations {low:.2f} to {high:.2f}")
+    assert error < 0.2
+    assert 0.85 < low <= high < 1.15
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_density_is_that_of_numpyro(name, float64):
+    family, y, log_likelihood = FAMILIES[name]
+    family = jax.tree.map(jnp.asarray, family)
+    first, second = np.random.default_rng(2).normal(size=(2, family.num_latents, 24))
+    ours = jax.jit(jax.vmap(family.log_prob, (1, 0, 0)))
+    change = ours(first, y * 1.0, TASK) - ours(second, y * 1.0, TASK)
+    assert_allclose(change, log_likelihood(first) - log_likelihood(second), atol=1e-6)
+
+
+@pytest.mark.parametrize("skew", [-1.5, 0.0, 0.7])
+def test_the_real_familys_density_mean_and_quantiles_agree(skew, float64):
+    family, grid = additive.Real(jnp.zeros(1), skew=skew), np.linspace(-40, 40, 16001)
+    latents, weights = sites.at_nodes(jnp.array([0.4]), jnp.array([0.3]))
+    log_density = jax.jit(jax.vmap(jax.vmap(family.log_prob, (0, None, None)), (None, 0, None)))
+    mass = np.exp(log_density(latents, grid, 0)) @ np.asarray(weights) * (grid[1] - grid[0])
+    marginal = jnp.array([0.4]), jnp.array([0.3]), 0
+    assert_allclose(mass.sum(), 1, atol=1e-4)
+    assert_allclose(family.mean(*marginal), mass @ grid, atol=0.01)
+    for level in (0.05, 0.5, 0.95):
+        assert_allclose(mass[grid < family.quantile(*marginal, level)].sum(), level, atol=0.005)
+
+
+@pytest.mark.parametrize("rate", [0.05, 3.0, 40.0, 2e5])
+def test_counts_of_any_size_have_scipys_density_and_quantiles(rate):
+    family, f, shape = additive.Count(), jnp.log(jnp.array([rate])), np.exp(1.5)
+    oracle, levels = stats.nbinom(shape, shape / (shape + rate)), np.array([0.05, 0.5, 0.95, 0.999])
+    found = jax.jit(jax.vmap(family.quantile, (None, None, None, 0)))(f, 0 * f, 0, levels)
+    assert_allclose(found, oracle.ppf(levels), rtol=0.02)
+    assert_allclose(
+        jax.vmap(family.log_prob, (None, 0, None))(f, found, 0), oracle.logpmf(found), atol=2e-3
+    )
+
+
+def test_vmap_over_draws_of_labels_equals_leaving_rows_out():
+    labels, sources = problem()
+    masks = np.float32(np.arange(24) % np.c_[[2, 3]] > 0)
+
+    def predict(labels):
+        state = additive.fit(labels, sources, additive.Gaussian())
+        return additive.condition(state.covariance, labels.rows, state.sites).marginals(
+            problem()[0].rows
+        )[0]
+
+    together = jax.jit(jax.vmap(lambda mask: predict(dataclasses.replace(labels, weight=mask))))(
+        masks
+    )
+    kept = jax.tree.map(lambda leaf: leaf[masks[1] > 0], labels)
+    assert_allclose(together[1], jax.jit(predict)(kept), atol=5e-3)
+    assert np.abs(together[0] - together[1]).max() > 0.05
+
+
+def test_gradients_reach_the_features_through_the_whole_fit(float64):
+    @jax.jit
+    @jax.value_and_grad
+    def error(stretch):
+        labels, sources = problem(x=X * jnp.array([stretch, 1]))
+        state = additive.fit(labels, sources, additive.Gaussian(), additive.Config(num_steps=5))
+        mean, _ = additive.condition(state.covariance, labels.rows, state.sites).marginals(
+            labels.rows
+        )
+        return jnp.mean((mean[0] - SIGNAL) ** 2)
+
+    assert_allclose(error(0.7)[1], (error(0.7001)[0] - error(0.6999)[0]) / 2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_fit_exports_for_accelerators_with_exact_products(platform):
+    labels, sources = problem()
+    fit = jax.jit(
+        lambda y: (
+            additive.fit(dataclasses.replace(labels, y=y), sources, additive.Count()).sites.pull
+        )
+    )
+    code = jax.export.export(fit, platforms=[platform])(labels.y).mlir_module()
+    products = [line for line in code.splitlines() if "stablehlo.dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
+
+
+def test_a_step_that_is_not_finite_is_reported():
+    assert not additive.fit(*problem(), additive.Gaussian()).failed
+    assert additive.fit(*problem(np.r_[np.nan, Y[1:]]), additive.Gaussian()).failed
