@@ -16,7 +16,8 @@ protocol = $(common) $(if $(LABELS),--labels $(LABELS)) $(call option,--seed,SEE
 	$(call option,--adaptive,ADAPTIVE)
 sets = $(if $(DATA),--data $(DATA))
 
-.PHONY: demo reproduce-landmine reproduce-mat reproduce-notam2 compare studies bench test test-shapes test-slow lint
+.PHONY: demo reproduce-landmine reproduce-mat reproduce-notam2 compare compare-tables studies \
+	bench test test-shapes test-slow lint
 
 demo: $(call needs,experiments)
 	@"$(PYTHON)" -m experiments.ssmtl.demo $(common)
@@ -35,6 +36,9 @@ reproduce-notam2: $(call needs,experiments)
 
 compare: $(call needs,experiments) $(call needs,peers)
 	@"$(PYTHON)" -m experiments.compare.scoreboard $(common) $(sets) $(call option,--seed,SEED)
+
+compare-tables: $(call needs,experiments) $(call needs,tables)
+	@"$(PYTHON)" -m experiments.tables.run $(common) $(sets) $(call option,--seed,SEED)
 
 studies: $(call needs,experiments)
 	@"$(PYTHON)" -m experiments.compare.studies $(common) $(call option,--seed,SEED)

@@ -75,8 +75,11 @@ def digest(data: Dataset) -> str:
 class Checkpoints:
     """Finished pieces of work, kept apart for each combination of settings, versions and code."""
 
-    def __init__(self, folder: Path, settings: dict[str, Any], *sources: str) -> None:
-        files = [*sorted(Path(ssmtl_jax.__file__).parent.rglob("*.py")), *map(Path, sources)]
+    def __init__(
+        self, folder: Path, settings: dict[str, Any], *sources: str, package: bool = True
+    ) -> None:
+        ours = sorted(Path(ssmtl_jax.__file__).parent.rglob("*.py")) if package else []
+        files = [*ours, *map(Path, sources)]
         identity = hashlib.sha256(json.dumps(settings | environment(), sort_keys=True).encode())
         for file in files:
             identity.update(file.read_bytes())

@@ -17,6 +17,7 @@ from experiments.compare import data, dp_mixture, peers
 from experiments.intervals import markdown_table, mean_interval
 
 OURS = "adaptive"
+FROM_PACKAGE = [OURS, "paper model"]
 LOGISTIC = ["per-task logistic", "pooled logistic"]
 
 
@@ -41,15 +42,18 @@ def run(
     for name in names:
         problem = data.load(name)
         identity = {"seed": seed, "data": records.digest(problem.data)}
-        store = records.Checkpoints(
-            out, identity, data.__file__, peers.__file__, dp_mixture.__file__
-        )
+        files = data.__file__, peers.__file__, dp_mixture.__file__
+        # A change to our package leaves the other methods' finished draws valid.
+        stores = {
+            method: records.Checkpoints(out, identity, *files, package=method in FROM_PACKAGE)
+            for method in methods
+        }
         count = min(trials, data.NUM_BOOK_SPLITS) if name in data.BOOK_NUMBERS else trials
         draws = [(labels, trial) for labels in data.LABEL_COUNTS[name] for trial in range(count)]
         for labels, trial in tqdm(draws, name, unit="draw"):
             labeled = problem.draw(labels, trial, seed)
             for method in methods:
-                found = store.get(
+                found = stores[method].get(
                     f"{method}-{labels}-{trial}", partial(measure, method, problem, labeled)
                 )
                 rows.append(

@@ -1,0 +1,1 @@
+"""The adaptive model against four peers, on real grouped tables."""
