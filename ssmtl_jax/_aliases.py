@@ -4,6 +4,9 @@ import sys
 from importlib import import_module
 
 MOVED = {
+    "adaptive.features": "adaptive.version1.features",
+    "adaptive.normalizing": "adaptive.version1.features",
+    "adaptive.sharing": "adaptive.version1.average",
     "basis": "features.basis",
     "em": "ssmtl.em",
     "evidence": "ssmtl.evidence",
@@ -23,4 +26,5 @@ MOVED = {
 
 for old, new in MOVED.items():
     sys.modules[f"ssmtl_jax.{old}"] = import_module(f"ssmtl_jax.{new}")
-    setattr(sys.modules["ssmtl_jax"], old, sys.modules[f"ssmtl_jax.{old}"])
+    parent, _, name = f"ssmtl_jax.{old}".rpartition(".")
+    setattr(sys.modules[parent], name, sys.modules[f"ssmtl_jax.{old}"])

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import operator
 import re
 from pathlib import Path
 
@@ -21,7 +22,7 @@ def test_few_modules_lie_loose():
 @pytest.mark.parametrize(("old", "new"), _aliases.MOVED.items())
 def test_an_old_path_is_the_same_module(old, new):
     module = importlib.import_module(f"ssmtl_jax.{new}")
-    assert importlib.import_module(f"ssmtl_jax.{old}") is getattr(sj, old) is module
+    assert importlib.import_module(f"ssmtl_jax.{old}") is operator.attrgetter(old)(sj) is module
 
 
 @pytest.mark.parametrize(

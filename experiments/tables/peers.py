@@ -36,7 +36,9 @@ def linear(table: Table, labeled: np.ndarray) -> np.ndarray:
         logistic = linear_model.LogisticRegression(max_iter=300)
         model = GridSearchCV(logistic, {"C": 1 / strengths}, scoring="neg_log_loss", cv=_FOLDS)
     with warnings.catch_warnings(action="ignore"):
-        return output(model.fit(x[labeled], table.y[labeled]), table, x)
+        predicted = output(model.fit(x[labeled], table.y[labeled]), table, x)
+    # One far-out row would otherwise decide the Poisson model's score.
+    return predicted.clip(max=table.y[labeled].max()) if table.source.kind == "count" else predicted
 
 
 def trees(table: Table, labeled: np.ndarray) -> np.ndarray:

@@ -21,19 +21,19 @@ OURS = "adaptive"
 
 
 def fit_adaptive(table: data.Table, labeled: np.ndarray) -> Any:
-    """Our model. The classifier needs numbers, so gets the peers' coding."""
-    kind = table.source.kind
-    model = AdaptiveMTLClassifier() if table.has_classes else AdaptiveMTLRegressor(kind)
-    X = table.coded if table.has_classes else table.X
-    return model.fit(X, np.where(labeled, table.y, np.nan), table.task), X
+    """Our model, on the table as it comes."""
+    kind, y = table.source.kind, np.where(labeled, table.y, np.nan)
+    if table.has_classes:
+        return AdaptiveMTLClassifier(ordered=kind == "ordinal").fit(table.X, y, table.task)
+    return AdaptiveMTLRegressor(kind).fit(table.X, y, table.task)
 
 
 def measure(method: str, table: data.Table, labeled: np.ndarray) -> dict[str, Any]:
     predicted: np.ndarray | None
     start = time.perf_counter()
     if method == OURS:
-        model, X = fit_adaptive(table, labeled)
-        predicted = peers.output(model, table, X, table.task)
+        model = fit_adaptive(table, labeled)
+        predicted = peers.output(model, table, table.X, table.task)
     else:
         predicted = peers.PEERS[method](table, labeled)
     seconds = time.perf_counter() - start
@@ -44,7 +44,7 @@ def measure(method: str, table: data.Table, labeled: np.ndarray) -> dict[str, An
     if table.has_classes:
         found["miscalibration"] = table.miscalibration(predicted, ~labeled)
     elif method == OURS:
-        low, high = model.predict_interval(X, table.task).T
+        low, high = model.predict_interval(table.X, table.task).T
         found["coverage"] = float(np.mean(((low <= table.y) & (table.y <= high))[~labeled]))
     return found
 

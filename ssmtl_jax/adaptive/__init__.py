@@ -1,14 +1,14 @@
-"""A model that picks its own features, scales and sharing, as pure functions of `Tasks`.
+"""A model that finds its own features, scales and sharing.
 
-Each candidate is a logistic model under a Gaussian task prior, fitted by `ssmtl_jax.fit`. These
-functions run on the host, so cannot be traced.
+The functions here take `Tasks` and run on the host. `additive` has the model itself, in pure JAX.
 """
 
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.active import suggest
 from ssmtl_jax.adaptive.candidates import Candidate
-from ssmtl_jax.adaptive.model import AdaptiveModel, Prediction, predict
-from ssmtl_jax.adaptive.search import fit, init, update
+from ssmtl_jax.adaptive.fitting import fit, init, update
+from ssmtl_jax.adaptive.model import AdaptiveModel
+from ssmtl_jax.adaptive.predictions import Prediction, predict
 
 __all__ = [
     "AdaptiveModel",

@@ -1,23 +1,20 @@
 """Which rows to label next."""
 
-import dataclasses
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from ssmtl_jax.adaptive.candidates import moderated
+from ssmtl_jax._core.arrays import matmul
+from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive.choosing import Belief, choose_rows
-from ssmtl_jax.adaptive.gaussian import Logits
-from ssmtl_jax.adaptive.model import (
-    AdaptiveModel,
-    class_positions,
-    locate,
-    logit_posteriors,
-    predict,
-)
+from ssmtl_jax.adaptive.fitting import learn
+from ssmtl_jax.adaptive.model import AdaptiveModel, with_fitted_classes
+from ssmtl_jax.adaptive.queries import Query
 from ssmtl_jax.data.tasks import Tasks
 
-_MAX_CANDIDATES = 6
-_MAX_PROBLEMS = 6
+_MAX_LATENTS = 6
 
 
 def suggest(
@@ -25,7 +22,7 @@ def suggest(
 ) -> np.ndarray:
     """The row numbers in `tasks` whose labels should teach the model most, the best first.
 
-    A row's worth is how much its label would cut the variance of all rows' probabilities, so an
+    A row's worth is how much its label would cut the variance of all rows' predictions, so an
     outlier is worth little. Each pick lowers the worth of the rows that it resembles, in related
     tasks too, so a batch is diverse. Rows that have a label in `tasks`, or in the model, are never
     picked. The model knows its rows as `update` does. One that only equals a labeled row may be
@@ -37,38 +34,39 @@ def suggest(
         count: How many to pick, or all that are left if they are fewer.
         per_task: Whether `count` is for each task, and not one budget for all.
     """
-    _, mean, deviation = predict(model, tasks)
-    doubt = _precision(mean, deviation**2) * deviation**2
-    index, new = locate(model, tasks)
-    given = dataclasses.replace(tasks, index=index, labels=class_positions(model, tasks))
-    candidates = [c for c in model.candidates[:_MAX_CANDIDATES] if c.weight > 0]
-    weights = np.array([c.weight for c in candidates]) / sum(c.weight for c in candidates)
-    problems = np.argsort(-doubt.sum(axis=0))[:_MAX_PROBLEMS]
-    posteriors = {
-        problem: logit_posteriors(model, candidates, problem, new) for problem in problems
-    }
+    if model.version1 is not None and model.candidates:
+        model = learn(model.problem)
+    query, ranks = Query(model, with_fitted_classes(model, tasks)), model.problem.coding.ranks
+    points = np.broadcast_to(ranks, (tasks.num_rows, len(ranks)))
+    # The heaviest member chooses.
+    variance, precision = query.summarize(_doubt, points)[0].transpose(1, 2, 0)
+    # A probability moves by p(1 - p) times the move in its logit, and that is the precision too.
+    slope = precision if len(ranks) else np.ones_like(precision)
+    doubt = precision * variance
+    latents = np.argsort(-doubt.sum(axis=1))[:_MAX_LATENTS]
 
     def beliefs(pool: np.ndarray) -> list[Belief]:
-        return [
-            _average(evaluate(tasks.features[pool], index[pool]), weights, model.offsets[problem])
-            for problem, evaluate in posteriors.items()
-        ]
+        joint = np.array(_joint(model.posteriors[0], query.rows(pool)[0], latents), np.float64)
+        own = (
+            joint[:, : len(pool), : len(pool)],
+            precision[latents][:, pool],
+            slope[latents][:, pool],
+        )
+        return [Belief(*parts) for parts in zip(*own, strict=True)]
 
-    return choose_rows(model.ledger, given, doubt.sum(axis=1), beliefs, count, per_task)
-
-
-def _average(logits: list[Logits], weights: np.ndarray, offset: float) -> Belief:
-    """One Gaussian over a pool's logits, with the moments of the candidates' average."""
-    means = np.stack([one.mean for one in logits])
-    spread = means - weights @ means
-    covariance = (spread.T * weights) @ spread
-    for weight, one in zip(weights, logits, strict=True):
-        covariance += weight * one.covariance()
-    # A probability moves by p(1 - p) times the move in its logit.
-    precision = _precision(offset + weights @ means, covariance.diagonal())
-    return Belief(covariance, precision, precision)
+    return choose_rows(model.problem.held, query.tasks, doubt.sum(axis=0), beliefs, count, per_task)
 
 
-def _precision(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """p(1 - p), which is what a label adds to the precision of its logit."""
-    return (1 - np.tanh(moderated(mean, variance) / 2) ** 2) / 4
+def _doubt(family: Any, mean: Array, variance: Array, task: Array, classes: Array) -> Array:
+    """The latent variances, and the precisions that a label is expected to add."""
+    if not len(classes):
+        typical = family.mean(mean, 0 * variance, task)
+        return jnp.stack([variance, -jnp.diag(jax.hessian(family.log_prob)(mean, typical, task))])
+    # Fisher's information, at MacKay's stand-in for the uncertain latent values.
+    latents = mean / jnp.sqrt(1 + jnp.pi / 8 * variance)
+    each_class = jax.vmap(jax.value_and_grad(family.log_prob), (None, 0, None))
+    log_chances, slopes = each_class(latents, classes, task)
+    return jnp.stack([variance, matmul(jnp.exp(log_chances), slopes**2)])
+
+
+_joint = jax.jit(lambda posterior, rows, latents: posterior.joint(rows, latents))

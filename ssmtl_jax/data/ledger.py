@@ -46,8 +46,8 @@ def open_ledger(tasks: Tasks) -> Ledger:
     return Ledger(tasks.subset(nothing), nothing, identity.has_repeats(*value_keys(tasks)))
 
 
-def apply(ledger: Ledger, given: Tasks, mode: Mode) -> tuple[Ledger, Mask]:
-    """The ledger after a call, and which old labels stand unchanged at its start."""
+def apply(ledger: Ledger, given: Tasks, mode: Mode) -> Ledger:
+    """The ledger after a call."""
     check_choice("mode", mode, get_args(Mode))
     call = _Call(ledger, given)
     decide = {"auto": _infer, "add": _add, "correct": _correct, "withdraw": _withdraw}
@@ -68,7 +68,7 @@ def apply(ledger: Ledger, given: Tasks, mode: Mode) -> tuple[Ledger, Mask]:
     if not rows.num_rows:
         raise ValueError("No row would have a label. Give a few.")
     saw_equal_rows = call.saw_equal_rows or identity.has_repeats(*value_keys(rows))
-    return Ledger(rows, np.r_[ledger.occurrences[is_kept], places[added]], saw_equal_rows), is_kept
+    return Ledger(rows, np.r_[ledger.occurrences[is_kept], places[added]], saw_equal_rows)
 
 
 def with_tasks(ledger: Ledger, ids: np.ndarray) -> Ledger:

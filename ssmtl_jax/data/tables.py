@@ -31,6 +31,8 @@ def as_table(table: Any) -> Any:
 
 
 def _as_frame(table: Any) -> Any:
+    if isinstance(table, np.ndarray):
+        return None  # narwhals would take longer to say so than one row takes to predict.
     import narwhals.stable.v2 as nw  # here, to keep `import ssmtl_jax` quick
 
     frame = nw.from_native(table, eager_only=True, pass_through=True)

@@ -15,7 +15,13 @@ from ssmtl_jax._core.shapes import (
     Positions,
 )
 from ssmtl_jax._core.warnings import warn
-from ssmtl_jax.data.columns import check_exact, check_spelling, missing_entries, with_one_type
+from ssmtl_jax.data.columns import (
+    as_column,
+    check_exact,
+    check_spelling,
+    missing_entries,
+    with_one_type,
+)
 
 UNLABELED = -1
 """The class index of a row that has no label."""
@@ -71,6 +77,31 @@ def read_targets(column: Column, labeled: Mask, unlabeled: Any) -> Column:
             "unlabeled=-1 if it marks unlabeled rows, or unlabeled=None if it is a value."
         )
     return targets
+
+
+def class_ranks(ordered: Any, y: Any, classes: Shaped[Array, " classes"]) -> tuple[int, ...] | None:
+    """Each class's place in the order that `ordered` or the type of `y` gives, if either does."""
+    if ordered is None:
+        ordered = _declared_order(y)
+    if isinstance(ordered, bool | np.bool_):
+        return tuple(range(len(classes))) if ordered else None
+    order = as_column(ordered, "ordered").tolist() if np.ndim(ordered) == 1 else []
+    if strangers := [name for name in classes.tolist() if order.count(name) != 1]:
+        raise ValueError(
+            f"ordered must be True, or list each class once, in order. The class {strangers[0]!r} "
+            f"is not once in {ordered!r}."
+        )
+    return tuple(np.argsort(np.argsort([order.index(name) for name in classes.tolist()])).tolist())
+
+
+def _declared_order(y: Any) -> list[Any] | bool:
+    import narwhals.stable.v2 as nw
+
+    if getattr(getattr(y, "dtype", None), "ordered", False):
+        return list(y.dtype.categories)  # pandas, whose bare Categorical is no series
+    series = nw.from_native(y, series_only=True, pass_through=True)
+    is_ordered = isinstance(series, nw.Series) and nw.is_ordered_categorical(series)
+    return is_ordered and series.cat.get_categories().to_list()
 
 
 def check_counts(targets: Column) -> None:

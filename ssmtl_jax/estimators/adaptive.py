@@ -1,45 +1,37 @@
-"""The estimator that needs no tuning."""
+"""The adaptive model for classes, on tables as they come."""
 
 import dataclasses
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from scipy.special import expit, ndtri
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import adaptive
-from ssmtl_jax._core.shapes import (
-    Array,
-)
-from ssmtl_jax._core.warnings import warn
-from ssmtl_jax.data.ledger import Mode
+from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.data.settings import read_tails
+from ssmtl_jax.data.targets import class_ranks
 from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.estimators.adaptive_base import AdaptiveEstimator
 from ssmtl_jax.estimators.base import MultitaskClassifier
 from ssmtl_jax.storage.records import for_estimator
 
-_SHOWN = (
-    "features",
-    "sharing",
-    "strength",
-    "scale",
-    "weight",
-    "log_evidence",
-    "loo_log_likelihood",
-)
 
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
+    """An additive Gaussian process over the columns and the tasks, which needs no tuning.
 
-@dataclasses.dataclass(eq=False, repr=False)
-class AdaptiveMTLClassifier(MultitaskClassifier):
-    """An average of multitask logistic models, weighted by the training labels alone.
-
-    It finds which features to use (linear, RBF or manifold), which tasks to relate (from their
-    rows and from their labels), and how strongly. Features need no scaling. A task that was not
-    in the fit is inferred from the rows that are given for it, so predict them together.
+    Columns may hold numbers, categories, dates, free text and blanks. It finds which of them
+    matter, which tasks to relate (from their rows and from their labels), and how strongly. A task
+    that was not in the fit is placed by the rows that are given for it, so predict them together.
 
     Args:
+        ordered: True if the classes are in their sorted order, or a list of them in order. By
+            default they are ordered only if `y` is an ordered categorical.
+        categorical_features: Numeric columns that are really categories or ids.
+        column_kinds: Overrides, as a dict from a column to "number", "category", "text" or
+            "ignored". Columns are names, or positions in X as given.
+        config: An `adaptive.additive.Config`. Default: the tuned one.
         task_column: The name or position of the column of X that holds the task.
         id_column: The same for the row ids, which say which row is which within its task. Or
             pass `row_ids` to `fit`, `update` and `suggest`.
@@ -49,8 +41,9 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
 
     Attributes:
         tasks_: (tasks,), the sorted task ids.
-        classes_: (classes,).
-        sharing_: (tasks, tasks), the correlations between the tasks' weights.
+        classes_: (classes,), sorted, whatever `ordered` says.
+        column_kinds_: What each column was taken for.
+        sharing_: (tasks, tasks), the correlations between the tasks' rules, whatever their levels.
         candidates_: What was compared and chosen: a dict for each `adaptive.Candidate`, the
             heaviest first. `pandas.DataFrame(model.candidates_)` shows it as a table.
         label_distributions_: (rows, classes), for the rows of the last `fit` or `update`.
@@ -63,52 +56,7 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
         ['no', 'yes', 'no', 'yes']
     """
 
-    _: dataclasses.KW_ONLY
-    id_column: Any = None
-
-    _infers_new_tasks = True
-
-    def fit(self, X: Any, y: Any, task: Any = None, *, row_ids: Any = None) -> Self:
-        """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
-        with self._all_or_nothing():
-            tasks = self._read_training(X, y, task, row_ids)
-            return self._keep(adaptive.fit(self._key(), tasks, progress=self.progress), tasks)
-
-    def update(
-        self, X: Any, y: Any = None, task: Any = None, *, row_ids: Any = None, mode: Mode = "auto"
-    ) -> Self:
-        """Add, correct or withdraw labels, or add tasks, keeping the features of the fit.
-
-        Give a new task with its unlabeled rows. A blank in `y` never takes a label back.
-
-        Args:
-            row_ids: (rows,), which row is which within its task.
-            mode: "add" takes each label as that of a new row. "correct" changes the labels of
-                rows that have one, and "withdraw" takes them back. "replace" keeps these labels
-                and no others. "auto" corrects the rows that it knows, and adds the rest; see
-                `adaptive.update`.
-        """
-        tasks = self._read_labels(X, y, task, row_ids)
-        model = adaptive.update(self.model_, tasks, mode=mode, progress=self.progress)
-        with self._all_or_nothing():
-            return self._keep(model, tasks)
-
-    def suggest(
-        self,
-        X: Any,
-        task: Any = None,
-        *,
-        count: int = 1,
-        per_task: bool = False,
-        row_ids: Any = None,
-    ) -> Int[Array, " count"]:
-        """Positions of the rows of `X` to label next, as a diverse batch, the best first.
-
-        `count` is one budget for all tasks, or with `per_task` the number for each. Rows whose
-        labels the model holds are skipped. It knows them as `update` does.
-        """
-        tasks = self._read_labels(X, None, task, row_ids)
-        return adaptive.suggest(self.model_, tasks, count, per_task=per_task)
+    ordered: Any = None
 
     def predict_interval(
         self, X: Any, task: Any = None, level: float = 0.9
@@ -122,21 +70,12 @@ class AdaptiveMTLClassifier(MultitaskClassifier):
         bounds = expit(mean[..., None] + deviation[..., None] * ndtri(read_tails(level)))
         return bounds[:, 0] if bounds.shape[1] == 1 else bounds
 
-    @property
-    def candidates_(self) -> list[dict[str, Any]]:
-        check_is_fitted(self)
-        return [{name: getattr(c, name) for name in _SHOWN} for c in self.model_.candidates]
+    def _target(self, y: Any) -> Any:
+        return class_ranks(self.ordered, y, self.classes_) or "classes"
 
     def _keep(self, model: adaptive.AdaptiveModel, tasks: Tasks) -> Self:
-        if not all(c.converged for c in model.candidates if c.weight > 0):
-            warn(
-                "A model in the average did not converge, so probabilities may be rough. Look for "
-                "extreme values in X, or fit within jax.enable_x64().",
-                ConvergenceWarning,
-            )
         self.label_distributions_ = adaptive.predict(model, tasks).probabilities
-        self.model_, self.tasks_, self.sharing_ = model, model.labeled.ids, model.task_correlations
-        return self
+        return super()._keep(model, tasks)
 
     def _probabilities(self, tasks: Tasks) -> np.ndarray:
         return adaptive.predict(self.model_, tasks).probabilities

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import host_rng, is_sparse, namespace, to_dense
+from ssmtl_jax._core.arrays import is_sparse, namespace, to_dense
 from ssmtl_jax._core.shapes import Array, Column, Key, Table
 from ssmtl_jax.data.extremes import extreme_values
 from ssmtl_jax.data.kinds import WORD_COLUMNS, ColumnKinds
+from ssmtl_jax.features.components import principal_axes
 from ssmtl_jax.features.scaling import MAX_NARROW_COLUMNS, unit_rows
 
 _KNOTS = 64
@@ -17,13 +18,13 @@ _MAX_ONE_HOT = 32
 _MAX_STEPS = 15
 _STEP_BUDGET = 600
 _MAX_WORDS = 100_000
-_WORD_COMPONENTS = 96
+_WORD_COMPONENTS = 127
 _RARELY_FILLED = 0.15
 
 
 def soft_steps(scores: Float[Array, "*batch"], thresholds: Array) -> Float[Array, "*batch steps"]:
     """From -1 to 1 as a score passes each of the evenly spaced `thresholds`. Traceable."""
-    return namespace(scores).tanh((scores[..., None] - thresholds) * (len(thresholds) / 3))
+    return namespace(scores).tanh((scores[..., None] - thresholds) * (len(thresholds) / 2))
 
 
 class Blocks(NamedTuple):
@@ -109,8 +110,11 @@ class WordEncoder:
     axes: Float[Array, "words components"]
     centre: Float[Array, " components"]
 
+    def components(self, table: Table) -> Float[Array, "rows components"]:
+        return _tf_idf(table, self.columns, self.rarity) @ self.axes - self.centre
+
     def __call__(self, table: Table) -> Blocks:
-        features = _tf_idf(table, self.columns, self.rarity) @ self.axes - self.centre
+        features = self.components(table)
         return Blocks(features, features)
 
 
@@ -126,15 +130,13 @@ def _tf_idf(table: Table, columns: np.ndarray, rarity: np.ndarray) -> Table:
 def _fit_words(
     key: Key, table: Table, columns: np.ndarray, filled: np.ndarray
 ) -> WordEncoder | None:
-    from sklearn.utils.extmath import randomized_svd
-
     columns = columns[filled[columns] > 1]
     columns = np.sort(columns[np.argsort(-filled[columns], kind="stable")[:_MAX_WORDS]])
     if not len(columns):
         return None
     rarity = 1 + np.log((1 + table.shape[0]) / (1 + filled[columns]))
-    rows, seed = _tf_idf(table, columns, rarity), int(host_rng(key).integers(2**31))
-    axes = randomized_svd(rows, min(_WORD_COMPONENTS, *rows.shape), random_state=seed)[2].T
+    rows = _tf_idf(table, columns, rarity)
+    axes = principal_axes(key, rows, _WORD_COMPONENTS)
     components = rows @ axes
     scale = np.sqrt(max(components.var(axis=0).sum(), 1e-6))
     return WordEncoder(
@@ -150,6 +152,10 @@ class TableEncoder:
     levels: tuple[LevelEncoder, ...]
     words: tuple[WordEncoder, ...]
     coded: Int[Array, " categories"]
+
+    @property
+    def most_words(self) -> WordEncoder:
+        return max(self.words, key=lambda words: len(words.columns))
 
     def __call__(self, table: Table, dtype: Any) -> tuple[dict[str, Array], Int[Array, "rows _"]]:
         """The blocks of features, by name, and the codes."""
@@ -190,7 +196,7 @@ def fit_table_encoder(key: Key, sample: Table, kinds: ColumnKinds) -> TableEncod
     groups = [np.arange(start, start + WORD_COLUMNS) for start in starts]
     # Hundreds of columns that are mostly zero are counts of words, or one-hot codes.
     is_rare = filled[numbers] < _RARELY_FILLED * sample.shape[0]
-    if is_rare.sum() > MAX_NARROW_COLUMNS // 4:
+    if is_rare.sum() > MAX_NARROW_COLUMNS:
         groups, numbers = [*groups, numbers[is_rare]], numbers[~is_rare]
     columns = sample.tocsc() if is_sparse(sample) else sample
 

@@ -17,8 +17,8 @@ from ssmtl_jax.data.tasks import Tasks, fingerprints
 from ssmtl_jax.features.kernel import NUM_FEATURES
 
 MAX_NODES = 4096
+NEIGHBOURS = 10
 
-_NEIGHBOURS = 10
 _MAX_DENSE_NODES = 600
 
 
@@ -30,11 +30,13 @@ class ManifoldBasis:
         values: Those of the normalized Laplacian, each divided by its
             eigenvalue plus a little, so that an isotropic prior favours the smooth ones.
         eigenvalues: Rising. They are small if the rows lie on a manifold.
+        neighbours: How many nodes a row is joined to.
     """
 
     nodes: Float[Array, "nodes features"]
     values: Float[Array, "nodes eigenvectors"]
     eigenvalues: Float[Array, " eigenvectors"]
+    neighbours: int = NEIGHBOURS
 
     @property
     def has_bottleneck(self) -> bool:
@@ -42,7 +44,7 @@ class ManifoldBasis:
         return _has_bottleneck(self.nodes, self.eigenvalues)
 
     def __call__(self, x: Table) -> Float[Array, "rows eigenvectors"]:
-        edges = _edges(self.nodes, np.asarray(x))
+        edges = _edges(self.nodes, np.asarray(x), self.neighbours)
         return like(edges @ self.values / edges.sum(axis=1)[:, None], x)
 
 
@@ -57,7 +59,7 @@ def manifold_basis(key: Key, tasks: Tasks, x: Table) -> ManifoldBasis:
     return fit_manifold(key, np.asarray(x)[tasks.sample_rows(key, MAX_NODES)])
 
 
-def fit_manifold(key: Key, sample: Table) -> ManifoldBasis:
+def fit_manifold(key: Key, sample: Table, neighbours: int = NEIGHBOURS) -> ManifoldBasis:
     from scipy import sparse
     from scipy.sparse.linalg import eigsh
 
@@ -65,7 +67,7 @@ def fit_manifold(key: Key, sample: Table) -> ManifoldBasis:
     nodes = sample[np.sort(np.unique(fingerprints(sample).round(9), return_index=True)[1])]
     if len(nodes) < 2:
         return ManifoldBasis(nodes, np.zeros((1, 1)), np.ones(1))
-    edges = _edges(nodes, nodes)
+    edges = _edges(nodes, nodes, neighbours)
     edges = edges + edges.T - 2 * sparse.diags_array(edges.diagonal())
     # A trace of an edge between all nodes joins the graph's parts. That makes the constant the
     # only eigenvector with eigenvalue zero, so that it can be dropped.
@@ -88,7 +90,8 @@ def fit_manifold(key: Key, sample: Table) -> ManifoldBasis:
     if _has_bottleneck(nodes, eigenvalues):
         features /= np.sqrt(eigenvalues)
     features -= features.mean(axis=0)
-    return ManifoldBasis(nodes, features / np.sqrt(np.sum(features**2) / len(nodes)), eigenvalues)
+    features /= np.sqrt(np.sum(features**2) / len(nodes))
+    return ManifoldBasis(nodes, features, eigenvalues, neighbours)
 
 
 def _has_bottleneck(nodes: np.ndarray, eigenvalues: np.ndarray) -> bool:
@@ -96,11 +99,13 @@ def _has_bottleneck(nodes: np.ndarray, eigenvalues: np.ndarray) -> bool:
     return bool(nodes.shape[1] < 32 and 100 * eigenvalues[0] < 10 * tenth < eigenvalues[-1])
 
 
-def _edges(nodes: Float[Array, "nodes features"], x: Table) -> Shaped[Matrix, "rows nodes"]:
+def _edges(
+    nodes: Float[Array, "nodes features"], x: Table, neighbours: int
+) -> Shaped[Matrix, "rows nodes"]:
     """Sparse weights, with the furthest neighbour setting a row's bandwidth."""
     from scipy import sparse
 
-    count = min(_NEIGHBOURS + 1, len(nodes))
+    count = min(neighbours + 1, len(nodes))
     distances, nearest = nearest_neighbours(nodes, x, count)
     weights = np.exp(-4 * distances / np.maximum(distances[:, -1:], 1e-30))
     starts = np.arange(len(x) + 1) * count

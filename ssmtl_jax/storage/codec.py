@@ -14,7 +14,6 @@ _MODULES = (
     "storage.records.shared",
     "storage.records.ssmtl",
     "storage.records.adaptive",
-    "storage.records.additive",
     "estimators.ssmtl",
     "estimators.regressor",
     "estimators.adaptive",

@@ -116,20 +116,22 @@ def _design(fields: Fields) -> Fields:
 
 def _adaptive_model(fields: Fields) -> Fields:
     maps, sharing = _take(fields, "maps sharing")
-    if "rarity" in maps["normalize"]:
-        fields["words"] = _take(maps["normalize"], "columns units rarity")
-    else:
-        fields["ranges"] = _take(maps["normalize"], "to_range length")
-    if sharing["labels"] is not None:
-        fields["like_labels"] = _take(sharing["labels"], "loadings typical log_cost")
-    return fields | {
+    features = {
         "components": _take(maps, "centre axes variances"),
         "kernel": _take(maps["kernel"], "landmarks width mean projection"),
         "kernel_variances": maps["kernel_variances"],
         "manifold": _take(maps, "manifold manifold_log_odds"),
+    }
+    if "rarity" in maps["normalize"]:
+        features["words"] = _take(maps["normalize"], "columns units rarity")
+    else:
+        features["ranges"] = _take(maps["normalize"], "to_range length")
+    like_rows = _take(sharing["rows"], "centre directions noise_ratio width landmarks projection")
+    like_labels = sharing["labels"] and _take(sharing["labels"], "loadings typical log_cost")
+    return fields | {
         "task_means": _take(sharing["means"], "means counts scatter"),
-        "task_axes": _take(sharing["rows"], "centre directions noise_ratio"),
-        "like_rows": _take(sharing["rows"], "width landmarks projection"),
+        "version1_features": features,
+        "version1_sharing": (like_rows, like_labels),
     }
 
 

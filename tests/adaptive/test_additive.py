@@ -11,9 +11,10 @@ from numpy.testing import assert_allclose
 from numpyro import distributions as dist
 from numpyro.infer import MCMC, NUTS
 from scipy import stats
+from scipy.special import logit
 
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import exact, inducing, sites
+from ssmtl_jax.adaptive.additive import exact, inducing, scores, sites
 from ssmtl_jax.adaptive.additive.kernels import Rows, Sources, typical_covariance
 
 RNG = np.random.default_rng(0)
@@ -30,13 +31,10 @@ def problem(y=Y, x=X):
 
 def test_the_kernel_equals_its_definition_entry_by_entry(float64):
     rng, config = np.random.default_rng(1), additive.Config()
-    scores, steps, codes = (
-        rng.normal(size=(5, 3)),
-        rng.normal(size=(5, 2)),
-        rng.integers(2, size=(5, 1)),
-    )
+    blocks = {"scores": 3, "steps": 2, "manifold": 2}
+    codes = rng.integers(2, size=(5, 1))
     rows = Rows(
-        {"scores": scores, "steps": steps},
+        {name: rng.normal(size=(5, width)) for name, width in blocks.items()},
         codes,
         np.array([0, 0, 1, 1, 2]),
         rng.normal(size=(5, 2)),
@@ -64,19 +62,26 @@ def test_the_kernel_equals_its_definition_entry_by_entry(float64):
                 codes[i, 0] == codes[j, 0],
             )
             product = np.sum(w * x[i] * x[j]) + r[2] / r.sum() * same
-            d2 = np.exp(own["sharpness"][k]) * (
-                np.sum(w * (x[i] - x[j]) ** 2) + 2 * r[2] / r.sum() * (not same)
-            )
-            d = np.sqrt(1.5 * d2)
-            value = {"constant": 1, "smooth": (1 + d) * np.exp(-d), "boxes": np.exp(-d2 / 2)}.get(
-                name, product
-            )
+            sharp, extra = np.exp(own["sharpness"][k]), r[2] / r.sum()
+            p, a, b = sharp * np.array([product, w @ x[i] ** 2 + extra, w @ x[j] ** 2 + extra])
+            d = np.sqrt(1.5 * sharp * (w @ (x[i] - x[j]) ** 2 + 2 * extra * (not same)))
+            q, own_block = 2 * p / np.sqrt((1 + a) * (1 + b)), rows.features["manifold"]
+            apart = sharp * np.sum((own_block[i] - own_block[j]) ** 2)
+            value = {
+                "constant": 1,
+                "smooth": (1 + d) * np.exp(-d),
+                "pairs": q**2,
+                "triples": (q + q**2 + q**3 / 2) / 2.5,
+                "principal": 0,
+                "manifold": 0.6 * sharp * own_block[i] @ own_block[j] + 0.4 * np.exp(-apart),
+            }.get(name, p)
             total += value * np.dot((2 * np.array(scales) * np.exp(own["scales"][k])) ** 2, related)
         return total
 
     covariance = dataclasses.replace(typical, **own)
     wanted = np.array([[entry(i, j) for j in range(5)] for i in range(5)])
     assert_allclose(jax.jit(covariance.__call__)(rows, rows), wanted, atol=1e-6)
+    assert np.linalg.eigvalsh(wanted).min() > 0
     assert_allclose(jax.jit(covariance.diagonal)(rows), wanted.diagonal(), atol=1e-6)
 
 
@@ -102,6 +107,33 @@ def test_the_gaussian_family_is_an_exact_gaussian_process(gaussian):
     assert_allclose(additive.evidence_bound(labels, state), wanted, atol=1e-7)
 
 
+def test_leaving_one_out_equals_conditioning_on_the_others(gaussian):
+    labels, state, kernel = gaussian
+    noisy, wanted = kernel + np.exp(-1.4) * np.eye(24), 0
+    for row in range(24):
+        rest = np.arange(24) != row
+        weights = np.linalg.solve(noisy[rest][:, rest], noisy[rest, row])
+        deviation = np.sqrt(noisy[row, row] - weights @ noisy[rest, row])
+        wanted += stats.norm.logpdf(Y[row], weights @ Y[rest], deviation)
+    assert_allclose(scores.score(labels, state, 0).left_out, wanted, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("family", "count"),
+    [(additive.Bernoulli(), 2), (additive.Ordinal(jnp.zeros(2)), 4), (additive.Softmax(40), 40)],
+)
+def test_class_probabilities_agree_with_monte_carlo(family, count):
+    rng, classes = np.random.default_rng(0), jnp.arange(count * 1.0)
+    mean, variance = rng.normal(size=family.num_latents), rng.uniform(0.2, 1, family.num_latents)
+    draws = mean + np.sqrt(variance) * rng.normal(size=(20_000, family.num_latents))
+    each = jax.vmap(jax.vmap(family.log_prob, (None, 0, None)), (0, None, None))
+    chances = np.exp(jax.jit(each)(draws, classes, 0))
+    found = jax.jit(scores.class_summary)(family, mean, variance, 0, classes)
+    assert_allclose(np.exp(found[0]), chances.mean(axis=0), atol=0.01)
+    assert_allclose(found[1], logit(chances).mean(axis=0), atol=0.03)
+    assert_allclose(np.sqrt(found[2]), logit(chances).std(axis=0), atol=0.08)
+
+
 def test_with_every_row_inducing_the_sparse_posterior_is_the_exact_one(gaussian):
     labels, state, _ = gaussian
     own = np.r_[np.arange(24).reshape(3, 8), np.full((1, 8), -1)]
@@ -111,6 +143,8 @@ def test_with_every_row_inducing_the_sparse_posterior_is_the_exact_one(gaussian)
     summarize = jax.jit(lambda posterior, rows: (*posterior.marginals(rows), posterior.joint(rows)))
     for found, wanted in zip(*(summarize(p, labels.rows) for p in (sparse, dense)), strict=True):
         assert_allclose(found, wanted, atol=3e-3)
+    in_runs = jax.jit(lambda rows: sparse.marginals(rows, 4))(labels.rows)
+    assert_allclose(in_runs, summarize(sparse, labels.rows)[:2], atol=1e-9)
     new = additive.from_features(jnp.asarray(X + 0.3), TASK + 1, 3)[0]
     for found, wanted in zip(*(summarize(p, new)[:2] for p in (sparse, dense)), strict=True):
         assert_allclose(found, wanted, atol=3e-3)

@@ -141,12 +141,6 @@ def test_one_new_task_after_another_seldom_compiles(compilations):
     assert sum(counts[1:]) <= 1
 
 
-def test_an_indefinite_matrix_has_no_finite_inverse():
-    inverse, log_det = adaptive.gaussian._invert(np.array([[1.0, 2.0], [2.0, 1.0]]))
-    assert np.isnan(inverse).all()
-    assert np.isnan(log_det)
-
-
 @pytest.mark.data("landmine")
 def test_landmine_with_20_labels():
     data = load_landmine()

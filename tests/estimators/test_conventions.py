@@ -48,7 +48,7 @@ def name(model):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("model", MODELS, ids=name)
 def test_all_of_scikit_learns_checks(model):
-    is_additive = isinstance(model, estimators.AdaptiveMTLRegressor)
+    is_additive = name(model).startswith("Adaptive")
     expected = EXPECTED_FAILURES | (ADDITIVE_FAILURES if is_additive else {})
     results = check_estimator(model, expected_failed_checks=expected, on_fail=None)
     assert len(results) > 40

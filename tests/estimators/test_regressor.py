@@ -190,7 +190,9 @@ def test_counts_with_an_exposure():
 
 
 def test_many_labels_go_through_inducing_rows(tmp_path):
-    config = additive.Config(max_exact_labels=128, shared_inducing_rows=96, own_inducing_rows=16)
+    config = additive.Config(
+        max_learning_labels=128, max_exact_labels=128, shared_inducing_rows=96, own_inducing_rows=16
+    )
     noisy = SIGNAL + np.where(FIRST, 4, 1) * NOISE
     model = AdaptiveMTLRegressor(task_column="site", config=config).fit(TABLE[:700], noisy[:700])
     assert error(model.predict(TABLE), slice(700, None)) < 0.22

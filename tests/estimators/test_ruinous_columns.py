@@ -18,7 +18,6 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
 ]
 X, Y, TASK, TRUTH = problems.table(sizes=(200, 200, 200), width=3, labels=20)
-awaits_rebuild = pytest.mark.xfail(strict=True, reason="the adaptive model scales whole tables")
 
 
 def auc(model, x):
@@ -37,7 +36,6 @@ def with_code(rows, code=-9999):
     return x
 
 
-@awaits_rebuild
 def test_one_more_column_is_no_cliff_for_the_adaptive_model():
     assert auc(AdaptiveMTLClassifier(), beside_a_code(513)) > 0.88
 
@@ -52,7 +50,6 @@ def test_measurements_in_a_sparse_view_keep_their_weight(store):
     assert_allclose(scaled[:, :3].var(axis=0), 1 / 6, rtol=0.01)
 
 
-@awaits_rebuild
 def test_a_code_in_unlabeled_cells_leaves_the_adaptive_model_unharmed():
     clean = auc(AdaptiveMTLClassifier(), X)
     assert auc(AdaptiveMTLClassifier(), with_code([50, 250, 450])) > clean - 0.01

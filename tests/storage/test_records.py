@@ -62,7 +62,7 @@ def test_files_open_after_every_private_class_is_renamed(tmp_path):
     program = (
         "import sys, ssmtl_jax as sj;"
         "old, new = [sj.load(file) for file in sys.argv[1:]], sj.load('today');"
-        "print({type(model.model_.maps).__name__ for _, model in (old, new)})"
+        "print({type(model.model_.problem.prepared.maps).__name__ for _, model in (old, new)})"
     )
     printed = subprocess.check_output([sys.executable, "-c", program, *files], cwd=tmp_path)
     assert printed.strip() == b"{'RenamedFeatureMaps'}"

@@ -2,6 +2,11 @@
 
 import dataclasses
 
+import numpy as np
+from jaxtyping import Float
+
+from ssmtl_jax._core.shapes import Array
+
 
 @dataclasses.dataclass(frozen=True)
 class Config:
@@ -10,37 +15,76 @@ class Config:
     Attributes:
         terms: For each kernel in `kernels.KERNELS`, its typical scale under each relation in
             `kernels.RELATIONS`.
-        scale_spread: The prior deviation of a term's log scale about the typical one.
-        relevance_spread: That of a column's log relevance, which all kernels share.
-        own_relevance_spread: That of each kernel's addition to it.
-        width_spread: That of a kernel's log inverse width.
+        scale_spreads: A term's log scale is the typical one's plus four normal parts, with these
+            deviations: one common to all kernels but the constant, one for their relation, one
+            for its kernel, and its own.
+        relevance_spread: The scale of the Student's t prior on a column's log relevance, which
+            all kernels share.
+        own_relevance_spreads: The same for a kernel's addition to it. The second is for kernels
+            of interactions, which tend to involve a few columns.
+        width_spread: The prior deviation of a kernel's log inverse width.
         task_spread: The scale of the Student's t prior on the log of a task's own factor.
         num_steps: How many steps `fit` takes.
         learning_rate: Adam's first step, which then decays along a cosine.
         site_rate: How far each step moves the sites along the natural gradient.
-        max_exact_labels: Hyperparameters are learnt from this many labels. Past it, the
-            posterior of all labels goes through inducing rows.
+        max_learning_labels: Hyperparameters are learnt from at most this many labels.
+        max_exact_labels: Past this many, the posterior goes through inducing rows.
         shared_inducing_rows: How many of those serve all tasks.
         own_inducing_rows: The most that serve one task.
-        inducing_sweeps: How many times that posterior's sites are moved.
+        prediction_budget: For a large table, the two sizes before the last are cut until their
+            square times the table's rows is within this.
+        settling_sweeps: How often the sites of all labels are moved, if only some were learnt from.
+        column_factors: In a wide table's member that goes by single columns, the factors on the
+            typical scales of their kernels, and of the others.
+        manifold_factors: The same for the member that follows a manifold.
+        manifold_log_odds: That member's prior log odds, before the unlabeled rows have their say.
+        least_disagreement: How far the tasks' labels must disagree for a member to go by them.
+        common_factor: In that member, the factor on the rules that all tasks share.
+        effective_labels: Members' scores are tempered by √(this / labels), past this many labels.
+        least_weight: A member with less, beside the heaviest one's, is dropped.
     """
 
     terms: tuple[tuple[str, tuple[float, ...]], ...] = (
-        ("constant", (1.0, 0.35, 0.15)),
-        ("linear", (0.55, 0.15, 0.1)),
-        ("smooth", (0.45, 0.15, 0.1)),
-        ("steps", (0.3, 0.1, 0.07)),
-        ("boxes", (0.3, 0.12, 0.07)),
+        ("constant", (1.0, 0.35, 0.45)),
+        ("linear", (0.55, 0.15, 0.35)),
+        ("smooth", (0.45, 0.15, 0.35)),
+        ("steps", (0.3, 0.1, 0.22)),
+        ("pairs", (0.18, 0.05, 0.1)),
+        ("triples", (0.18, 0.07, 0.1)),
+        ("principal", (2.0, 0.45, 1.0)),
+        ("manifold", (0.55, 0.15, 0.35)),
     )
-    scale_spread: float = 1.0
-    relevance_spread: float = 1.0
-    own_relevance_spread: float = 0.7
+    scale_spreads: tuple[float, float, float, float] = (1.0, 0.6, 0.6, 0.6)
+    relevance_spread: float = 0.5
+    own_relevance_spreads: tuple[float, float] = (0.5, 1.3)
     width_spread: float = 0.8
     task_spread: float = 0.2
     num_steps: int = 40
     learning_rate: float = 0.25
     site_rate: float = 0.6
-    max_exact_labels: int = 2048
+    max_learning_labels: int = 1024
+    max_exact_labels: int = 3072
     shared_inducing_rows: int = 768
     own_inducing_rows: int = 256
-    inducing_sweeps: int = 8
+    prediction_budget: float = 1e11
+    settling_sweeps: int = 8
+    column_factors: tuple[float, float] = (2.0, 0.1)
+    manifold_factors: tuple[float, float] = (12.0, 0.2)
+    manifold_log_odds: float = -1.5
+    least_disagreement: float = 0.2
+    common_factor: float = 0.2
+    effective_labels: int = 16
+    least_weight: float = 0.05
+
+    @property
+    def typical_scales(self) -> Float[Array, "kernels relations"]:
+        return np.array([scales for _, scales in self.terms])
+
+    @property
+    def scale_precision(self) -> Float[Array, "terms terms"]:
+        """The inverse of the prior covariance of the log scales, flattened."""
+        kernel, relation = np.indices(self.typical_scales.shape).reshape(2, -1, 1)
+        is_rule = np.array([name != "constant" for name, _ in self.terms])[kernel]
+        both = is_rule & is_rule.T
+        shared = both, both & (relation == relation.T), kernel == kernel.T, np.eye(len(both))
+        return np.linalg.inv(np.tensordot(np.square(self.scale_spreads), shared, 1))

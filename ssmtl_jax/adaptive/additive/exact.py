@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import einsum, matmul, pytree
+from ssmtl_jax._core.arrays import einsum, full_precision, matmul, pytree
 from ssmtl_jax._core.linalg import inverse_cholesky, invert
 from ssmtl_jax._core.shapes import Array, Scalar
+from ssmtl_jax.adaptive.additive.families import Family
 from ssmtl_jax.adaptive.additive.kernels import Covariance, Rows
-from ssmtl_jax.adaptive.additive.sites import ByLatent, Sites
+from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, settle_sites
 
 
 @pytree
@@ -60,15 +61,18 @@ class ExactPosterior:
     duals: ByLatent
     whitening: Float[Array, "latents rows rows"]  # W, with WᵀW = (K + T⁻¹)⁻¹
 
-    def marginals(self, rows: Rows) -> tuple[ByLatent, ByLatent]:
-        """Their means and variances, without any offset."""
+    def marginals(self, rows: Rows, run: int = 1) -> tuple[ByLatent, ByLatent]:
+        """Their means and variances, without any offset.
+
+        It may save time to promise that each `run` consecutive rows are of one task.
+        """
         cross = self.covariance(self.labeled, rows)
         known = jnp.sum(matmul(self.whitening, cross) ** 2, axis=1)
         return matmul(self.duals, cross), jnp.maximum(self.covariance.diagonal(rows) - known, 1e-6)
 
-    def joint(self, rows: Rows) -> Float[Array, "latents rows rows"]:
+    def joint(self, rows: Rows, latents: Array = ...) -> Float[Array, "latents rows rows"]:
         """Their covariances."""
-        known = matmul(self.whitening, self.covariance(self.labeled, rows))
+        known = matmul(self.whitening[latents], self.covariance(self.labeled, rows))
         return self.covariance(rows, rows) - matmul(known.mT, known)
 
 
@@ -80,3 +84,16 @@ def condition(covariance: Covariance, labeled: Rows, sites: Sites) -> ExactPoste
     # A sum of squares, where the inverse itself would lose small variances in float32.
     whitening = inverse_cholesky(jax.lax.stop_gradient(balanced)) * root[:, None]
     return ExactPosterior(covariance, labeled, solve(kernel, sites).duals, whitening)
+
+
+@jax.jit
+@full_precision
+def settle(covariance: Covariance, family: Family, labels: Labels) -> tuple[Family, Sites]:
+    """Fit the sites and the family to all labels, under a kernel learnt from some."""
+    kernel = covariance(labels.rows, labels.rows)
+
+    def marginals(sites: Sites) -> tuple[ByLatent, ByLatent]:
+        solved = solve(kernel, sites)
+        return solved.mean, solved.variance
+
+    return settle_sites(marginals, family, labels, covariance.config)

@@ -8,26 +8,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Bool, Float, Int
 
 from ssmtl_jax._core.arrays import einsum, full_precision, matmul, pytree
 from ssmtl_jax._core.linalg import inverse_cholesky
-from ssmtl_jax._core.shapes import Array, PyTree, Scalar
+from ssmtl_jax._core.shapes import Array, Scalar
 from ssmtl_jax.adaptive.additive.families import Family
 from ssmtl_jax.adaptive.additive.kernels import OWN, Covariance, Rows
-from ssmtl_jax.adaptive.additive.sites import (
-    ByLatent,
-    Labels,
-    Sites,
-    expected_log_likelihood,
-    first_sites,
-    move,
-    target_sites,
-)
+from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, settle_sites
 
 _JITTER = 1e-4
-_FAMILY_STEPS = 8
 _BLOCKS_AT_ONCE = 32
 
 
@@ -94,25 +84,26 @@ class InducingPosterior:
     """As `ExactPosterior`. The family's noise has taken up what the basis typically misses."""
 
     basis: Basis
-    weights: tuple[Weights, ...]
+    weights: Weights  # with a leading axis for the latent values
     typically_missed: Scalar
 
-    def marginals(self, rows: Rows) -> tuple[ByLatent, ByLatent]:
-        features, missed = self._features(rows)
-        means, variances = zip(*(w.marginals(*features) for w in self.weights), strict=True)
-        return jnp.stack(means), jnp.stack(variances) + missed
+    def marginals(self, rows: Rows, run: int = 1) -> tuple[ByLatent, ByLatent]:
+        features, missed = self._features(rows, run)
+        means, variances = _marginals(self.weights, *features)
+        return means, variances + missed
 
-    def joint(self, rows: Rows) -> Float[Array, "latents rows rows"]:
-        features, missed = self._features(rows)
+    def joint(self, rows: Rows, latents: Array = ...) -> Float[Array, "latents rows rows"]:
+        features, missed = self._features(rows, 1)
 
         def one_latent(weights: Weights) -> Array:
             _, shared, own = (part[:, 0] for part in weights.parts(*features))
             return matmul(shared, shared.T) + matmul(own, own.T) * (rows.task[:, None] == rows.task)
 
-        return jnp.stack(list(map(one_latent, self.weights))) + jnp.diag(missed)
+        chosen = jax.tree.map(lambda leaf: leaf[latents], self.weights)
+        return jax.lax.map(one_latent, chosen) + jnp.diag(missed)
 
-    def _features(self, rows: Rows) -> tuple[tuple[Array, Array, Array], Array]:
-        task = jnp.minimum(rows.task, len(self.basis.own_whitening) - 1)
+    def _features(self, rows: Rows, run: int) -> tuple[tuple[Array, Array, Array], Array]:
+        task = jnp.minimum(rows.task[::run], len(self.basis.own_whitening) - 1)
         phi, psi, missed = self.basis(rows, task)
         return (phi, psi, task), jnp.maximum(missed - self.typically_missed, 0)
 
@@ -154,10 +145,13 @@ def _solve(phi: Array, psi: Array, layout: Layout, precision: Array, pull: Array
     return Weights(mean, root, einsum("tpq,tq->tp", own_covariance, own_pull), own_root, coupling)
 
 
-def _posterior(features: tuple[Array, Array], layout: Layout, sites: Sites) -> tuple[Weights, ...]:
-    return tuple(
-        _solve(*features, layout, *site) for site in zip(sites.precision, sites.pull, strict=True)
-    )
+def _posterior(phi: Array, psi: Array, layout: Layout, sites: Sites) -> Weights:
+    """With a leading axis for the latent values."""
+    return jax.lax.map(lambda site: _solve(phi, psi, layout, site.precision, site.pull), sites)
+
+
+def _marginals(weights: Weights, phi: Array, psi: Array, task: Array) -> tuple[ByLatent, ByLatent]:
+    return jax.lax.map(lambda one: one.marginals(phi, psi, task), weights)
 
 
 @jax.jit
@@ -166,32 +160,12 @@ def settle(
     covariance: Covariance, family: Family, labels: Labels, layout: Layout
 ) -> tuple[Family, Sites]:
     """Fit the sites and the family to all labels, under a kernel learnt from some. Traceable."""
-    config = covariance.config
     phi, psi, _ = _basis(covariance, labels.rows, layout)(labels.rows, layout.block_task)
-    optimizer = optax.adam(config.learning_rate / 5, b1=0.7, b2=0.9)
 
-    def sweep(carry: tuple[Family, Sites, PyTree], _: None) -> tuple[PyTree, None]:
-        family, sites, state = carry
-        found = [
-            w.marginals(phi, psi, layout.block_task) for w in _posterior((phi, psi), layout, sites)
-        ]
-        mean, variance = map(jnp.stack, zip(*found, strict=True))
-        marginals = labels, mean, variance
-        slope = jax.grad(lambda f: -expected_log_likelihood(f, *marginals) - f.log_prior())
+    def marginals(sites: Sites) -> tuple[ByLatent, ByLatent]:
+        return _marginals(_posterior(phi, psi, layout, sites), phi, psi, layout.block_task)
 
-        def climb(_: Scalar, pair: tuple[Family, PyTree]) -> tuple[Family, PyTree]:
-            changes, state = optimizer.update(slope(pair[0]), pair[1])
-            return optax.apply_updates(pair[0], changes), state  # type: ignore[return-value]
-
-        family, state = jax.lax.fori_loop(0, _FAMILY_STEPS, climb, (family, state))
-        return (
-            family,
-            move(sites, target_sites(family, *marginals), config.site_rate),
-            state,
-        ), None
-
-    start = family, first_sites(family, labels), optimizer.init(family)  # type: ignore[arg-type]
-    return jax.lax.scan(sweep, start, length=config.inducing_sweeps)[0][:2]
+    return settle_sites(marginals, family, labels, covariance.config)
 
 
 @jax.jit
@@ -203,4 +177,4 @@ def condition(
     basis = _basis(covariance, labels.rows, layout)
     phi, psi, missed = basis(labels.rows, layout.block_task)
     typical = jnp.average(missed, weights=labels.weight)
-    return InducingPosterior(basis, _posterior((phi, psi), layout, sites), typical)
+    return InducingPosterior(basis, _posterior(phi, psi, layout, sites), typical)

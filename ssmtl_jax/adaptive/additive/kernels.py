@@ -1,6 +1,6 @@
 """The prior covariance, K = Σ a²(φ, ρ) · k_φ(x, x') · R_ρ(t, t'). All traceable."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import jax
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import matmul, pytree, static
+from ssmtl_jax._core.arrays import matmul, namespace, pytree, static
 from ssmtl_jax._core.shapes import Array, Column, Positions, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.features.encoding import soft_steps
@@ -19,11 +19,12 @@ class Rows:
     """Rows as the kernels see them.
 
     Attributes:
-        features: Blocks by name, each centred, with a variance of about one for each column of
-            the table that it came from.
+        features: Centred blocks by name. One with `Sources` has a variance of about one for each
+            column of the table, and any other of one in all. A kernel without its block is left
+            out.
         codes: The levels of the categories that have too many for one-hot features.
         task: Each row's task position.
-        loadings: Those of its task. Their products say how alike two tasks' rows are.
+        loadings: Those of its task. Their products say how alike two tasks are.
     """
 
     features: dict[str, Float[Array, "rows _"]]
@@ -37,44 +38,72 @@ class Rows:
 
 @pytree
 class Sources:
-    """Which of the table's columns each feature and each code came from.
+    """Where the features came from, and what is expected of them.
 
-    `num_tasks` counts one more than there are, which stands for any new task.
+    Attributes:
+        features: For the blocks that are weighed column by column, each feature's column.
+        codes: Each code's column.
+        num_tasks: One more than there are, which stands for any new task.
+        emphasis: Factors on the typical scales in `Config.terms`.
     """
 
     features: dict[str, Int[Array, " _"]]
     codes: Int[Array, " categories"]
     num_columns: int = static()
     num_tasks: int = static()
+    emphasis: Float[Array, "kernels relations"] | Scalar = 1.0
 
 
 class Kernel(NamedTuple):
-    """A function of two rows' inner product and squared distance, in one block of features."""
+    """A function of two rows' inner product and their squared norms, in one block of features."""
 
     block: str | None
-    shape: Callable[[Array, Array], Array]
+    shape: Callable[[Array, Array, Array], Array]
+    interacts: bool = False
 
 
-def _matern(_: Array, squared_distance: Array) -> Array:
-    distance = jnp.sqrt(1.5 * squared_distance + 1e-8)
+def _linear(product: Array, *_: Array) -> Array:
+    return product
+
+
+def _matern(product: Array, left: Array, right: Array) -> Array:
+    distance = jnp.sqrt(1.5 * jnp.maximum(left + right - 2 * product, 0) + 1e-8)
     return (1 + distance) * jnp.exp(-distance)
 
 
+def _pairs(product: Array, left: Array, right: Array) -> Array:
+    """Products of two features. Its variance is bounded, so that rare levels do not blow it up."""
+    return 4 * product**2 / (1 + left) / (1 + right)
+
+
+def _triples(product: Array, left: Array, right: Array) -> Array:
+    """Products of up to three features, bounded likewise."""
+    bounded = 2 * product * jax.lax.rsqrt(1 + left) * jax.lax.rsqrt(1 + right)
+    return (bounded + bounded**2 + bounded**3 / 2) / 2.5
+
+
+def _near(product: Array, left: Array, right: Array) -> Array:
+    """Part linear, to carry a label far along a manifold, and part local, for small clusters."""
+    return 0.6 * product + 0.4 * jnp.exp(-jnp.maximum(left + right - 2 * product, 0))
+
+
 KERNELS = {
-    "constant": Kernel(None, lambda product, _: jnp.ones_like(product)),
-    "linear": Kernel("scores", lambda product, _: product),
+    "constant": Kernel(None, _linear),
+    "linear": Kernel("scores", _linear),
     "smooth": Kernel("scores", _matern),
-    "steps": Kernel("steps", lambda product, _: product),
-    # The squared distance counts the thresholds between two rows, as if they split a tree.
-    "boxes": Kernel("steps", lambda _, squared_distance: jnp.exp(-squared_distance / 2)),
+    "steps": Kernel("steps", _linear),
+    "pairs": Kernel("steps", _pairs, interacts=True),
+    "triples": Kernel("steps", _triples, interacts=True),
+    "principal": Kernel("principal", _linear),
+    "manifold": Kernel("manifold", _near),
 }
 
 RELATIONS: dict[str, Callable[[Rows, Rows], Array]] = {
     "all": lambda a, b: jnp.ones((1, 1), a.loadings.dtype),
     "none": lambda a, b: a.task[:, None] == b.task,
-    "rows": lambda a, b: matmul(a.loadings, b.loadings.T),
+    "alike": lambda a, b: matmul(a.loadings, b.loadings.T),
 }
-"""Which tasks share a term: all, none, or those whose rows are alike."""
+"""Which tasks share a term: all, none, or those that are alike, as their loadings say."""
 
 OWN = np.array([name == "none" for name in RELATIONS])
 """Marks the relation under which tasks are independent."""
@@ -96,20 +125,26 @@ class Covariance:
     @property
     def variances(self) -> Float[Array, "kernels relations"]:
         """a²."""
-        typical = self.unit * np.array([scales for _, scales in self.config.terms])
-        return (typical.astype(self.scales.dtype) * jnp.exp(self.scales)) ** 2
+        typical = self.unit * self.config.typical_scales * self.sources.emphasis
+        return (typical.astype(self.scales.dtype) * namespace(self).exp(self.scales)) ** 2
+
+    def rule_variances(self, blocks: Collection[str]) -> dict[str, Float[Array, " relations"]]:
+        """a² for each kernel on one of these `blocks`, which leaves out the constant."""
+        pairs = zip(self.config.terms, self.variances, strict=True)
+        return {name: own for (name, _), own in pairs if KERNELS[name].block in blocks}
 
     def log_prior(self) -> Scalar:
-        config = self.config
-        pairs = [
-            (self.scales, config.scale_spread),
-            (self.relevance, config.relevance_spread),
-            (self.own_relevance, config.own_relevance_spread),
-            (self.sharpness, config.width_spread),
-        ]
-        # Heavy tails leave most tasks alike, and let a few have much larger terms of their own.
-        tasks = jax.scipy.stats.t.logpdf(self.task_scales, 3, scale=config.task_spread).sum()
-        return tasks - sum(jnp.sum((values / spread) ** 2) for values, spread in pairs) / 2
+        config, scales = self.config, self.scales.ravel()
+        squares = matmul(scales, matmul(config.scale_precision.astype(scales.dtype), scales))
+        squares += jnp.sum((self.sharpness / config.width_spread) ** 2)
+        own = [[config.own_relevance_spreads[KERNELS[name].interacts]] for name, _ in config.terms]
+        # Student's t with 3 degrees of freedom leaves most alike, and lets a few stand far out.
+        heavy = (
+            self.relevance / config.relevance_spread,
+            self.own_relevance / np.array(own, scales.dtype),
+            self.task_scales / config.task_spread,
+        )
+        return -squares / 2 - 2 * sum(jnp.log1p(values**2 / 3).sum() for values in heavy)
 
     def __call__(self, a: Rows, b: Rows, relations: Array = True) -> Float[Array, "n m"]:
         """K between two sets of rows, with only the `relations` that this mask marks."""
@@ -121,26 +156,28 @@ class Covariance:
         ]
         total = jnp.zeros((len(a.task), len(b.task)), self.scales.dtype)
         for number, variances in enumerate(self.variances):
-            total += self._kernel(number, a, b) * sum(variances[r] * related[r] for r in used)
+            if KERNELS[self.config.terms[number][0]].block in (None, *a.features):
+                total += self._kernel(number, a, b) * sum(variances[r] * related[r] for r in used)
         return total
 
     def diagonal(self, rows: Rows) -> Column:
         return jax.vmap(lambda row: self(row[None], row[None])[0, 0])(rows)
 
     def _kernel(self, number: int, a: Rows, b: Rows) -> Array:
-        block, shape = KERNELS[self.config.terms[number][0]]
+        block, shape, _ = KERNELS[self.config.terms[number][0]]
         if block is None:
-            one = jnp.ones((1, 1), self.scales.dtype)
-            return shape(one, one)
-        # Relevances sum to one, so that they leave the kernel's scale and width alone.
-        relevance = jax.nn.softmax(self.relevance + self.own_relevance[number])
-        weights, levels = relevance[self.sources.features[block]], relevance[self.sources.codes]
+            return jnp.ones((1, 1), self.scales.dtype)
         left, right = a.features[block], b.features[block]
+        weights, levels = jnp.ones(left.shape[1], left.dtype), jnp.zeros(0, left.dtype)
+        if block in self.sources.features:
+            # Relevances sum to one, so that they leave the kernel's scale and width alone.
+            relevance = jax.nn.softmax(self.relevance + self.own_relevance[number])
+            weights, levels = relevance[self.sources.features[block]], relevance[self.sources.codes]
         product = matmul(left * weights, right.T)
         for column, weight in enumerate(levels):
             product += weight * (a.codes[:, column, None] == b.codes[:, column])
-        norms = matmul(left**2, weights)[:, None] + matmul(right**2, weights) + 2 * levels.sum()
-        return shape(product, jnp.exp(self.sharpness[number]) * jnp.maximum(norms - 2 * product, 0))
+        norms = (matmul(x**2, weights) + levels.sum() for x in (left[:, None], right))
+        return shape(*(jnp.exp(self.sharpness[number]) * part for part in (product, *norms)))
 
 
 def typical_covariance(sources: Sources, unit: float, config: Config, dtype: Array) -> Covariance:

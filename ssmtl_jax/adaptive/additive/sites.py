@@ -1,14 +1,17 @@
 """Each label's Gaussian stand-in for its likelihood, and how it is moved. All traceable."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import matmul, pytree
-from ssmtl_jax._core.shapes import Array, Column, Scalar
+from ssmtl_jax._core.shapes import Array, Column, PyTree, Scalar
+from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.families import Family
 from ssmtl_jax.adaptive.additive.kernels import Rows
 
@@ -17,6 +20,8 @@ ByLatent = Float[Array, "latents rows"]
 # The posterior divides by a site's precision, so it is at least this much for each unit of weight.
 _LEAST_PRECISION = 1e-3
 _LEAST_WEIGHT = 1e-6
+_SOBOL_POINTS = 64
+_FAMILY_STEPS = 8
 
 
 @pytree
@@ -57,10 +62,12 @@ def quadrature(num_latents: int) -> tuple[np.ndarray, np.ndarray]:
         return nodes[:, None], weights / weights.sum()
     from scipy import stats
 
-    count = max(64, 1 << (2 * num_latents).bit_length())
-    nodes = stats.norm.ppf(stats.qmc.Sobol(num_latents, rng=0).random(count))
+    nodes = stats.norm.ppf(stats.qmc.Sobol(num_latents, rng=0).random(_SOBOL_POINTS))
     nodes = np.r_[nodes, -nodes]
-    whitened = np.linalg.solve(np.linalg.cholesky(nodes.T @ nodes / len(nodes)), nodes.T).T
+    moments = nodes.T @ nodes / len(nodes)
+    if 2 * num_latents > _SOBOL_POINTS:
+        moments = np.diag(moments.diagonal())  # So few points cannot decorrelate so many values.
+    whitened = np.linalg.solve(np.linalg.cholesky(moments), nodes.T).T
     return whitened, np.full(len(nodes), 1 / len(nodes))
 
 
@@ -97,3 +104,28 @@ def first_sites(family: Family, labels: Labels) -> Sites:
 
 def move(sites: Sites, target: Sites, rate: float) -> Sites:
     return jax.tree.map(lambda now, then: now + rate * (then - now), sites, target)
+
+
+def settle_sites(
+    marginals: Callable[[Sites], tuple[ByLatent, ByLatent]],
+    family: Family,
+    labels: Labels,
+    config: Config,
+) -> tuple[Family, Sites]:
+    """Fit the sites and the family under a fixed kernel, whose posterior gives `marginals`."""
+    optimizer = optax.adam(config.learning_rate / 5, b1=0.7, b2=0.9)
+
+    def sweep(carry: tuple[Family, Sites, PyTree], _: None) -> tuple[PyTree, None]:
+        family, sites, state = carry
+        given = labels, *marginals(sites)
+        slope = jax.grad(lambda f: -expected_log_likelihood(f, *given) - f.log_prior())
+
+        def climb(_: Scalar, pair: tuple[Family, PyTree]) -> tuple[Family, PyTree]:
+            changes, state = optimizer.update(slope(pair[0]), pair[1])
+            return optax.apply_updates(pair[0], changes), state  # type: ignore[return-value]
+
+        family, state = jax.lax.fori_loop(0, _FAMILY_STEPS, climb, (family, state))
+        return (family, move(sites, target_sites(family, *given), config.site_rate), state), None
+
+    start = family, first_sites(family, labels), optimizer.init(family)  # type: ignore[arg-type]
+    return jax.lax.scan(sweep, start, length=config.settling_sweeps)[0][:2]

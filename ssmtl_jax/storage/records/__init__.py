@@ -28,6 +28,10 @@ def pick(value: Any, names: str) -> dict[str, Any]:
     return {name: getattr(value, name) for name in names.split()}
 
 
+def parts(value: Any, names: str) -> tuple:
+    return tuple(pick(value, names).values())
+
+
 def by_attributes(kind: str, cls: type, names: str) -> Schema:
     """For a class whose public attributes are its constructor's arguments."""
     return Schema(kind, cls, lambda value: pick(value, names), cls)

@@ -1,36 +1,75 @@
 """The records of the adaptive model."""
 
+import dataclasses
 from typing import Any
 
 from ssmtl_jax._core.shapes import Array
-from ssmtl_jax.adaptive import AdaptiveModel, Candidate, Prediction
-from ssmtl_jax.adaptive.features import FeatureMaps
-from ssmtl_jax.adaptive.normalizing import TableNormalizer, TextNormalizer
-from ssmtl_jax.adaptive.sharing import LabelRelatedness, Sharing
+from ssmtl_jax.adaptive import AdaptiveModel, Candidate, Prediction, additive
+from ssmtl_jax.adaptive.additive.kernels import Covariance
+from ssmtl_jax.adaptive.additive.sites import Sites
+from ssmtl_jax.adaptive.members import Member
+from ssmtl_jax.adaptive.model import from_version1
+from ssmtl_jax.adaptive.prepare import Prepared
+from ssmtl_jax.adaptive.problem import Problem
+from ssmtl_jax.adaptive.version1.average import Sharing
+from ssmtl_jax.data.kinds import ColumnKinds
+from ssmtl_jax.data.ledger import Ledger
 from ssmtl_jax.data.tasks import Tasks
-from ssmtl_jax.features.kernel import KernelFeatures
+from ssmtl_jax.features.maps import TableMaps
+from ssmtl_jax.relations.labels import LabelRelatedness
 from ssmtl_jax.relations.rows import RowRelatedness, TaskMeans
-from ssmtl_jax.storage.records import Schema, by_attributes, pick
+from ssmtl_jax.storage.records import Schema, by_attributes, parts, pick
+from ssmtl_jax.storage.records import features as stored
+
+
+def _write_labels(like_labels: LabelRelatedness | None) -> tuple | None:
+    return None if like_labels is None else parts(like_labels, "loadings typical log_cost")
+
+
+def _read_labels(fields: tuple | None) -> LabelRelatedness | None:
+    return None if fields is None else LabelRelatedness(*fields)
+
+
+def _write_member(member: Member) -> dict[str, Any]:
+    return pick(member, "family weight") | {
+        "kernel": parts(member.covariance, "scales relevance own_relevance sharpness task_scales"),
+        "emphasis": member.covariance.sources.emphasis,
+        "sites": parts(member.sites, "precision pull"),
+        "like_labels": _write_labels(member.like_labels),
+    }
+
+
+def _read_member(
+    problem: Problem,
+    family: additive.Family,
+    weight: float,
+    kernel: tuple[Array, Array, Array, Array, Array],
+    emphasis: Array,
+    sites: tuple,
+    like_labels: tuple | None,
+) -> Member:
+    sources = dataclasses.replace(problem.prepared.sources, emphasis=emphasis)
+    covariance = Covariance(*kernel, sources, family.unit, problem.config)
+    return Member(covariance, family, Sites(*sites), _read_labels(like_labels), weight)
 
 
 def _write_model(model: AdaptiveModel) -> dict[str, Any]:
-    maps, scaling, kernel = model.maps, model.maps.normalize, model.maps.kernel
-    means, rows, labels = model.sharing.means, model.sharing.rows, model.sharing.labels
-    fields = pick(model, "labeled candidates sharpness occurrences saw_equal_rows")
-    if isinstance(scaling, TextNormalizer):
-        fields["words"] = scaling.columns, scaling.units, scaling.rarity
+    problem, maps = model.problem, model.problem.prepared.maps
+    fields = pick(model, "labeled candidates sharpness")
+    fields["task_means"] = parts(problem.prepared.means, "means counts scatter")
+    if isinstance(maps, TableMaps):
+        fields["features"] = stored.write_maps(maps)
     else:
-        fields["ranges"] = scaling.to_range, scaling.length
-    if labels is not None:
-        fields["like_labels"] = labels.loadings, labels.typical, labels.log_cost
+        fields["version1_features"] = stored.write_version1_maps(maps)
+    if model.version1 is not None:
+        rows = parts(
+            model.version1.rows, "centre directions noise_ratio width landmarks projection"
+        )
+        return fields | {"version1_sharing": (rows, _write_labels(model.version1.labels))}
     return fields | {
-        "components": (maps.centre, maps.axes, maps.variances),
-        "kernel": (kernel.landmarks, kernel.width, kernel.mean, kernel.projection),
-        "kernel_variances": maps.kernel_variances,
-        "manifold": (maps.manifold, maps.manifold_log_odds),
-        "task_means": (means.means, means.counts, means.scatter),
-        "task_axes": (rows.centre, rows.directions, rows.noise_ratio),
-        "like_rows": (rows.width, rows.landmarks, rows.projection),
+        "settings": (problem.target, problem.config, problem.prepared.num_rows),
+        "equal_rows": parts(problem.held, "occurrences saw_equal_rows"),
+        "members": [_write_member(member) for member in model.members],
     }
 
 
@@ -38,24 +77,27 @@ def _read_model(
     labeled: Tasks,
     candidates: tuple[Candidate, ...],
     sharpness: float,
-    components: tuple[Array, Array, Array],
-    kernel: tuple,
-    kernel_variances: Array,
-    manifold: tuple,
     task_means: tuple,
-    task_axes: tuple,
-    like_rows: tuple,
-    like_labels: tuple | None = None,
-    ranges: tuple = (),
-    words: tuple = (),
-    occurrences: Array | None = None,
-    saw_equal_rows: bool = False,
+    features: dict[str, Any] | None = None,
+    settings: tuple = (),
+    equal_rows: tuple = (),
+    members: list[dict[str, Any]] | None = None,
+    version1_features: Any = None,
+    version1_sharing: tuple = (),
 ) -> AdaptiveModel:
-    scaling = TextNormalizer(*words) if words else TableNormalizer(*ranges)
-    maps = FeatureMaps(scaling, *components, KernelFeatures(*kernel), kernel_variances, *manifold)
-    labels = None if like_labels is None else LabelRelatedness(*like_labels)
-    sharing = Sharing(TaskMeans(*task_means), RowRelatedness(*task_axes, *like_rows), labels)
-    return AdaptiveModel(labeled, maps, sharing, candidates, sharpness, occurrences, saw_equal_rows)
+    maps: Any = (
+        stored.read_maps(**features) if features else stored.read_version1_maps(**version1_features)
+    )
+    means = TaskMeans(*task_means)
+    if version1_sharing:
+        sharing = Sharing(
+            means, RowRelatedness(*version1_sharing[0]), _read_labels(version1_sharing[1])
+        )
+        return from_version1(labeled, maps, sharing, candidates, sharpness)
+    target, config, num_rows = settings
+    problem = Problem(target, config, Prepared(maps, means, num_rows), Ledger(labeled, *equal_rows))
+    fitted = tuple(_read_member(problem, **member) for member in members or ())
+    return AdaptiveModel(problem, fitted, candidates, sharpness)
 
 
 SCHEMAS = (
@@ -67,4 +109,12 @@ SCHEMAS = (
         "features sharing strength scale in_label_space log_evidence loo_log_likelihood weight "
         "converged logits loo_log_odds",
     ),
+    by_attributes("column_kinds", ColumnKinds, "width special apart"),
+    Schema("config", additive.Config, dataclasses.asdict, additive.Config),
+    by_attributes("real", additive.Real, "task_noise log_noise skew"),
+    by_attributes("count", additive.Count, "log_shape"),
+    by_attributes("gaussian", additive.Gaussian, "log_noise"),
+    by_attributes("bernoulli", additive.Bernoulli, ""),
+    by_attributes("softmax", additive.Softmax, "num_latents"),
+    by_attributes("ordinal", additive.Ordinal, "log_gaps"),
 )

@@ -13,5 +13,5 @@ SCHEMAS = (
     by_attributes("scaler", Scaler, "mean scale varies"),
     by_attributes("rbf_basis", RBFBasis, "centres width"),
     by_attributes("gram_basis", GramBasis, "rows offset factor"),
-    by_attributes("manifold_basis", ManifoldBasis, "nodes values eigenvalues"),
+    by_attributes("manifold_basis", ManifoldBasis, "nodes values eigenvalues neighbours"),
 )

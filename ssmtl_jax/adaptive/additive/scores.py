@@ -1,0 +1,86 @@
+"""Class probabilities, and how well a fit explains its own labels. All traceable."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from ssmtl_jax._core.arrays import full_precision, matmul
+from ssmtl_jax._core.shapes import Array, Scalar
+from ssmtl_jax.adaptive.additive import exact
+from ssmtl_jax.adaptive.additive.families import Family, Latents
+from ssmtl_jax.adaptive.additive.learning import State
+from ssmtl_jax.adaptive.additive.sites import Labels, at_nodes, expected_log_likelihood
+
+
+class Scores(NamedTuple):
+    """Of one fit.
+
+    Attributes:
+        evidence: The lower bound on log p(y).
+        log_prior: Of the hyperparameters, up to a constant.
+        left_out: Σ log p(y_i | the other labels).
+        log_odds: Of each class against the rest: their posterior means, and those of each label's
+            prediction from the others.
+    """
+
+    evidence: Scalar
+    log_prior: Scalar
+    left_out: Scalar
+    log_odds: Float[Array, "2 rows classes"]
+
+
+def _log_odds(log_chances: Float[Array, "*batch classes"]) -> Float[Array, "*batch classes"]:
+    """log p - log(1 - p). For the likeliest class, 1 - p is summed, since it would cancel."""
+    is_top = jnp.arange(log_chances.shape[-1]) == log_chances.argmax(axis=-1, keepdims=True)
+    others = jnp.where(is_top, -jnp.inf, log_chances)
+    top_rest = jax.nn.logsumexp(others, axis=-1, keepdims=True)
+    return log_chances - jnp.where(is_top, top_rest, jnp.log1p(-jnp.exp(others)))
+
+
+def class_summary(
+    family: Family,
+    mean: Latents,
+    variance: Latents,
+    task: Scalar,
+    classes: Float[Array, " classes"],
+) -> Float[Array, "3 classes"]:
+    """For one row: each class's log probability, and the mean and variance of its log odds."""
+    latents, weights = at_nodes(mean, variance)
+    each_class = jax.vmap(family.log_prob, (None, 0, None))
+    log_chances = jax.vmap(each_class, (0, None, None))(latents, classes, task)
+    log_odds = _log_odds(log_chances)
+    centre = matmul(weights, log_odds)
+    overall = jax.nn.logsumexp(log_chances + jnp.log(weights)[:, None], axis=0)
+    return jnp.stack([overall, centre, matmul(weights, (log_odds - centre) ** 2)])
+
+
+@partial(jax.jit, static_argnames="num_classes")
+@full_precision
+def score(labels: Labels, state: State, num_classes: int) -> Scores:
+    """`num_classes` is zero for other targets."""
+    family, sites, task = state.family, state.sites, labels.rows.task
+    solved = exact.solve(state.covariance(labels.rows, labels.rows), sites)
+    evidence = expected_log_likelihood(family, labels, solved.mean, solved.variance)
+    # Taking a label's own site out of its marginal leaves what the other labels say of it.
+    variance = solved.variance / jnp.maximum(1 - sites.precision * solved.variance, 1e-4)
+    means = jnp.stack([solved.mean, solved.mean - variance * solved.duals]) + labels.offset
+    means, variances = means.mT, jnp.stack([solved.variance, variance]).mT
+
+    def log_predictive(mean: Latents, variance: Latents, y: Scalar, task: Scalar) -> Scalar:
+        latents, weights = at_nodes(mean, variance)
+        log_chances = jax.vmap(family.log_prob, (0, None, None))(latents, y, task)
+        return jax.nn.logsumexp(log_chances + jnp.log(weights))
+
+    left_out = matmul(
+        labels.weight, jax.vmap(log_predictive)(means[1], variances[1], labels.y, task)
+    )
+    log_odds = jnp.zeros((2, len(task), 0))
+    if num_classes:
+        summary = partial(class_summary, family, classes=jnp.arange(num_classes, dtype=means.dtype))
+        found = jax.vmap(jax.vmap(summary), (0, 0, None))(means, variances, task)
+        log_odds = jnp.stack([found[0, :, 1], _log_odds(found[1, :, 0])])
+    log_prior = state.covariance.log_prior() + family.log_prior()
+    return Scores(evidence - solved.divergence, log_prior, left_out, log_odds)

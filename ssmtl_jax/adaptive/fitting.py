@@ -1,0 +1,79 @@
+"""Fits the adaptive model to `Tasks`, and takes in more labels. All on the host."""
+
+import dataclasses
+from typing import Any
+
+from ssmtl_jax._core.shapes import Key
+from ssmtl_jax.adaptive import additive
+from ssmtl_jax.adaptive.members import fit_members
+from ssmtl_jax.adaptive.model import AdaptiveModel, locate, with_fitted_classes
+from ssmtl_jax.adaptive.prepare import prepare
+from ssmtl_jax.adaptive.problem import Problem
+from ssmtl_jax.data import ledger
+from ssmtl_jax.data.kinds import ColumnKinds
+from ssmtl_jax.data.tasks import Tasks
+
+
+def fit(key: Key, tasks: Tasks, *, progress: bool = False) -> AdaptiveModel:
+    """Fit the adaptive model: `init`, then `update`. `key` seeds the subsamples of rows.
+
+    On the host.
+
+    Example:
+        >>> import jax, numpy as np, ssmtl_jax as sj
+        >>> x = np.array([[-1.0], [1.0], [-2.0], [2.0]])
+        >>> tasks = sj.make_tasks(x, [0, 1, None, None], ["a", "a", "b", "b"])
+        >>> model = sj.adaptive.fit(jax.random.key(0), tasks)
+        >>> sj.adaptive.predict(model, tasks).probabilities.argmax(axis=1).tolist()
+        [0, 1, 0, 1]
+    """
+    return update(init(key, tasks), tasks, progress=progress)
+
+
+def init(key: Key, tasks: Tasks) -> AdaptiveModel:
+    """Find all that needs no label. Of the labels in `tasks`, only their classes are used.
+
+    On the host.
+    """
+    if tasks.classes is None or len(tasks.classes) < 2:
+        raise ValueError(
+            "This needs labels of at least two classes. For numbers, use AdaptiveMTLRegressor."
+        )
+    kinds = ColumnKinds(tasks.features.shape[1], {})
+    return start(key, tasks, kinds, "classes", additive.Config())
+
+
+def start(
+    key: Key, tasks: Tasks, kinds: ColumnKinds, target: Any, config: additive.Config
+) -> AdaptiveModel:
+    """`init` for any columns and any target."""
+    return AdaptiveModel(
+        Problem(target, config, prepare(key, tasks, kinds), ledger.open_ledger(tasks))
+    )
+
+
+def update(
+    model: AdaptiveModel, tasks: Tasks, *, mode: ledger.Mode = "auto", progress: bool = False
+) -> AdaptiveModel:
+    """Take in the labels in `tasks`, and any new tasks, and learn from all labels again.
+
+    The features stay as they are. A new task should come with its unlabeled rows, which say which
+    tasks it is like. On the host.
+
+    Args:
+        mode: "add" takes each label as that of a new row. "correct" changes the labels of rows
+            that have one, and "withdraw" takes them back. "replace" keeps these labels and no
+            others. "auto" corrects the rows that it knows, and adds the rest. It knows a row by
+            its id. Without ids it knows an equal row if the whole table is sent again, or if no
+            two rows of a task were ever equal; in other cases it adds the label and warns.
+        progress: Whether to show a progress bar.
+    """
+    old, (given, new) = model.problem, locate(model, with_fitted_classes(model, tasks))
+    held = ledger.with_tasks(ledger.apply(old.held, given, mode), given.ids)
+    prepared = dataclasses.replace(old.prepared, means=old.prepared.means.joined(new, given.ids))
+    return learn(dataclasses.replace(old, prepared=prepared, held=held), progress)
+
+
+def learn(problem: Problem, progress: bool = False) -> AdaptiveModel:
+    members, candidates = fit_members(problem, progress)
+    return AdaptiveModel(problem, tuple(members), tuple(candidates))

@@ -1,0 +1,192 @@
+"""Fits the additive model from each start that the data suggests, and weighs the fits.
+
+A sum of kernels cannot say "either the columns or the manifold", and a gradient finds no opposed
+tasks from a start where all agree. Each of those is therefore a member of its own. On the host.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from tqdm.auto import trange
+
+from ssmtl_jax._core.arrays import pad_to
+from ssmtl_jax._core.shapes import Array, TaskMatrix
+from ssmtl_jax.adaptive import additive, layouts
+from ssmtl_jax.adaptive.additive import exact, inducing, scores
+from ssmtl_jax.adaptive.additive.kernels import KERNELS, Covariance
+from ssmtl_jax.adaptive.additive.sites import Sites
+from ssmtl_jax.adaptive.candidates import Candidate
+from ssmtl_jax.adaptive.prepare import Prepared
+from ssmtl_jax.adaptive.problem import Problem
+from ssmtl_jax.data.multiclass import base_log_odds, one_versus_rest, positive_classes
+from ssmtl_jax.relations.labels import LabelRelatedness, fit_label_relatedness
+from ssmtl_jax.relations.rows import MAX_FACTORS, TaskMeans
+
+
+@dataclasses.dataclass(frozen=True)
+class Member:
+    """One fit of the additive model. Tasks are alike by their labels, or else by their rows."""
+
+    covariance: Covariance
+    family: Any
+    sites: Sites  # in the order of the labels held
+    like_labels: LabelRelatedness | None
+    weight: float
+
+    def loadings(self, prepared: Prepared, new: TaskMeans | None = None) -> Float[Array, "t f"]:
+        return _loadings(prepared, self.like_labels, new)
+
+    def task_correlations(self, prepared: Prepared) -> TaskMatrix:
+        variances = self.covariance.rule_variances(prepared.maps.blocks)
+        common, own, alike = np.sum(list(variances.values()), axis=0)
+        loadings = self.loadings(prepared)
+        own = own * np.exp(2 * self.covariance.task_scales[: len(loadings)])
+        covariance = common + alike * loadings @ loadings.T + np.diag(own)
+        deviations = np.sqrt(covariance.diagonal())
+        return covariance / deviations / deviations[:, None]
+
+
+def _loadings(
+    prepared: Prepared, like_labels: LabelRelatedness | None, new: TaskMeans | None = None
+) -> Float[Array, "tasks factors"]:
+    if like_labels is None:
+        return prepared.loadings(new)
+    count = len(prepared.means.counts) + (0 if new is None else len(new.counts))
+    return pad_to(like_labels.extended(count), count, MAX_FACTORS)
+
+
+class _Start(NamedTuple):
+    emphasis: Float[Array, "kernels relations"]
+    log_odds: float = 0.0
+    like_labels: LabelRelatedness | None = None
+
+
+class _Fit(NamedTuple):
+    start: _Start
+    state: additive.State
+    scores: scores.Scores
+    log_weight: float
+
+
+def fit_members(problem: Problem, progress: bool) -> tuple[list[Member], list[Candidate]]:
+    """The members that have weight, and all that were compared, the heaviest first."""
+    config, _ = problem.config, problem.layout  # which refuses a problem that is too large
+    rows = layouts.learning_rows(problem.held.rows, problem.coding.family.num_latents, config)
+    fits = [_fit(problem, rows, start, progress) for start in _feature_starts(problem)]
+    if (like_labels := _like_labels(problem)) is not None:
+        best = max(fits, key=lambda fit: fit.log_weight).start
+        fits.append(_fit(problem, rows, _by_labels(best, like_labels, config), progress))
+    fits.sort(key=lambda fit: -fit.log_weight)
+    weights = np.exp([fit.log_weight - fits[0].log_weight for fit in fits])
+    weights *= weights > config.least_weight
+    pairs = list(zip(fits, (weights / weights.sum()).tolist(), strict=True))
+    members = [_on_all_labels(problem, rows, *pair) for pair in pairs if pair[1]]
+    return members, [_describe(problem, rows, *pair) for pair in pairs]
+
+
+def _feature_starts(problem: Problem) -> list[_Start]:
+    config, maps = problem.config, problem.prepared.maps
+
+    def stressing(blocks: tuple[str, ...], larger: float, smaller: float) -> Array:
+        factors = {None: 1.0} | dict.fromkeys(blocks, larger)
+        column = [[factors.get(KERNELS[name].block, smaller)] for name, _ in config.terms]
+        return np.ones(config.typical_scales.shape) * column
+
+    starts = [_Start(stressing((), 1, 1))]
+    if "principal" in maps.blocks and not maps.has_words:
+        starts.append(_Start(stressing(("scores", "steps"), *config.column_factors)))
+    if maps.manifold_log_odds >= 0:
+        log_odds = maps.manifold_log_odds + config.manifold_log_odds
+        starts.append(_Start(stressing(("manifold",), *config.manifold_factors), log_odds))
+    return starts
+
+
+def _like_labels(problem: Problem) -> LabelRelatedness | None:
+    """How the tasks' labels relate them, if that is other than all agreeing."""
+    labeled = problem.held.rows
+    if np.count_nonzero(labeled.sizes) < 2:
+        return None
+    x = problem.prepared.maps(labeled.features, np.float32)[0]["scores"]
+    targets = problem.coding.as_numbers(labeled)
+    found = fit_label_relatedness(x, targets, labeled.index, labeled.num_tasks)
+    return found if found.disagreement > problem.config.least_disagreement else None
+
+
+def _by_labels(start: _Start, like_labels: LabelRelatedness, config: additive.Config) -> _Start:
+    """`start`, with the rules that all tasks shared now going by the labels' loadings."""
+    common, _, alike = config.typical_scales.T
+    is_rule = np.c_[[name != "constant" for name, _ in config.terms]]
+    swap = np.c_[np.full(len(common), config.common_factor), np.ones(len(common)), common / alike]
+    return _Start(start.emphasis * np.where(is_rule, swap, 1), start.log_odds, like_labels)
+
+
+def _fit(problem: Problem, rows: np.ndarray, start: _Start, progress: bool) -> _Fit:
+    config, family = problem.config, problem.coding.family
+    labels = problem.labels(rows, _loadings(problem.prepared, start.like_labels))
+    sources = dataclasses.replace(problem.prepared.sources, emphasis=start.emphasis)
+    if progress:
+        state = additive.init(labels, sources, family, config)
+        for _ in trange(config.num_steps, desc="learning"):
+            state = jax.block_until_ready(additive.step(labels, state))
+    else:
+        state = additive.fit(labels, sources, family, config)
+    state, found = jax.device_get((state, scores.score(labels, state, problem.coding.num_classes)))
+    # The bound undervalues large scales on separable labels, and leaving one out is noisy.
+    fit, count = (found.evidence + found.log_prior + found.left_out) / 2, np.sum(rows >= 0)
+    if start.like_labels is not None:
+        # Once for the evidence, and twice for predictions of labels that shaped the loadings.
+        fit -= 1.5 * start.like_labels.log_cost * count / problem.held.rows.num_rows
+    if not np.isfinite(fit):
+        raise np.linalg.LinAlgError("The fit is not finite. Look for extreme targets or weights.")
+    # No member is the truth, so untempered weights would pile on one of them too soon.
+    tempering = min(1, np.sqrt(config.effective_labels / count))
+    return _Fit(start, state, found, float(tempering * fit + start.log_odds))
+
+
+def _on_all_labels(problem: Problem, learnt: np.ndarray, fit: _Fit, weight: float) -> Member:
+    (rows, layout), count = problem.layout, problem.held.rows.num_rows
+    covariance, family, sites = fit.state.covariance, fit.state.family, fit.state.sites
+    if np.sum(learnt >= 0) == count and layout is None:
+        rows = learnt
+    else:
+        labels = problem.labels(rows, _loadings(problem.prepared, fit.start.like_labels))
+        settled = (
+            exact.settle(covariance, family, labels)
+            if layout is None
+            else inducing.settle(covariance, family, labels, layout)
+        )
+        family, sites = jax.device_get(settled)
+    if not np.isfinite(sites.pull).all():
+        raise np.linalg.LinAlgError("The fit is not finite. Look for extreme targets or weights.")
+    in_order = sites.take(np.argsort(rows)[-count:])
+    return Member(covariance, family, in_order, fit.start.like_labels, weight)
+
+
+def _describe(problem: Problem, rows: np.ndarray, fit: _Fit, weight: float) -> Candidate:
+    variances = fit.state.covariance.rule_variances(problem.prepared.maps.blocks)
+    like_labels = fit.start.like_labels
+    likeness = np.mean(np.sum(_loadings(problem.prepared, like_labels) ** 2, axis=1))
+    terms = np.array(list(variances.values())) * [1, 1, likeness]
+    shares = terms.sum(axis=0)
+    relations = "all", "none", "rows" if like_labels is None else "labels"
+    candidate = Candidate(
+        features=list(variances)[terms.sum(axis=1).argmax()],
+        sharing=relations[shares.argmax()],
+        strength=float(1 - shares[1] / shares.sum()),
+        scale=float(np.sqrt(shares.sum())),
+        in_label_space=problem.layout[1] is None,
+        log_evidence=float(fit.scores.evidence),
+        loo_log_likelihood=float(fit.scores.left_out),
+        weight=weight,
+        converged=not fit.state.failed,
+    )
+    if not (count := problem.coding.num_classes):
+        return candidate
+    labels, shown = problem.held.rows.labels, problem.coding.ranks[positive_classes(count)]
+    log_odds = np.full((2, len(shown), len(labels)), np.nan)
+    log_odds[..., rows[rows >= 0]] = fit.scores.log_odds[:, rows >= 0][..., shown].mT
+    offsets = base_log_odds(one_versus_rest(labels, count))[:, None]
+    return dataclasses.replace(candidate, logits=log_odds[0] - offsets, loo_log_odds=log_odds[1])

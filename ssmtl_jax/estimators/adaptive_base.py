@@ -1,0 +1,146 @@
+"""What the two adaptive estimators share: reading any table, fitting, and the labelling loop."""
+
+import dataclasses
+from typing import Any, Self
+
+from jaxtyping import Int
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from ssmtl_jax import adaptive
+from ssmtl_jax._core.shapes import Array
+from ssmtl_jax._core.warnings import warn
+from ssmtl_jax.adaptive import additive, fitting
+from ssmtl_jax.data import tables
+from ssmtl_jax.data.columns import check_aligned, read_weights
+from ssmtl_jax.data.kinds import ColumnKinds, decide_kinds
+from ssmtl_jax.data.ledger import Mode
+from ssmtl_jax.data.tasks import Tasks, read_rows
+from ssmtl_jax.estimators.base import MultitaskEstimator
+
+_SHOWN = "features sharing strength scale weight log_evidence loo_log_likelihood"
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class AdaptiveEstimator(MultitaskEstimator):
+    categorical_features: Any = None
+    column_kinds: Any = None
+    config: additive.Config | None = None
+    id_column: Any = None
+
+    _infers_new_tasks = True
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def fit(
+        self, X: Any, y: Any, task: Any = None, sample_weight: Any = None, *, row_ids: Any = None
+    ) -> Self:
+        """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`.
+
+        A label with a `sample_weight` of 2 counts as two labels.
+        """
+        self._check_settings()
+        with self._all_or_nothing():
+            apart = [column for column in (self.task_column, self.id_column) if column is not None]
+            self.table_kinds_ = decide_kinds(X, apart, self._chosen_kinds())
+            tasks = self._checked(self._read_training(X, y, task, row_ids), X, sample_weight)
+            kinds, config = self.table_kinds_.among_features(), self.config or additive.Config()
+            model = fitting.start(self._key(), tasks, kinds, self._target(y), config)
+            return self._keep(adaptive.update(model, tasks, progress=self.progress), tasks)
+
+    def update(
+        self,
+        X: Any,
+        y: Any = None,
+        task: Any = None,
+        sample_weight: Any = None,
+        *,
+        row_ids: Any = None,
+        mode: Mode = "auto",
+    ) -> Self:
+        """Add, correct or withdraw labels, or add tasks, keeping the features of the fit.
+
+        Give a new task with its unlabeled rows. A blank in `y` never takes a label back.
+
+        Args:
+            row_ids: (rows,), which row is which within its task.
+            mode: "add" takes each label as that of a new row. "correct" changes the labels of
+                rows that have one, and "withdraw" takes them back. "replace" keeps these labels
+                and no others. "auto" corrects the rows that it knows, and adds the rest; see
+                `adaptive.update`.
+        """
+        tasks = self._checked(self._read_labels(X, y, task, row_ids), X, sample_weight)
+        model = adaptive.update(self.model_, tasks, mode=mode, progress=self.progress)
+        with self._all_or_nothing():
+            return self._keep(model, tasks)
+
+    def suggest(
+        self,
+        X: Any,
+        task: Any = None,
+        *,
+        count: int = 1,
+        per_task: bool = False,
+        row_ids: Any = None,
+    ) -> Int[Array, " count"]:
+        """Positions of the rows of `X` to label next, as a diverse batch, the best first.
+
+        `count` is one budget for all tasks, or with `per_task` the number for each. Rows whose
+        labels the model holds are skipped. It knows them as `update` does.
+        """
+        tasks = self._read_labels(X, None, task, row_ids)
+        return adaptive.suggest(self.model_, tasks, count, per_task=per_task)
+
+    @property
+    def candidates_(self) -> list[dict[str, Any]]:
+        check_is_fitted(self)
+        return [{name: getattr(c, name) for name in _SHOWN.split()} for c in self.model_.candidates]
+
+    @property
+    def column_kinds_(self) -> dict[Any, str]:
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        if (kinds := getattr(self, "table_kinds_", None)) is None:
+            apart = [] if self.task_column is None else [self.task_column]
+            places = (tables.find_column(c, list(names), len(names), "task_column") for c in apart)
+            kinds = ColumnKinds(len(names), {}, tuple(places))
+        kept = [j for j in range(kinds.width) if j not in kinds.apart]
+        return {names[j]: kinds.special.get(j, "number") for j in kept}
+
+    def _check_settings(self) -> None:
+        if not isinstance(self.config, additive.Config | None):
+            raise ValueError(f"config must be an adaptive.additive.Config, not {self.config!r}.")
+
+    def _target(self, y: Any) -> Any:
+        """As `adaptive.targets.fit_coding` takes it."""
+        raise NotImplementedError
+
+    def _chosen_kinds(self) -> dict[Any, str]:
+        named = () if self.categorical_features is None else self.categorical_features
+        chosen = dict.fromkeys([named] if isinstance(named, str) else named, "category")
+        return chosen | (self.column_kinds or {})
+
+    def _rows(self, X: Any, task: Any) -> Tasks:
+        if not hasattr(self, "table_kinds_"):
+            return super()._rows(X, task)  # A fit from format 1 takes numbers only.
+        if tables.checked_table(X)[0].shape[1] != self.table_kinds_.width:
+            self._check_columns(X)
+        return read_rows(X, task, self.task_column, self.id_column, True, self.table_kinds_.read)
+
+    def _checked(self, tasks: Tasks, X: Any, sample_weight: Any) -> Tasks:
+        check_aligned(X=X, sample_weight=sample_weight)
+        return dataclasses.replace(tasks, weights=read_weights(sample_weight, tasks.num_rows))
+
+    def _keep(self, model: adaptive.AdaptiveModel, tasks: Tasks) -> Self:
+        if not all(c.converged for c in model.candidates if c.weight > 0):
+            warn(
+                "The fit stopped early on a step that was not finite, so predictions may be rough. "
+                "Look for extreme targets or weights, or fit within jax.enable_x64().",
+                ConvergenceWarning,
+            )
+        self.model_, self.tasks_, self.sharing_ = model, model.labeled.ids, model.task_correlations
+        return self
