@@ -43,7 +43,7 @@ compare-tables: $(call needs,experiments) $(call needs,tables)
 studies: $(call needs,experiments)
 	@"$(PYTHON)" -m experiments.compare.studies $(common) $(call option,--seed,SEED)
 
-bench: $(call needs,experiments)
+bench: $(call needs,experiments) $(call needs,tables)
 	@"$(PYTHON)" -m experiments.bench.run $(call option,--out,OUT) $(ONLY)
 
 test: $(call needs,test)

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from experiments import records
-from experiments.bench import sampler, scale, solver
+from experiments.bench import adaptive, sampler, scale, solver
 from experiments.bench.measure import timed
 from experiments.intervals import markdown_table
 
@@ -32,8 +32,11 @@ BENCHMARKS = {
     "walks": solver.walks,
     "first-fits": solver.first_fits,
     "import": imports,
+    "tables": adaptive.tables,
+    "one-row": adaptive.one_row,
     "rows": scale.rows,
     "tasks": scale.tasks,
+    "labels": scale.labels,
     "unequal": scale.unequal,
     "planted": sampler.planted,
     "plain-sampler": sampler.plain_sampler,

@@ -1,4 +1,4 @@
-"""Many rows, many tasks and unequal tasks, on simulated data with 9 features."""
+"""Many rows, tasks or labels, and unequal tasks, on simulated data with 9 features."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -72,6 +72,15 @@ def tasks() -> Iterator[tuple[str, str]]:
     for method in MODELS:
         found = _measure(method, [100] * 2000, 10)
         yield f"{method}, 2,000 tasks of 100 rows", f"{found}; AUC {found.answer[0]:.3f}"
+
+
+def labels() -> Iterator[tuple[str, str]]:
+    for count in (250, 1000):
+        found = _measure("AdaptiveMTLClassifier", [count * 6 // 5] * 100, count)
+        yield (
+            f"AdaptiveMTLClassifier, {100 * count:,} labels in 100 tasks",
+            f"{found}; AUC {found.answer[0]:.3f}",
+        )
 
 
 def unequal() -> Iterator[tuple[str, str]]:

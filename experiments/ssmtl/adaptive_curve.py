@@ -14,14 +14,20 @@ from experiments import devices, records
 from ssmtl_jax import adaptive
 from ssmtl_jax.datasets import Dataset
 
+LATER_TRIALS = 10
+
 
 def run(
     data: Dataset, label_counts: Sequence[int], trials: int, out: Path, seed: int
 ) -> pd.DataFrame:
-    """AUC at the first, middle and last label count: a fit costs as much as all twelve variants."""
+    """AUC at the first label count, and on fewer trials at the middle and the last.
+
+    A fit on thousands of labels costs far more than all twelve variants together.
+    """
     counts = sorted({label_counts[i] for i in (0, len(label_counts) // 2, -1)})
     store = records.Checkpoints(out, {"seed": seed, "data": records.digest(data)}, __file__)
-    draws = [(labels, trial) for labels in counts for trial in range(trials)]
+    draws = [(counts[0], trial) for trial in range(trials)]
+    draws += [(labels, trial) for labels in counts[1:] for trial in range(trials)[:LATER_TRIALS]]
     jobs = [(labels, trial) for labels, trial in draws if not store.has(f"{labels}-{trial}")]
     if jobs:
         start = adaptive.init(jax.random.key(seed), sj.make_tasks(data.X, data.y, data.task))

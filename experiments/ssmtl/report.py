@@ -30,11 +30,15 @@ def negligible(intervals: Iterable[Interval]) -> str:
 
 def auc_table(results: Results, extra: dict[str, np.ndarray]) -> str:
     curves = {str(variant): results.curve(variant) for variant in TWELVE} | extra
-    rows = [
-        [name, *("" if np.isnan(a).any() else f"{a.mean():.3f} ± {a.std():.3f}" for a in curve)]
-        for name, curve in curves.items()
-    ]
+    rows = [[name, *map(_mean_and_deviation, curve)] for name, curve in curves.items()]
     return markdown_table(["Labels per task", *results.sharing], rows)
+
+
+def _mean_and_deviation(aucs: np.ndarray) -> str:
+    """With the number of trials, if some were not run."""
+    run = aucs[~np.isnan(aucs)]
+    count = "" if len(run) == len(aucs) else f" ({len(run)} trials)"
+    return f"{run.mean():.3f} ± {run.std():.3f}{count}" if len(run) else ""
 
 
 def group_sharing(

@@ -93,8 +93,19 @@ def report(scores: pd.DataFrame) -> str:
     return (
         f"{markdown_table([*header, 'Seconds: ours, all peers'], rows)}\n\n"
         f"Mean lead {np.mean(ahead):+.3f}; ahead on {np.sum(np.greater(ahead, 0))} of "
-        f"{len(ahead)}; worst {min(ahead):+.3f}.\n"
+        f"{len(ahead)}; worst {min(ahead):+.3f}.\n\n{calibration(scores)}\n"
     )
+
+
+def calibration(scores: pd.DataFrame) -> str:
+    """For the tables with classes: how far probabilities lie from frequencies, on average."""
+    gaps = scores.pivot_table("miscalibration", "table", "method", sort=False)
+    gaps = gaps.reindex(columns=[OURS, *peers.PEERS])
+    rows = [
+        [name, *("" if np.isnan(gap) else f"{gap:.3f}" for gap in row)]
+        for name, row in gaps.iterrows()
+    ]
+    return markdown_table(["Calibration error", "Ours", *peers.PEERS], rows)
 
 
 def figure(scores: pd.DataFrame) -> Any:

@@ -17,8 +17,12 @@ _FEWEST = 256
 
 
 def padded(rows: np.ndarray) -> np.ndarray:
-    """Row numbers, then -1 up to a size bucket: a finer one than most, since the cost is cubic."""
-    grain = max(32, bucket(len(rows)) // 12)
+    """Row numbers, then -1 up to a size bucket.
+
+    A small fit takes far less time than its compilation, so its buckets are coarse. A large one's
+    are fine, since its cost is cubic.
+    """
+    grain = 128 if 64 < len(rows) <= 256 else max(64, 2 ** len(rows).bit_length() // 16)
     return pad_to(rows, math.ceil(len(rows) / grain) * grain, value=-1)
 
 

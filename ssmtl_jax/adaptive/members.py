@@ -137,8 +137,8 @@ def _fit(problem: Problem, rows: np.ndarray, start: _Start, progress: bool) -> _
     # The bound undervalues large scales on separable labels, and leaving one out is noisy.
     fit, count = (found.evidence + found.log_prior + found.left_out) / 2, np.sum(rows >= 0)
     if start.like_labels is not None:
-        # Once for the evidence, and twice for predictions of labels that shaped the loadings.
-        fit -= 1.5 * start.like_labels.log_cost * count / problem.held.rows.num_rows
+        # These labels shaped the loadings, which flatters both scores.
+        fit -= start.like_labels.log_cost * count / problem.held.rows.num_rows
     if not np.isfinite(fit):
         raise np.linalg.LinAlgError("The fit is not finite. Look for extreme targets or weights.")
     # No member is the truth, so untempered weights would pile on one of them too soon.

@@ -40,7 +40,8 @@ class Prepared:
 
     @functools.cached_property
     def sources(self) -> Sources:
-        return Sources(*self.maps.sources(), bucket(len(self.means.counts) + 1))
+        # Spare places let tasks be added without compiling again.
+        return Sources(*self.maps.sources(), bucket(len(self.means.counts) + 1, smallest=32))
 
     def loadings(self, new: TaskMeans | None = None) -> Float[Array, "tasks factors"]:
         """Of the fitted tasks, then of any `new` ones. Zero if all tasks' rows look alike."""

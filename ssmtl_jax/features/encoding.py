@@ -39,7 +39,7 @@ class NumberEncoder:
     """A score that is half the value's z-score and half its normal score, and steps along it.
 
     The score is linear between the knots and logarithmic beyond them. A blank gets the middle
-    score, and a flag of its own if the fit had blanks.
+    score, and a flag of its own if the fit had blanks. `relevance` is the column's beforehand.
     """
 
     column: int
@@ -49,6 +49,7 @@ class NumberEncoder:
     step_means: Float[Array, " steps"]
     step_scale: float
     blank_share: float
+    relevance: float
 
     def __call__(self, values: Column) -> Blocks:
         is_blank = np.isnan(values)
@@ -62,7 +63,9 @@ class NumberEncoder:
         return Blocks(np.column_stack([scores, *flags]), np.column_stack([steps, *flags]))
 
 
-def _fit_number(column: int, values: Column, num_steps: int) -> NumberEncoder | None:
+def _fit_number(
+    column: int, values: Column, num_steps: int, relevance: float
+) -> NumberEncoder | None:
     from scipy.special import ndtri
 
     present = np.sort(values[~np.isnan(values)])
@@ -83,7 +86,8 @@ def _fit_number(column: int, values: Column, num_steps: int) -> NumberEncoder | 
     thresholds = np.linspace(max(scores[0], -2.5), min(scores[-1], 2.5), count + 2)[1:-1]
     steps = soft_steps(np.interp(usual, knots, scores), thresholds)
     scale = np.sqrt(max(steps.var(axis=0).sum(), 0.1 * count)) or 1.0
-    return NumberEncoder(column, knots, scores, thresholds, steps.mean(axis=0), scale, blank_share)
+    means = steps.mean(axis=0)
+    return NumberEncoder(column, knots, scores, thresholds, means, scale, blank_share, relevance)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,22 +174,18 @@ class TableEncoder:
         )
         return features, to_dense(table[:, self.coded]).astype(np.int32)
 
-    def sources(self) -> tuple[dict[str, np.ndarray], np.ndarray, int]:
-        """Each feature's encoder and each code, numbered in that order, and how many those are."""
+    def sources(self) -> tuple[dict[str, np.ndarray], np.ndarray, Float[Array, " sources"]]:
+        """Each feature's encoder and each code, numbered in that order, and their relevances."""
         parts = [encoder(np.zeros(0)) for encoder in self.numbers + self.levels]
         widths = [[block.shape[1] for block in blocks] for blocks in parts]
         widths += [[len(encoder.centre)] * len(Blocks._fields) for encoder in self.words]
         owners = {
-            name: np.r_[0, np.repeat(np.arange(len(widths)), [own[b] for own in widths])].astype(
-                int
-            )
+            name: np.repeat([0, *range(len(widths))], [1, *(own[b] for own in widths)])
             for b, name in enumerate(Blocks._fields)
         }
-        return (
-            owners,
-            len(widths) + np.arange(len(self.coded)),
-            max(len(widths) + len(self.coded), 1),
-        )
+        relevance = np.ones(max(len(widths) + len(self.coded), 1))
+        relevance[: len(self.numbers)] = [number.relevance for number in self.numbers]
+        return owners, len(widths) + np.arange(len(self.coded)), relevance
 
 
 def fit_table_encoder(key: Key, sample: Table, kinds: ColumnKinds) -> TableEncoder:
@@ -195,16 +195,21 @@ def fit_table_encoder(key: Key, sample: Table, kinds: ColumnKinds) -> TableEncod
     starts = range(kinds.width, sample.shape[1], WORD_COLUMNS)
     groups = [np.arange(start, start + WORD_COLUMNS) for start in starts]
     # Hundreds of columns that are mostly zero are counts of words, or one-hot codes.
-    is_rare = filled[numbers] < _RARELY_FILLED * sample.shape[0]
-    if is_rare.sum() > MAX_NARROW_COLUMNS:
-        groups, numbers = [*groups, numbers[is_rare]], numbers[~is_rare]
+    fullness = filled / (_RARELY_FILLED * sample.shape[0])
+    rare, relevance = numbers[fullness[numbers] < 1], np.ones(kinds.width)
+    if len(rare) > MAX_NARROW_COLUMNS:
+        groups, numbers = [*groups, rare], np.setdiff1d(numbers, rare)
+    elif len(rare := rare[filled[rare] > 0]) > _MAX_ONE_HOT:
+        # Dozens stay single columns, but must not drown a few measurements beside them.
+        relevance[rare] = fullness[rare].mean()
     columns = sample.tocsc() if is_sparse(sample) else sample
 
     def values(column: int) -> Column:
         return to_dense(columns[:, [column]])[:, 0].astype(np.float64)
 
-    num_steps = int(np.clip(_STEP_BUDGET // max(len(numbers), 1), 1, _MAX_STEPS))
-    scored = [_fit_number(j, values(j), num_steps) for j in numbers.tolist()]
+    num_steps = int(np.clip(_STEP_BUDGET // max(relevance[numbers].sum(), 1), 1, _MAX_STEPS))
+    steps = np.maximum(num_steps * relevance, 1).astype(int)
+    scored = [_fit_number(j, values(j), steps[j], float(relevance[j])) for j in numbers.tolist()]
     one_hot, coded = [], []
     for j in kinds.positions("category").tolist():
         levels, counts = np.unique(values(j), return_counts=True)

@@ -40,7 +40,7 @@ class TableMaps:
             blocks |= {name: x.astype(dtype) for name, x in self.geometry(table).items()}
         return blocks, codes
 
-    def sources(self) -> tuple[dict[str, np.ndarray], np.ndarray, int]:
+    def sources(self) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
         return self.encoder.sources()
 
     def embed(self, table: Table) -> Float[Array, "rows components"]:

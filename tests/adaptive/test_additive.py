@@ -39,9 +39,8 @@ def test_the_kernel_equals_its_definition_entry_by_entry(float64):
         np.array([0, 0, 1, 1, 2]),
         rng.normal(size=(5, 2)),
     )
-    sources = Sources(
-        {"scores": np.array([0, 1, 1]), "steps": np.array([0, 1])}, np.array([2]), 3, 3
-    )
+    owners = {"scores": np.array([0, 1, 1]), "steps": np.array([0, 1])}
+    sources = Sources(owners, np.array([2]), np.array([1, 0.3, 1]), 3)
     typical = typical_covariance(sources, 2.0, config, float)
     names = ("scales", "relevance", "own_relevance", "sharpness", "task_scales")
     own = {name: rng.normal(size=getattr(typical, name).shape) for name in names}
@@ -54,7 +53,7 @@ def test_the_kernel_equals_its_definition_entry_by_entry(float64):
         ]
         total = 0
         for k, (name, scales) in enumerate(config.terms):
-            r = np.exp(own["relevance"] + own["own_relevance"][k])
+            r = sources.relevance * np.exp(own["relevance"] + own["own_relevance"][k])
             block = "scores" if name in ("linear", "smooth") else "steps"
             x, w, same = (
                 rows.features[block],

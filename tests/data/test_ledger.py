@@ -39,11 +39,14 @@ def positives(model):
 
 def test_people_with_equal_answers_are_all_kept():
     X, y = answers(2060)
-    model = AdaptiveMTLClassifier().fit(X[:2000], y[:2000])
+    quick = sj.adaptive.additive.Config(
+        max_learning_labels=128, max_exact_labels=128, shared_inducing_rows=256, own_inducing_rows=8
+    )
+    model = AdaptiveMTLClassifier(config=quick).fit(X[:2000], y[:2000])
     with pytest.warns(UserWarning, match="added as new labels.*row_ids") as caught:
         model.update(X[2000:], y[2000:])
     assert (count(model), len(caught)) == (2060, 1)
-    refit = AdaptiveMTLClassifier().fit(X, y)
+    refit = AdaptiveMTLClassifier(config=quick).fit(X, y)
     assert_allclose(model.predict_proba(X), refit.predict_proba(X), atol=0.02)
 
 

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
+from sklearn.datasets import make_moons
 
 import ssmtl_jax as sj
 from ssmtl_jax.adaptive import additive
@@ -118,9 +119,9 @@ def test_a_model_from_format_1_keeps_its_manifold_when_updated(tmp_path):
     folder = Path(observe.__file__).with_name("050e196")
     X, y, task = observe.read_table(np.load(folder / "recorded.npz"), "moons")
     model, known = sj.load(folder / "moons-adaptive.ssmtl"), task != "new"
-    before, first = model.predict(X[known], task[known]), np.flatnonzero(~np.isnan(y))[:1]
+    truth, first = make_moons(200, random_state=0)[1], np.flatnonzero(~np.isnan(y))[:1]
     assert model.column_kinds_ == {0: "number", 1: "number"}
     sj.save(model.update(X[first], y[first], task[first]), tmp_path / "model")
     model = sj.load(tmp_path / "model")
     assert model.candidates_[0]["features"] == "manifold"
-    assert np.mean(model.predict(X[known], task[known]) == before) > 0.97
+    assert np.mean(model.predict(X[known], task[known]) == truth[known]) > 0.97

@@ -159,7 +159,8 @@ def test_a_wrong_setting_is_named(wrong):
 
 @both
 def test_refitting_at_a_similar_size_does_not_recompile(estimator, compilations):
-    estimator().fit(*problems.table(1, sizes=(85, 70, 90), width=3, labels=21)[:3])
+    x, y, task, _ = problems.table(1, sizes=(85, 70, 90), width=3, labels=21)
+    estimator().fit(x, y, task).predict(x[:22], task[:22])
     compilations.clear()
     x, y, task, _ = problems.table(2, sizes=(80, 75, 94), width=3, labels=20)
     estimator().fit(x, y, task).predict(x[:17], task[:17])

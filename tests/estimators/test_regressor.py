@@ -215,7 +215,7 @@ def test_free_text_and_an_id_with_many_levels(tmp_path):
     assert_array_equal(sj.load(tmp_path / "model").predict(table), model.predict(table))
 
 
-@pytest.mark.parametrize("width", [509, 510])
+@pytest.mark.parametrize("width", [200, 512, 900])
 def test_measurements_beside_a_wide_code_keep_their_weight(width):
     code = sparse.eye_array(width, format="csr")[
         np.random.default_rng(4).integers(width, size=ROWS)

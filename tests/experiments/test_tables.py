@@ -37,3 +37,16 @@ def test_the_report_on_a_real_table(tmp_path, monkeypatch):
     assert scores.skill.between(0.4, 0.9).all()
     assert "| sleep (real) |" in run.report(scores)
     plt.close(run.figure(scores))
+
+
+def test_calibration_by_hand_and_in_the_report():
+    y, chance = np.arange(40) % 2, np.repeat([0.4, 0.8], 20) + 1e-9 * np.arange(40)
+    table = data.Table(data.Source("", "", "", "binary", 1), pd.DataFrame(), y, np.zeros(40))
+    gap = table.miscalibration(np.c_[1 - chance, chance], np.ones(40, bool))
+    assert_allclose(gap, (0.1 + 0.3) / 2, atol=1e-6)
+    scores = pd.DataFrame(
+        [("vote", run.OURS, 0.1), ("vote", run.OURS, 0.2), ("vote", "trees", 0.3)]
+        + [("exam", run.OURS, np.nan)],
+        columns=["table", "method", "miscalibration"],
+    )
+    assert run.calibration(scores).splitlines()[2:] == ["| vote | 0.150 |  | 0.300 |  |  |"]

@@ -29,7 +29,7 @@ def likelihood(task_ids, fit_scaler):
 def start(devices, *arguments):
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count={devices}"
     return subprocess.Popen(
-        [sys.executable, "-m", "tests.test_sharding", *map(str, arguments)],
+        [sys.executable, "-m", "tests.ssmtl.test_sharding", *map(str, arguments)],
         env=os.environ | {"XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu"},
         cwd=Path(__file__).parents[2],
         stdout=subprocess.PIPE,

@@ -63,7 +63,7 @@ class Config:
     learning_rate: float = 0.25
     site_rate: float = 0.6
     max_learning_labels: int = 1024
-    max_exact_labels: int = 3072
+    max_exact_labels: int = 2048
     shared_inducing_rows: int = 768
     own_inducing_rows: int = 256
     prediction_budget: float = 1e11

@@ -1,5 +1,7 @@
 """The posterior given the sites, in time cubic in the labels. All traceable."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Float
@@ -42,11 +44,30 @@ def _balanced(kernel: Array, sites: Sites) -> tuple[Array, Array]:
     return root, jnp.eye(len(kernel), dtype=kernel.dtype) + root[..., None] * kernel * root[:, None]
 
 
+def _through_inverse(balanced: Array, target: Array) -> tuple[Array, Array, Array, Array]:
+    """B⁻¹, its diagonal, B⁻¹ target and log det B."""
+    inverse, log_det = invert(balanced)
+    diagonal = jnp.diagonal(inverse, axis1=1, axis2=2)
+    return inverse, diagonal, einsum("lij,lj->li", inverse, target), log_det
+
+
+@jax.custom_jvp
+def _through_factor(balanced: Array, target: Array) -> tuple[Array, Array, Array, Array]:
+    """The same, such that B⁻¹, which is half of the work, is only formed if it is used."""
+    factor = inverse_cholesky(balanced)
+    solution = einsum("lij,li->lj", factor, einsum("lij,lj->li", factor, target))
+    log_det = -2 * jnp.log(jnp.diagonal(factor, axis1=1, axis2=2)).sum(axis=1)
+    return matmul(factor.mT, factor), jnp.sum(factor**2, axis=1), solution, log_det
+
+
+_through_factor.defjvp(partial(jax.jvp, _through_inverse))
+
+
 def solve(kernel: Float[Array, "rows rows"], sites: Sites) -> Solved:
     root, balanced = _balanced(kernel, sites)
-    inverse, log_det = invert(balanced)
-    duals = root * einsum("lij,lj->li", inverse, sites.pull / root)
-    mean, kept = matmul(duals, kernel), jnp.diagonal(inverse, axis1=1, axis2=2)
+    inverse, kept, solution, log_det = _through_factor(balanced, sites.pull / root)
+    duals = root * solution
+    mean = matmul(duals, kernel)
     variance = ((1 - kept) / sites.precision).clip(1e-6, jnp.diagonal(kernel))
     divergence = (log_det.sum() + jnp.sum(kept - 1 + duals * mean)) / 2
     return Solved(duals, root[..., None] * inverse * root[:, None], mean, variance, divergence)

@@ -43,13 +43,14 @@ class Sources:
     Attributes:
         features: For the blocks that are weighed column by column, each feature's column.
         codes: Each code's column.
+        relevance: Each column's typical relevance, beside the others'.
         num_tasks: One more than there are, which stands for any new task.
         emphasis: Factors on the typical scales in `Config.terms`.
     """
 
     features: dict[str, Int[Array, " _"]]
     codes: Int[Array, " categories"]
-    num_columns: int = static()
+    relevance: Float[Array, " columns"]
     num_tasks: int = static()
     emphasis: Float[Array, "kernels relations"] | Scalar = 1.0
 
@@ -171,7 +172,8 @@ class Covariance:
         weights, levels = jnp.ones(left.shape[1], left.dtype), jnp.zeros(0, left.dtype)
         if block in self.sources.features:
             # Relevances sum to one, so that they leave the kernel's scale and width alone.
-            relevance = jax.nn.softmax(self.relevance + self.own_relevance[number])
+            typical = jnp.log(self.sources.relevance).astype(left.dtype)
+            relevance = jax.nn.softmax(typical + self.relevance + self.own_relevance[number])
             weights, levels = relevance[self.sources.features[block]], relevance[self.sources.codes]
         product = matmul(left * weights, right.T)
         for column, weight in enumerate(levels):
@@ -182,7 +184,7 @@ class Covariance:
 
 def typical_covariance(sources: Sources, unit: float, config: Config, dtype: Array) -> Covariance:
     """The mode of the hyperparameters' prior."""
-    kernels, columns = len(config.terms), sources.num_columns
+    kernels, columns = len(config.terms), len(sources.relevance)
     shapes = (
         (kernels, len(RELATIONS)),
         (columns,),
@@ -199,7 +201,7 @@ def from_features(
 ) -> tuple[Rows, Sources]:
     """Rows for standardized features of your own, such as a network's. Traceable."""
     num_rows, width = x.shape
-    steps = soft_steps(x, np.linspace(-2, 2, 9)).reshape(num_rows, -1) / 2
+    steps = soft_steps(x, np.linspace(-2, 2, 9, dtype=x.dtype)).reshape(num_rows, -1) / 2
     rows = Rows({"scores": x, "steps": steps}, task[:, None][:, :0], task, x[:, :0])
     columns = {"scores": np.arange(width), "steps": np.repeat(np.arange(width), 9)}
-    return rows, Sources(columns, np.zeros(0, int), width, num_tasks + 1)
+    return rows, Sources(columns, np.zeros(0, int), np.ones(width), num_tasks + 1)

@@ -94,9 +94,10 @@ class FeatureMaps:
         found = {names[name]: x.astype(dtype) for name, x in self.families(table, names).items()}
         return found, np.zeros((table.shape[0], 0), np.int32)
 
-    def sources(self) -> tuple[dict[str, np.ndarray], np.ndarray, int]:
+    def sources(self) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
         widths = {"scores": len(self.variances), "steps": len(self.kernel_variances)}
-        return {name: np.zeros(width, int) for name, width in widths.items()}, np.zeros(0, int), 1
+        owners = {name: np.zeros(width, int) for name, width in widths.items()}
+        return owners, np.zeros(0, int), np.ones(1)
 
     def embed(self, table: Table) -> Float[Array, "rows _"]:
         return self.families(table, ["rbf"])["rbf"]

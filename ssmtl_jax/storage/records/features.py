@@ -10,7 +10,7 @@ from ssmtl_jax.features.kernel import KernelFeatures
 from ssmtl_jax.features.maps import TableMaps
 from ssmtl_jax.storage.records import parts
 
-_NUMBER = "column knots scores thresholds step_means step_scale blank_share"
+_NUMBER = "column knots scores thresholds step_means step_scale blank_share relevance"
 
 
 def write_maps(maps: TableMaps) -> dict[str, Any]:

@@ -1,0 +1,59 @@
+"""The adaptive model beside its peers: warm fits of real tables, and predicting one row."""
+
+import statistics
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from experiments.bench.measure import require, timed
+
+_REPEATS = 300
+
+
+def tables() -> Iterator[tuple[str, str]]:
+    """Fit and predict one draw of each table. Ours is timed twice, and compiles the first time."""
+    from experiments.tables import data, peers, run
+
+    times = []
+    for name, source in data.SOURCES.items():
+        table = data.load(source)
+        measure = partial(run.measure, table=table, labeled=table.draw(0, 0))
+        cold, warm = measure(run.OURS), measure(run.OURS)
+        others = [found for found in map(measure, peers.PEERS) if found]
+        typical = statistics.median(found["skill"] for found in others)
+        require(warm["skill"] > typical - 0.1, f"a skill of {warm['skill']:.3f} on {name}")
+        times.append((cold["seconds"], warm["seconds"], sum(found["seconds"] for found in others)))
+        yield name, _beside_peers(*times[-1])
+    yield f"All {len(times)} tables", _beside_peers(*np.sum(times, axis=0))
+
+
+def _beside_peers(cold: float, warm: float, peers: float) -> str:
+    return f"{cold:.1f} s cold, {warm:.1f} s warm; the peers together {peers:.1f} s"
+
+
+def one_row() -> Iterator[tuple[str, str]]:
+    """`predict_proba` on landmine. The calls alternate, so that both meet the same load."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    from ssmtl_jax.datasets import load_landmine
+    from ssmtl_jax.estimators import AdaptiveMTLClassifier
+
+    data = load_landmine()
+    X = np.c_[data.X, data.task]
+    for count in (20, 140):
+        labeled = data.draw_labeled(count)
+        ours = AdaptiveMTLClassifier(task_column=X.shape[1] - 1)
+        ours.fit(X, np.where(labeled, data.y, np.nan))
+        peer = HistGradientBoostingClassifier(random_state=0).fit(X[labeled], data.y[labeled])
+        alone = ours.predict_proba(X[:1])
+        require(np.allclose(alone, ours.label_distributions_[:1], atol=1e-3), "one row's chances")
+        times = [
+            [timed(partial(model.predict_proba, row[None]))[1] for model in (ours, peer)]
+            for row in X[:_REPEATS]
+        ]
+        own, theirs = 1000 * np.median(times, axis=0)
+        yield (
+            f"One row of landmine, {count} labels a task",
+            f"{own:.2f} ms; HistGradientBoostingClassifier {theirs:.2f} ms",
+        )
