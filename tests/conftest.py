@@ -6,6 +6,8 @@ from hypothesis import settings
 
 from ssmtl_jax.datasets import data_dir
 
+UNOPTIMIZED = "jax_disable_most_optimizations"
+
 os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -15,10 +17,10 @@ def pytest_configure(config):
     # The quick tests spend most of their time compiling tiny programs. The slow ones compile as
     # users do.
     if config.option.markexpr != "slow":
-        flags = "--xla_backend_optimization_level=0"
+        os.environ.setdefault(UNOPTIMIZED.upper(), "1")
+        jax.config.update(UNOPTIMIZED, os.environ[UNOPTIMIZED.upper()] == "1")
         if jax.__version_info__ < (0, 11):
-            flags += " --xla_cpu_use_fusion_emitters=false"
-        os.environ.setdefault("XLA_FLAGS", flags)
+            os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
     # Two workers on two cores leave no core for BLAS's own threads.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -28,6 +30,15 @@ def pytest_runtest_setup(item):
         for folder in mark.args:
             if not (data_dir() / folder).is_dir():
                 pytest.skip(f"needs the real {folder} data in SSMTL_DATA_DIR")
+
+
+@pytest.fixture(scope="module")
+def optimized():
+    """For a module whose programs take longer to run than to compile."""
+    before = jax.config.read(UNOPTIMIZED)
+    jax.config.update(UNOPTIMIZED, False)
+    yield
+    jax.config.update(UNOPTIMIZED, before)
 
 
 @pytest.fixture

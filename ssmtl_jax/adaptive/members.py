@@ -161,7 +161,9 @@ def _on_all_labels(problem: Problem, learnt: np.ndarray, fit: _Fit, weight: floa
         family, sites = jax.device_get(settled)
     if not np.isfinite(sites.pull).all():
         raise np.linalg.LinAlgError("The fit is not finite. Look for extreme targets or weights.")
-    in_order = sites.take(np.argsort(rows)[-count:])
+    # The posterior mean is linear in the pulls.
+    calibrated = Sites(sites.precision, sites.pull * fit.scores.sharpness)
+    in_order = calibrated.take(np.argsort(rows)[-count:])
     return Member(covariance, family, in_order, fit.start.like_labels, weight)
 
 

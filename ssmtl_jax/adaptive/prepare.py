@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import bucket, pad_to
 from ssmtl_jax._core.shapes import Array, Key, Positions, Table
@@ -40,8 +40,16 @@ class Prepared:
 
     @functools.cached_property
     def sources(self) -> Sources:
-        # Spare places let tasks be added without compiling again.
-        return Sources(*self.maps.sources(), bucket(len(self.means.counts) + 1, smallest=32))
+        """With spare places, so that similar tables and further tasks share a compilation."""
+        owners, codes, relevance = self.maps.sources()
+        owners = {name: _widened(own, _grain(name)) for name, own in owners.items()}
+        num_tasks = bucket(len(self.means.counts) + 1, smallest=32)
+        return Sources(owners, codes, _widened(relevance, _grain("scores")), num_tasks)
+
+    def features(self, table: Table, dtype: Any) -> tuple[dict[str, Array], Int[Array, "rows _"]]:
+        """The blocks, as wide as `sources` has them, and the codes."""
+        blocks, codes = self.maps(table, dtype)
+        return {name: _widened(block, _grain(name)) for name, block in blocks.items()}, codes
 
     def loadings(self, new: TaskMeans | None = None) -> Float[Array, "tasks factors"]:
         """Of the fitted tasks, then of any `new` ones. Zero if all tasks' rows look alike."""
@@ -57,7 +65,7 @@ class Prepared:
         return pad_to(loadings, len(loadings), MAX_FACTORS)
 
     def rows(self, table: Table, task: Positions, loadings: Array, dtype: Any) -> Rows:
-        features, codes = self.maps(table, dtype)
+        features, codes = self.features(table, dtype)
         return Rows(features, codes, task.astype(np.int32), loadings[task].astype(dtype))
 
     def embed(self, tasks: Tasks) -> TaskMeans:
@@ -70,6 +78,16 @@ def prepare(key: Key, tasks: Tasks, kinds: ColumnKinds) -> Prepared:
     size = int(np.clip(_SAMPLE_ENTRIES // row_entries, _MIN_SAMPLE, _MAX_SAMPLE))
     maps = fit_table_maps(key, tasks.features[tasks.sample_rows(key, size)], kinds)
     return Prepared(maps, _embed(maps, tasks), tasks.num_rows)
+
+
+def _grain(block: str) -> int:
+    return 16 if block == "scores" else 64
+
+
+def _widened(values: Array, grain: int) -> Array:
+    """With zeros after the last axis, up to a multiple of `grain`."""
+    zeros = np.zeros((*values.shape[:-1], -values.shape[-1] % grain), values.dtype)
+    return np.concatenate([values, zeros], axis=-1)
 
 
 def _embed(maps: TableMaps | FeatureMaps, tasks: Tasks) -> TaskMeans:

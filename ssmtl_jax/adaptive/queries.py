@@ -32,7 +32,7 @@ class Query:
     def rows(self, numbers: np.ndarray) -> list[Rows]:
         """The rows `numbers`, padded, as each member sees them."""
         problem, size = self.model.problem, _size(len(numbers))
-        features, codes = problem.prepared.maps(self.tasks.features[numbers], problem.dtype)
+        features, codes = problem.prepared.features(self.tasks.features[numbers], problem.dtype)
         task = self.tasks.index[numbers].astype(np.int32)
         found = [
             Rows(features, codes, task, own[task].astype(problem.dtype)) for own in self.loadings

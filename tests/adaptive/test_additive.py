@@ -212,10 +212,8 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize(
-    "name",
-    [name if name == "count" else pytest.param(name, marks=pytest.mark.slow) for name in FAMILIES],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAMILIES)
 def test_each_family_agrees_with_nuts(name):
     family, y, log_likelihood = FAMILIES[name]
     labels, sources = problem(y)

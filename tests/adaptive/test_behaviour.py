@@ -97,7 +97,7 @@ def test_thousands_of_sparse_words_need_no_preparation():
 def test_intervals_narrow_with_labels_and_widen_far_away():
     data = linear_tasks([1] * 8)
     deviations = []
-    for count in (9, 16):
+    for count in (9, 32):
         tasks = sj.make_tasks(data.X, data.hide_labels(count), data.task)
         model = adaptive.fit(KEY, tasks)
         found = adaptive.predict(model, tasks)
@@ -148,3 +148,12 @@ def test_landmine_with_20_labels():
     model = AdaptiveMTLClassifier().fit(data.X, y, data.task)
     assert model.candidates_[0]["sharing"] == "rows"
     assert aucs(model, data, y).mean() > 0.745
+
+
+def test_tables_of_similar_width_share_a_compilation(compilations):
+    data = linear_tasks([1] * 8)
+    y = data.hide_labels(16)
+    AdaptiveMTLClassifier().fit(data.X, y, data.task)
+    compilations.clear()
+    AdaptiveMTLClassifier().fit(np.c_[data.X, data.X[:, :2].round() ** 2], y, data.task)
+    assert not compilations

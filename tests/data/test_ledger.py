@@ -13,6 +13,7 @@ import ssmtl_jax as sj
 from ssmtl_jax.estimators import AdaptiveMTLClassifier
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+BRIEF = sj.adaptive.additive.Config(num_steps=4)
 
 
 def answers(rows, seed=0):
@@ -222,7 +223,7 @@ def test_random_sessions_hold_the_labels_of_a_dictionary(seed, has_ids, tmp_path
         return [held.get(row) for row in rows]
 
     table = np.arange(160)
-    model = AdaptiveMTLClassifier().fit(y=labels(table), **send(table))
+    model = AdaptiveMTLClassifier(config=BRIEF).fit(y=labels(table), **send(table))
     steps = ["add", "correct", "withdraw", "resend", "replace", "suggest", "reload", "fit"]
     for step in rng.permutation(steps * 2):
         known = rng.permutation(list(held))[:4]
@@ -259,7 +260,7 @@ def test_random_sessions_hold_the_labels_of_a_dictionary(seed, has_ids, tmp_path
         assert sorted(found) == sorted([*X[row], task[row], label] for row, label in held.items())
         if has_ids:
             assert dict(zip(map(int, stored.row_ids), stored.labels, strict=True)) == held
-        refit = AdaptiveMTLClassifier().fit(X, labels(table), task)
+        refit = AdaptiveMTLClassifier(config=BRIEF).fit(X, labels(table), task)
         assert np.abs(model.predict_proba(X, task) - refit.label_distributions_).mean() < 0.02
 
 

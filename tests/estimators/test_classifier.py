@@ -92,8 +92,19 @@ def test_a_candidate_predicts_each_label_from_the_others(ordered):
     own = expit(candidate.loo_log_odds)[labeled.labels, np.arange(160)]
     assert_allclose(np.log(own).sum(), candidate.loo_log_likelihood, rtol=1e-3)
     fitted = sj.adaptive.predict(ordered.model_, labeled)
-    assert_allclose(candidate.logits.T + ordered.model_.offsets, fitted.logit_mean, atol=0.01)
+    # The model's logits are also calibrated, by a factor that is near one here.
+    assert_allclose(candidate.logits.T + ordered.model_.offsets, fitted.logit_mean, 0.1, 0.1)
     assert own.mean() < fitted.probabilities[np.arange(160), labeled.labels].mean()
+
+
+def test_calibration_sharpens_clear_classes_and_leaves_noise_alone():
+    def loss(y, **settings):
+        chances = fit(y, config=additive.Config(**settings)).label_distributions_
+        return -np.log(chances[np.arange(ROWS), y])[~LABELED].mean()
+
+    clear, noise = (LATENT > 0).astype(int), np.random.default_rng(2).integers(2, size=ROWS)
+    assert loss(clear) < 0.9 * loss(clear, sharpness_spread=0.001)
+    assert loss(noise) < loss(noise, sharpness_spread=0.001) + 0.005
 
 
 def test_files_and_pickles_keep_the_order(ordered, tmp_path):

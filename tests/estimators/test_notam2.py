@@ -19,7 +19,7 @@ SHORT = {"num_chains": 2, "num_warmup": 60, "num_samples": 120, "atoms": "isotro
 
 
 @pytest.fixture(scope="module")
-def fitted():
+def fitted(optimized):
     data = CASE.data
     with pytest.warns(ConvergenceWarning, match="Raise num_"):
         return NOTAM2Regressor(data.views, **SHORT).fit(data.X, CASE.y, data.task)

@@ -41,6 +41,7 @@ class Config:
         least_disagreement: How far the tasks' labels must disagree for a member to go by them.
         common_factor: In that member, the factor on the rules that all tasks share.
         effective_labels: Members' scores are tempered by √(this / labels), past this many labels.
+        sharpness_spread: The prior deviation of the log of the factor that calibrates classes.
         least_weight: A member with less, beside the heaviest one's, is dropped.
     """
 
@@ -74,6 +75,7 @@ class Config:
     least_disagreement: float = 0.2
     common_factor: float = 0.2
     effective_labels: int = 16
+    sharpness_spread: float = 0.2
     least_weight: float = 0.05
 
     @property

@@ -43,7 +43,7 @@ class Sources:
     Attributes:
         features: For the blocks that are weighed column by column, each feature's column.
         codes: Each code's column.
-        relevance: Each column's typical relevance, beside the others'.
+        relevance: Each column's typical relevance, beside the others'. Zero for padding.
         num_tasks: One more than there are, which stands for any new task.
         emphasis: Factors on the typical scales in `Config.terms`.
     """

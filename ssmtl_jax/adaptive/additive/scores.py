@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import full_precision, matmul
@@ -13,6 +14,8 @@ from ssmtl_jax.adaptive.additive import exact
 from ssmtl_jax.adaptive.additive.families import Family, Latents
 from ssmtl_jax.adaptive.additive.learning import State
 from ssmtl_jax.adaptive.additive.sites import Labels, at_nodes, expected_log_likelihood
+
+_LOG_SHARPNESS = np.linspace(-0.6, 1, 33, dtype=np.float32)
 
 
 class Scores(NamedTuple):
@@ -24,12 +27,15 @@ class Scores(NamedTuple):
         left_out: Σ log p(y_i | the other labels).
         log_odds: Of each class against the rest: their posterior means, and those of each label's
             prediction from the others.
+        sharpness: For classes, the factor on the latent means under which the labels best predict
+            one another. The bound undervalues large scales, which leaves clear cases too timid.
     """
 
     evidence: Scalar
     log_prior: Scalar
     left_out: Scalar
     log_odds: Float[Array, "2 rows classes"]
+    sharpness: Scalar
 
 
 def _log_odds(log_chances: Float[Array, "*batch classes"]) -> Float[Array, "*batch classes"]:
@@ -65,8 +71,10 @@ def score(labels: Labels, state: State, num_classes: int) -> Scores:
     solved = exact.solve(state.covariance(labels.rows, labels.rows), sites)
     evidence = expected_log_likelihood(family, labels, solved.mean, solved.variance)
     # Taking a label's own site out of its marginal leaves what the other labels say of it.
-    variance = solved.variance / jnp.maximum(1 - sites.precision * solved.variance, 1e-4)
-    means = jnp.stack([solved.mean, solved.mean - variance * solved.duals]) + labels.offset
+    # A weight of two stands for two labels, of which one is taken out.
+    share = 1 / jnp.maximum(labels.weight, 1)
+    variance = solved.variance / jnp.maximum(1 - share * sites.precision * solved.variance, 1e-4)
+    means = jnp.stack([solved.mean, solved.mean - share * variance * solved.duals]) + labels.offset
     means, variances = means.mT, jnp.stack([solved.variance, variance]).mT
 
     def log_predictive(mean: Latents, variance: Latents, y: Scalar, task: Scalar) -> Scalar:
@@ -74,13 +82,17 @@ def score(labels: Labels, state: State, num_classes: int) -> Scores:
         log_chances = jax.vmap(family.log_prob, (0, None, None))(latents, y, task)
         return jax.nn.logsumexp(log_chances + jnp.log(weights))
 
-    left_out = matmul(
-        labels.weight, jax.vmap(log_predictive)(means[1], variances[1], labels.y, task)
-    )
-    log_odds = jnp.zeros((2, len(task), 0))
+    def left_out(factor: Scalar) -> Scalar:
+        mean = factor * means[1] + (1 - factor) * labels.offset[:, None]
+        return matmul(labels.weight, jax.vmap(log_predictive)(mean, variances[1], labels.y, task))
+
+    log_odds, sharpness = jnp.zeros((2, len(task), 0)), jnp.ones(())
     if num_classes:
+        factors, spread = jnp.exp(_LOG_SHARPNESS), state.covariance.config.sharpness_spread
+        merits = jax.lax.map(left_out, factors) - (_LOG_SHARPNESS / spread) ** 2 / 2
+        sharpness = matmul(jax.nn.softmax(merits), factors)
         summary = partial(class_summary, family, classes=jnp.arange(num_classes, dtype=means.dtype))
         found = jax.vmap(jax.vmap(summary), (0, 0, None))(means, variances, task)
         log_odds = jnp.stack([found[0, :, 1], _log_odds(found[1, :, 0])])
     log_prior = state.covariance.log_prior() + family.log_prior()
-    return Scores(evidence - solved.divergence, log_prior, left_out, log_odds)
+    return Scores(evidence - solved.divergence, log_prior, left_out(1.0), log_odds, sharpness)
