@@ -136,9 +136,11 @@ def _fit(problem: Problem, rows: np.ndarray, start: _Start, progress: bool) -> _
     state, found = jax.device_get((state, scores.score(labels, state, problem.coding.num_classes)))
     # The bound undervalues large scales on separable labels, and leaving one out is noisy.
     fit, count = (found.evidence + found.log_prior + found.left_out) / 2, np.sum(rows >= 0)
-    if start.like_labels is not None:
-        # These labels shaped the loadings, which flatters both scores.
-        fit -= start.like_labels.log_cost * count / problem.held.rows.num_rows
+    if (like_labels := start.like_labels) is not None:
+        # These labels shaped the loadings, which flatters both scores. Noise alone gives a mild
+        # disagreement and earns about the Occam factor back, so that pays about twice.
+        cost = (2.5 - 1.5 * like_labels.disagreement) * like_labels.log_cost
+        fit -= cost * count / problem.held.rows.num_rows
     if not np.isfinite(fit):
         raise np.linalg.LinAlgError("The fit is not finite. Look for extreme targets or weights.")
     # No member is the truth, so untempered weights would pile on one of them too soon.

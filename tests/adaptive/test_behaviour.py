@@ -157,3 +157,14 @@ def test_tables_of_similar_width_share_a_compilation(compilations):
     compilations.clear()
     AdaptiveMTLClassifier().fit(np.c_[data.X, data.X[:, :2].round() ** 2], y, data.task)
     assert not compilations
+
+
+def test_noise_in_many_small_tasks_is_not_taken_for_opposed_rules():
+    task, weights = np.repeat(range(30), 8), []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=(240, 5)), rng.integers(2, size=240)
+        candidates = AdaptiveMTLClassifier().fit(X, y, task).candidates_
+        weights += [c["weight"] for c in candidates if c["sharing"] == "labels"]
+    assert weights, "no draw tempted the model"
+    assert max(weights) < 0.2
