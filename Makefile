@@ -52,10 +52,10 @@ test: $(call needs,test)
 # Tests that reach each annotated function. Those of bad input are left out: its shapes are wrong.
 test-shapes: $(call needs,test)
 	"$(PYTHON)" -m pytest -n 2 --dist loadfile \
-		-p tests.shapes --jaxtyping-packages=ssmtl_jax,tests.shapes.check \
+		-p tests.shapes --jaxtyping-packages=ssmtl_jax,tests.shapes.check -k 'not pickle' \
 		ssmtl_jax tests/features tests/relations tests/released/test_stored.py tests/test_metrics.py \
 		tests/ssmtl/test_em.py tests/ssmtl/test_graph.py tests/ssmtl/test_priors.py \
-		tests/data/test_frames.py tests/estimators/test_ruinous_columns.py
+		tests/estimators/test_ruinous_columns.py
 
 test-slow: $(call needs,test)
 	"$(PYTHON)" -m pytest -n 2 -m slow

@@ -49,8 +49,8 @@ def test_every_public_name_is_in_the_reference(module):
     "name",
     [
         "quick_start",
-        pytest.param("landmine", marks=pytest.mark.data("landmine")),
-        "notam2",
+        pytest.param("landmine", marks=[pytest.mark.data("landmine"), pytest.mark.slow]),
+        pytest.param("notam2", marks=pytest.mark.slow),
         "composing",
     ],
 )

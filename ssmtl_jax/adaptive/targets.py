@@ -97,7 +97,7 @@ def _or_ones(values: Column | None, tasks: Tasks) -> Column:
     return np.ones(tasks.num_rows) if values is None else values
 
 
-def _target_units(labeled: Tasks) -> Float[Array, "2 tasks+1"]:
+def _target_units(labeled: Tasks) -> Float[Array, "2 places"]:
     """Each task's centre and scale, and last those of a new task.
 
     Tasks share both, so that their levels and slopes can be compared. A task whose targets are

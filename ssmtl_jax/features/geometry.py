@@ -110,7 +110,8 @@ def _fit_measurements(
     ends = np.nanquantile(values, [_TAIL, 1 - _TAIL], axis=0)
     ends = np.where(ends[0] < ends[1], ends, usual)
     ends[1] += ends[0] == ends[1]
-    found = MeasurementAxes(columns, ends, np.nanmean(values.clip(*ends), axis=0), np.zeros((0, 0)))
+    centre = np.nanmean(values.clip(*ends), axis=0)
+    found = MeasurementAxes(columns, ends, centre, np.zeros((len(columns), 0)))
     return dataclasses.replace(
         found, axes=principal_axes(key, found.scaled(sample), _MAX_COMPONENTS)
     )

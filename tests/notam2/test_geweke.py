@@ -92,7 +92,7 @@ def slow(*values):
 @pytest.mark.parametrize(
     ("binary", "form", "atoms", "mode", "sweeps"),
     [
-        (False, "coefficient", "isotropic", "learned", 1500),
+        slow(False, "coefficient", "isotropic", "learned"),
         (True, "row", "isotropic", "learned", 1500),
         slow(False, "coefficient", "full", "learned"),
         slow(False, "row", "full", "graph"),
@@ -109,7 +109,6 @@ def test_the_sampler_reproduces_the_prior(binary, form, atoms, mode, sweeps):
     ("step", "factor", "sweeps"),
     [
         pytest.param("update_choices", 2, 1500, id="weights counted twice"),
-        pytest.param("update_kinds", 0, 1500, id="prior of the kinds left out"),
         slow("update_choices", 2),
         slow("update_kinds", 0),
     ],

@@ -11,7 +11,7 @@ PAIR = {(v + 1, w + 1): n for n, (w, v) in enumerate(zip(*np.tril_indices(4), st
 
 @pytest.mark.parametrize("alpha", [0.1, 1.0, 3.0])
 @pytest.mark.parametrize("count", [40_000, pytest.param(400_000, marks=pytest.mark.slow)])
-def test_tie_frequencies(alpha, count):
+def test_tie_frequencies(alpha, count, optimized):
     def draw(key):
         stick_key, choice_key = jax.random.split(key)
         xi = jax.random.exponential(stick_key, (4, 159))

@@ -57,6 +57,7 @@ def test_four_devices_match_one():
     check(*finish(start(4, "fit")), devices=4)
 
 
+@pytest.mark.slow
 def test_two_processes_that_each_hold_their_own_rows_match_one():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
