@@ -40,10 +40,11 @@ compare: $(call needs,experiments) $(call needs,peers)
 compare-tables: $(call needs,experiments) $(call needs,tables)
 	@"$(PYTHON)" -m experiments.tables.run $(common) $(sets) $(call option,--seed,SEED)
 
-studies: $(call needs,experiments)
-	@"$(PYTHON)" -m experiments.compare.studies $(common) $(call option,--seed,SEED)
+studies: $(call needs,experiments) $(call needs,tables) $(call needs,chemistry)
+	@"$(PYTHON)" -m experiments.compare.studies $(common) $(call option,--seed,SEED) \
+		$(if $(ONLY),--studies $(ONLY))
 
-bench: $(call needs,experiments) $(call needs,tables)
+bench: $(call needs,experiments) $(call needs,tables) $(call needs,chemistry)
 	@"$(PYTHON)" -m experiments.bench.run $(call option,--out,OUT) $(ONLY)
 
 test: $(call needs,test)

@@ -15,8 +15,9 @@ from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data import targets
 from ssmtl_jax.data.columns import as_column, check_aligned, read_weights
 from ssmtl_jax.data.ids import read_task_ids
+from ssmtl_jax.data.matrices import output_columns
 from ssmtl_jax.data.settings import check_choice
-from ssmtl_jax.data.tables import take_column
+from ssmtl_jax.data.tables import take_tasks
 
 _CLASS_METRICS = ("roc_auc", "neg_log_loss", "accuracy")
 _REAL_METRICS = ("r2", "neg_root_mean_squared_error")
@@ -50,14 +51,29 @@ class TaskScorer:
     def by_task(
         self, model: Any, X: Any, y: Any, task: Any = None, sample_weight: Any = None
     ) -> dict[Any, float]:
-        """The score of each task that has labels, by its id. NaN where it is undefined."""
+        """The score of each task that has labels, by its id. NaN where it is undefined.
+
+        For a label matrix it is the mean over the outputs.
+        """
+        return _means(self._scores(model, X, y, task, sample_weight), 0)
+
+    def by_output(
+        self, model: Any, X: Any, y: Any, task: Any = None, sample_weight: Any = None
+    ) -> dict[Any, float]:
+        """The same for each output of a label matrix, as the mean over the tasks."""
+        return _means(self._scores(model, X, y, task, sample_weight), 1)
+
+    def _scores(
+        self, model: Any, X: Any, y: Any, task: Any, sample_weight: Any
+    ) -> dict[tuple[Any, Any], float]:
+        """By task and output."""
         check_aligned(X=X, y=y, task=task, sample_weight=sample_weight)
-        groups = task if self.task_column is None else take_column(X, self.task_column)
+        groups = task if self.task_column is None else take_tasks(X, self.task_column)
         model, X = _unwrap(model, X)
         is_ours = takes_task(model.predict)
-        predicted = self._predict(model, X, {"task": task} if is_ours else {})
+        predictions = self._predict(model, X, {"task": task} if is_ours else {})
         if groups is None and getattr(model, "task_column", None) is not None:
-            groups = take_column(X, model.task_column)
+            groups = take_tasks(X, model.task_column)
         elif groups is None and is_ours:
             groups = model.tasks_[0]
         elif groups is None:
@@ -65,43 +81,56 @@ class TaskScorer:
                 "All rows are scored as one task. To score task by task, give task_scorer a "
                 "task_column, or pass task=. If there is only one, pass task=0."
             )
-        ids, index = read_task_ids(groups, len(predicted))
-        truth, is_labeled = self._read_truth(model, as_column(y, "y", len(predicted)))
-        weights = read_weights(sample_weight, len(predicted))
-        rows = np.flatnonzero(is_labeled & (weights > 0))
-        if not len(rows):
+        num_rows, names = len(predictions[0]), getattr(model, "outputs_", range(len(predictions)))
+        ids, index = read_task_ids(groups, num_rows)
+        weights, found = read_weights(sample_weight, num_rows), {}
+        if len(names) > 1:
+            columns = output_columns(y, num_rows, tuple(names))
+        else:
+            columns = {0: as_column(y, "y", num_rows)}
+        for name, classes, predicted in zip(
+            names, _classes(model, len(names)), predictions, strict=True
+        ):
+            truth, is_labeled = self._read_truth(model, columns[name], classes)
+            rows = np.flatnonzero(is_labeled & (weights > 0))
+            for position, own in group_rows(index[rows]):
+                parts = (values[rows[own]] for values in (truth, predicted, weights))
+                found[ids.item(position), name] = float(self._score(*parts))
+        if not found:
             raise ValueError("No row has a label to score: y is missing everywhere.")
-        truth, predicted, weights = truth[rows], predicted[rows], weights[rows]
-        return {
-            ids.item(position): float(self._score(truth[own], predicted[own], weights[own]))
-            for position, own in group_rows(index[rows])
-        }
+        return found
 
-    def _predict(self, model: Any, X: Any, options: dict[str, Any]) -> np.ndarray:
-        """Means (rows,), or class scores (rows, classes + 1), the last for classes never seen."""
+    def _predict(self, model: Any, X: Any, options: dict[str, Any]) -> list[np.ndarray]:
+        """For each output: means (rows,), or class scores (rows, classes + 1).
+
+        The last of those is for classes that were never seen.
+        """
         is_classifier = hasattr(model, "predict_proba") or hasattr(model, "classes_")
         lacks_probabilities = self.metric == "neg_log_loss" and not hasattr(model, "predict_proba")
         if is_classifier == (self.metric in _REAL_METRICS) or lacks_probabilities:
             raise ValueError(f"{self.metric} does not suit a {type(model).__name__}.")
-        if not is_classifier:
-            return np.ravel(model.predict(X, **options))
-        if self.metric == "accuracy":
-            scores = np.reshape(model.predict(X, **options), (-1, 1)) == model.classes_
+        if not is_classifier or self.metric == "accuracy":
+            predicted = np.asarray(model.predict(X, **options))
+            columns = list(predicted.reshape(len(predicted), -1).T)
+            if not is_classifier:
+                return columns
+            pairs = zip(columns, _classes(model, len(columns)), strict=True)
+            scores = [column[:, None] == classes for column, classes in pairs]
         elif hasattr(model, "predict_proba"):
-            scores = model.predict_proba(X, **options)
+            chances = model.predict_proba(X, **options)
+            scores = chances if isinstance(chances, list) else [chances]
         else:
-            scores = model.decision_function(X)
-            scores = np.c_[-scores, scores] if scores.ndim == 1 else scores
-        return np.pad(np.asarray(scores, float), ((0, 0), (0, 1)))
+            margins = model.decision_function(X)
+            scores = [np.c_[-margins, margins] if margins.ndim == 1 else margins]
+        return [np.pad(np.asarray(own, float), ((0, 0), (0, 1))) for own in scores]
 
-    def _read_truth(self, model: Any, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Targets or class positions (rows,), and which rows (rows,) have one."""
+    def _read_truth(self, model: Any, y: np.ndarray, fitted: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Targets or positions in the `fitted` classes (rows,), and which rows (rows,) have one."""
         unlabeled = getattr(model, "unlabeled", self.unlabeled)
         if self.metric in _REAL_METRICS:
             values = targets.read_targets(y, np.ones(len(y), bool), unlabeled)
             return values, ~np.isnan(values)
         classes, labels = targets.read_classes(y, np.ones(len(y), bool), unlabeled)
-        fitted = np.asarray(model.classes_)
         labels = targets.recode(labels, classes, fitted, unknown=len(fitted))
         if strangers := set(classes.tolist()) - set(fitted.tolist()):
             targets.check_markers([*fitted.tolist(), *strangers], unlabeled)
@@ -120,6 +149,21 @@ class TaskScorer:
             return metrics.r2_score(truth, predicted, sample_weight=weights)
         pairs = [(truth == c, predicted[:, c]) for c in set(truth)]
         return np.mean([metrics.roc_auc_score(*pair, sample_weight=weights) for pair in pairs])
+
+
+def _classes(model: Any, num_outputs: int) -> list[np.ndarray]:
+    """Each output's, which for a regressor are none."""
+    if not hasattr(model, "classes_"):
+        return [np.zeros(0)] * num_outputs
+    return list(map(np.asarray, model.classes_ if num_outputs > 1 else [model.classes_]))
+
+
+def _means(scores: dict[tuple[Any, Any], float], axis: int) -> dict[Any, float]:
+    """Of the defined scores, by one part of their keys."""
+    defined: dict[Any, list[float]] = {key[axis]: [] for key in scores}
+    for key, score in scores.items():
+        defined[key[axis]] += [] if np.isnan(score) else [score]
+    return {name: float(np.mean(own or np.nan)) for name, own in defined.items()}
 
 
 def task_scorer(

@@ -14,8 +14,9 @@ from ssmtl_jax._core.shapes import (
 from ssmtl_jax._scoring import TaskScorer, final_step, takes_task, task_scorer
 from ssmtl_jax.data.columns import as_column, check_aligned, with_one_type
 from ssmtl_jax.data.ids import read_task_ids
+from ssmtl_jax.data.matrices import is_matrix, output_columns, side_by_side
 from ssmtl_jax.data.settings import check_choice, check_count
-from ssmtl_jax.data.tables import take_column, take_rows
+from ssmtl_jax.data.tables import take_rows, take_tasks
 from ssmtl_jax.data.targets import labeled_entries, refuse_wrapper_that_counts_marker
 
 __all__ = ["TaskKFold", "TaskScorer", "task_cross_val_predict", "task_scorer"]
@@ -23,6 +24,8 @@ __all__ = ["TaskKFold", "TaskScorer", "task_cross_val_predict", "task_scorer"]
 
 class TaskKFold(BaseCrossValidator):
     """Folds over the labeled rows. Unlabeled rows are always trained on, and never scored.
+
+    A row of a label matrix goes to one fold with all its outputs.
 
     A split can only drop rows. To keep a fold's rows in the graph with their labels hidden, as
     rows to be predicted usually are, pass the table through `with_unlabeled_copies` first.
@@ -73,16 +76,17 @@ class TaskKFold(BaseCrossValidator):
         """Each row's fold, or -1 if it has no label."""
         refuse_wrapper_that_counts_marker(self.unlabeled)
         check_aligned(X=X, y=y, groups=groups)
-        values = as_column(y, "y", np.shape(X)[0])
-        task = groups if self.task_column is None else take_column(X, self.task_column)
+        values = _read_labels(y, np.shape(X)[0])
+        task = groups if self.task_column is None else take_tasks(X, self.task_column)
         _, index = read_task_ids(task, len(values))
-        rows = np.flatnonzero(labeled_entries(values, self.unlabeled))
+        columns = values.reshape(len(values), -1).T
+        rows = np.flatnonzero(np.any([labeled_entries(own, self.unlabeled) for own in columns], 0))
         rng = check_random_state(self.random_state)
         if self.hold_out == "tasks":
             names, own = np.unique(index[rows], return_inverse=True)
             places = rng.permutation(len(names))[own]
         else:
-            classes = np.unique(values[rows].astype(str), return_inverse=True)[1]
+            classes = np.unique(columns[0, rows].astype(str), return_inverse=True)[1]
             places = np.argsort(np.lexsort((rng.permutation(len(rows)), classes, index[rows])))
         if len(set(places)) < self.n_splits:
             raise ValueError(
@@ -104,7 +108,8 @@ class TaskKFold(BaseCrossValidator):
         folds = self._folds(X, y, groups)
         labeled = np.flatnonzero(folds >= 0)
         rows, copies = np.r_[: len(folds), labeled], len(folds) + np.arange(len(labeled))
-        labels = np.r_[as_column(y, "y").astype(object), [None] * len(labeled)]
+        labels = _read_labels(y, len(folds)).astype(object)[rows]
+        labels[copies] = None
         splits = [
             (
                 np.r_[np.flatnonzero(folds != k), copies[folds[labeled] == k]],
@@ -117,7 +122,7 @@ class TaskKFold(BaseCrossValidator):
 
 def task_cross_val_predict(
     model: Any, X: Any, y: Any, task: Any = None, *, cv: Any = 5, method: str = "predict"
-) -> np.ndarray:
+) -> Any:
     """Predict each row of `X` by a fit that has not seen its label, if it has one.
 
     Each fit keeps all rows, and hides one fold's labels. Another library's model is fitted on the
@@ -128,29 +133,59 @@ def task_cross_val_predict(
         task: (rows,), for an estimator that has no `task_column`.
         cv: A `TaskKFold`, or its number of folds.
         method: "predict" for (rows,), or "predict_proba" for (rows, classes), the classes sorted.
+            For a label matrix these are (rows, outputs), and a list by output.
     """
     check_choice("method", method, ("predict", "predict_proba"))
     last = final_step(model)
     if not isinstance(cv, TaskKFold):
         column = getattr(last, "task_column", None) if last is model else None
         cv = TaskKFold(cv, task_column=column, unlabeled=getattr(last, "unlabeled", "auto"))
-    folds, values = cv._folds(X, y, task), as_column(y, "y")
-    labels = with_one_type(values[folds >= 0], "y")
+    folds = cv._folds(X, y, task)
+    values = _read_labels(y, len(folds))
     turns = np.where(folds >= 0, folds, np.cumsum(folds < 0) % cv.n_splits)
     options = {"task": task} if task is not None and takes_task(last.fit) else {}
     parts = []
     for fold in range(cv.n_splits):
         is_known = (folds >= 0) & (folds != fold)
         if takes_task(last.fit):
-            known = values.astype(object)
-            known[~is_known] = None
-            fitted = clone(model).fit(X, known, **options)
+            fitted = clone(model).fit(X, _only(y, values, is_known), **options)
         else:
-            rows = take_rows(X, np.flatnonzero(is_known))
-            fitted = clone(model).fit(rows, labels[is_known[folds >= 0]])
-        predicted = getattr(fitted, method)(X, **options)[turns == fold]
+            known = with_one_type(values[is_known].ravel(), "y").reshape(-1, *values.shape[1:])
+            fitted = clone(model).fit(take_rows(X, np.flatnonzero(is_known)), known)
+        predicted = getattr(fitted, method)(X, **options)
         if method == "predict_proba":
-            # A class that this fold's fit never saw has probability zero.
-            predicted = predicted @ (fitted.classes_[:, None] == np.unique(labels))
-        parts.append(predicted)
-    return np.concatenate(parts)[np.argsort(np.argsort(turns, kind="stable"))]
+            predicted = _on_all_classes(predicted, fitted.classes_, values, cv.unlabeled)
+        else:
+            predicted = [predicted]
+        parts.append([own[turns == fold] for own in predicted])
+    order = np.argsort(np.argsort(turns, kind="stable"))
+    found = [np.concatenate(own)[order] for own in zip(*parts, strict=True)]
+    return found if len(found) > 1 else found[0]
+
+
+def _read_labels(y: Any, num_rows: int) -> np.ndarray:
+    """(rows,) or (rows, outputs)."""
+    if is_matrix(y):
+        return side_by_side(list(output_columns(y, num_rows).values()))
+    return as_column(y, "y", num_rows)
+
+
+def _only(y: Any, values: np.ndarray, is_kept: np.ndarray) -> Any:
+    """The labels of those rows, and blanks for the others."""
+    if hasattr(y, "where") and hasattr(y, "iloc"):
+        # pandas keeps its types, which may say that the classes are ordered.
+        return y.where(np.broadcast_to(is_kept, y.shape[::-1]).T)
+    kept = values.astype(object)
+    kept[~is_kept] = None
+    return kept
+
+
+def _on_all_classes(chances: Any, fitted: Any, values: np.ndarray, unlabeled: Any) -> list[Any]:
+    """For each output. A class that one fold's fit never saw has probability zero."""
+    if values.ndim == 1:
+        chances, fitted, values = [chances], [fitted], values[:, None]
+    found = []
+    for own, classes, column in zip(chances, fitted, values.T, strict=True):
+        seen = np.unique(with_one_type(column[labeled_entries(column, unlabeled)], "y"))
+        found.append(own @ (classes[:, None] == seen) if len(seen) > len(classes) else own)
+    return found

@@ -1,12 +1,12 @@
-"""The adaptive model beside its peers: warm fits of real tables, and predicting one row."""
+"""The adaptive model on real tables beside its peers, on one row, on views and on Tox21."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
-from experiments.bench.measure import require, timed
+from experiments.bench.measure import isolated, require, timed
 
 _REPEATS = 300
 
@@ -57,3 +57,41 @@ def one_row() -> Iterator[tuple[str, str]]:
             f"One row of landmine, {count} labels a task",
             f"{own:.2f} ms; HistGradientBoostingClassifier {theirs:.2f} ms",
         )
+
+
+def _fit_views(name: str) -> Callable[[], float]:
+    from experiments.compare import views
+    from experiments.notam2 import baselines, cases
+
+    case = cases.CASES[name](0)
+    return lambda: baselines.error(case, views.fit(case, case.data.views)[1])
+
+
+def views() -> Iterator[tuple[str, str]]:
+    """Fit and predict the first draw of NOTAM²'s problems. `planted` times its own default fit."""
+    for name, score in (("planted", "RMSE"), ("webkb", "AUC"), ("mfeat", "AUC")):
+        found = isolated(_fit_views, name)
+        yield f"{name}, with views", f"{found}; {score} {found.answer:.3f}"
+
+
+def _fit_tox21() -> Callable[[], float]:
+    from experiments.compare.matrices import mean_auc
+    from ssmtl_jax.datasets import load_tox21
+    from ssmtl_jax.estimators import AdaptiveMTLClassifier
+
+    data = load_tox21()
+    is_known = np.random.default_rng(0).random(data.y.shape) < 0.8
+
+    def work() -> float:
+        model = AdaptiveMTLClassifier().fit(data.X, np.where(is_known, data.y, np.nan))
+        scores = np.column_stack([chances[:, 1] for chances in model.label_distributions_])
+        return mean_auc(np.where(is_known, np.nan, data.y), scores)
+
+    return work
+
+
+def tox21() -> Iterator[tuple[str, str]]:
+    """All molecules with 80% of their labels, and the AUC on the other cells."""
+    found = isolated(_fit_tox21, warm=False)
+    require(found.answer > 0.8, f"an AUC of {found.answer:.3f}")
+    yield "Tox21, all molecules", f"{found}; AUC {found.answer:.3f}"

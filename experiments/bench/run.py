@@ -34,6 +34,8 @@ BENCHMARKS = {
     "import": imports,
     "tables": adaptive.tables,
     "one-row": adaptive.one_row,
+    "views": adaptive.views,
+    "tox21": adaptive.tox21,
     "rows": scale.rows,
     "tasks": scale.tasks,
     "labels": scale.labels,

@@ -1,10 +1,11 @@
-"""Three studies of the adaptive model: a new task, active learning, and opposed tasks."""
+"""Studies of the adaptive model: new and opposed tasks, active learning, other shapes of data."""
 
 import argparse
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from tqdm.auto import tqdm
 
 import ssmtl_jax as sj
 from experiments import records
-from experiments.compare import data, peers
+from experiments.compare import data, groupings, matrices, peers, views
 from experiments.intervals import markdown_table, mean_interval
 from ssmtl_jax import adaptive
 
@@ -89,44 +90,93 @@ def opposed(problem: data.Problem, trial: int, seed: int) -> dict[str, float]:
     return found
 
 
+class Study(NamedTuple):
+    """`run(trial, seed)` gives scores by name, of which the `pairs` are compared."""
+
+    run: Callable[[int, int], dict[str, float]]
+    score: str
+    trials: int
+    pairs: list[tuple[str, str]]
+
+
+def _on(source: str, study: Callable[..., dict[str, float]]) -> Callable[..., dict[str, float]]:
+    return lambda trial, seed: study(_load(source), trial, seed)
+
+
+def _against(ours: str, others: Iterable[str], parts: Sequence[str] = ("",)) -> list[Any]:
+    return [(ours + part, other + part) for part in parts for other in others]
+
+
+_load = functools.cache(data.load)
+
 STUDIES = {
-    "new-task": (new_task, "landmine", 20, [("adaptive", "pooled logistic")]),
-    "active": (active, "landmine", 20, [("10 chosen", "10 random"), ("10 chosen", "30 random")]),
-    "opposed": (
-        opposed,
-        "spam",
+    "new-task": Study(
+        _on("landmine", new_task), "AUC", 20, _against("adaptive", ["pooled logistic"])
+    ),
+    "active": Study(
+        _on("landmine", active), "AUC", 20, _against("10 chosen", ["10 random", "30 random"])
+    ),
+    "opposed": Study(
+        _on("spam", opposed),
+        "AUC",
         10,
-        [(f"adaptive, {g}", f"per-task logistic, {g}") for g in ("flipped", "others")],
+        _against("adaptive", ["per-task logistic"], [", flipped", ", others"]),
+    ),
+    "tox21": Study(
+        matrices.tox21,
+        "AUC",
+        10,
+        _against("adaptive", [*matrices.TOX21_METHODS][1:], [", hidden cells", ", new molecules"]),
+    ),
+    "questionnaire": Study(
+        matrices.questionnaire, "RMSE", 3, _against("adaptive", matrices.QUESTIONNAIRE_PEERS)
     ),
 }
+for _name, _source in groupings.SOURCES.items():
+    _others = [*groupings.PEERS, *(f"adaptive without {own}" for own in _source.groupings)]
+    _run = functools.partial(groupings.study, _source)
+    STUDIES[_name] = Study(_run, "skill", _source.trials, _against("adaptive", _others))
+for _name, _score in views.SCORES.items():
+    _run = functools.partial(views.study, _name)
+    STUDIES[f"views-{_name}"] = Study(_run, _score, 8, [("with views", "without")])
+
+
+def report(tables: dict[str, pd.DataFrame]) -> str:
+    """The paired scores, and then the means of any that have no partner."""
+    rows, others = [], []
+    for name, table in tables.items():
+        _, score, _, pairs = STUDIES[name]
+        for a, b in pairs:
+            means = (f"{column}: {table[column].mean():.3f}" for column in (a, b))
+            rows.append(
+                [f"{name}, {score}", len(table), *means, mean_interval(table[a] - table[b])]
+            )
+        unpaired = table.drop(columns=[column for pair in pairs for column in pair]).mean()
+        others += [[name, column, f"{mean:.3f}"] for column, mean in unpaired.items()]
+    text = markdown_table(["Study", "Trials", "Ours", "Against", "Paired difference"], rows)
+    return f"{text}\n\n{markdown_table(['Study', 'Figure', 'Mean'], others)}" if others else text
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", nargs="+", choices=list(STUDIES), default=list(STUDIES))
-    parser.add_argument("--trials", type=int, help="default: 20, or 10 for opposed")
+    parser.add_argument("--trials", type=int, help="default: each study's own, from 3 to 20")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("results/studies"))
-    options, rows = parser.parse_args(arguments), []
+    options, tables = parser.parse_args(arguments), {}
+    modules = data, peers, matrices, groupings, views
+    sources = __file__, *(str(module.__file__) for module in modules)
+    store = records.Checkpoints(options.out, {"seed": options.seed}, *sources)
     for name in options.studies:
-        study, source, trials, pairs = STUDIES[name]
-        problem = data.load(source)
-        store = records.Checkpoints(
-            options.out, {"seed": options.seed}, __file__, data.__file__, peers.__file__
+        study = STUDIES[name]
+        tables[name] = pd.DataFrame(
+            store.get(f"{name}-{trial}", functools.partial(study.run, trial, options.seed))
+            for trial in tqdm(range(options.trials or study.trials), name)
         )
-        table = pd.DataFrame(
-            store.get(f"{name}-{trial}", functools.partial(study, problem, trial, options.seed))
-            for trial in tqdm(range(options.trials or trials), name)
-        )
-        records.write_csv(options.out / f"{name}.csv", table)
-        for a, b in pairs:
-            means = (f"{column}: {table[column].mean():.3f}" for column in (a, b))
-            rows.append(
-                [f"{name} ({source})", len(table), *means, mean_interval(table[a] - table[b])]
-            )
-    text = markdown_table(["Study", "Trials", "AUC", "Against", "Paired difference"], rows)
-    records.write_text(options.out / "report.md", text + "\n")
-    print(text)
+        records.write_csv(options.out / f"{name}.csv", tables[name])
+        jax.clear_caches()  # A process can hold only so many compiled programs.
+    records.write_text(options.out / "report.md", report(tables) + "\n")
+    print(report(tables))
 
 
 if __name__ == "__main__":

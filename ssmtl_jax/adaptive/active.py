@@ -8,10 +8,11 @@ import numpy as np
 
 from ssmtl_jax._core.arrays import matmul
 from ssmtl_jax._core.shapes import Array
-from ssmtl_jax.adaptive.choosing import Belief, choose_rows
+from ssmtl_jax.adaptive.choosing import Belief, Request, choose_cells, choose_rows
 from ssmtl_jax.adaptive.fitting import learn
 from ssmtl_jax.adaptive.model import AdaptiveModel, with_fitted_classes
 from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.data.matrix_ledger import MatrixLedger
 from ssmtl_jax.data.tasks import Tasks
 
 _MAX_LATENTS = 6
@@ -37,16 +38,15 @@ def suggest(
     if model.version1 is not None and model.candidates:
         model = learn(model.problem)
     query, ranks = Query(model, with_fitted_classes(model, tasks)), model.problem.coding.ranks
-    points = np.broadcast_to(ranks, (tasks.num_rows, len(ranks)))
-    # The heaviest member chooses.
-    variance, precision = query.summarize(_doubt, points)[0].transpose(1, 2, 0)
+    found = query.summarize(_doubt, ranks)[0]  # The heaviest member chooses.
+    variance, precision = found.reshape(-1, *found.shape[-2:]).transpose(1, 2, 0)
     # A probability moves by p(1 - p) times the move in its logit, and that is the precision too.
-    slope = precision if len(ranks) else np.ones_like(precision)
+    slope = precision if ranks.size else np.ones_like(precision)
     doubt = precision * variance
     latents = np.argsort(-doubt.sum(axis=1))[:_MAX_LATENTS]
 
     def beliefs(pool: np.ndarray) -> list[Belief]:
-        joint = np.array(_joint(model.posteriors[0], query.rows(pool)[0], latents), np.float64)
+        joint = np.array(_joint(model.posteriors[0], query.points(pool)[0], latents), np.float64)
         own = (
             joint[:, : len(pool), : len(pool)],
             precision[latents][:, pool],
@@ -54,7 +54,10 @@ def suggest(
         )
         return [Belief(*parts) for parts in zip(*own, strict=True)]
 
-    return choose_rows(model.problem.held, query.tasks, doubt.sum(axis=0), beliefs, count, per_task)
+    held, request = model.problem.held, Request(doubt.sum(axis=0), beliefs, count, per_task)
+    if isinstance(held, MatrixLedger):
+        return choose_cells(held.rows, query.known, query.tasks, request)
+    return choose_rows(held, query.tasks, request)
 
 
 def _doubt(family: Any, mean: Array, variance: Array, task: Array, classes: Array) -> Array:

@@ -17,7 +17,7 @@ class Candidate:
         sharing: Between which tasks: "none", "all", those with like "rows", or like "labels".
         strength: The correlation between the rules of two tasks that are fully alike.
         scale: The prior standard deviation of a typical row's logit.
-        log_evidence: The lower bound on the log marginal likelihood.
+        log_evidence: The estimate of the log marginal likelihood.
         loo_log_likelihood: The sum of each label's log probability given the others.
         weight: Its share in the average.
         converged: Whether every step was finite.

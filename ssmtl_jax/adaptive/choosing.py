@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from ssmtl_jax._core import limits
 from ssmtl_jax._core.shapes import Array, Column
@@ -41,28 +41,48 @@ class Belief:
         self.covariance -= np.outer(self.gains[row] * self.covariance[row], self.covariance[row])
 
 
-def choose_rows(
-    ledger: Ledger,
-    tasks: Tasks,
-    doubt: Column,
-    beliefs: Callable[[np.ndarray], list[Belief]],
-    count: int,
-    per_task: bool,
-) -> np.ndarray:
-    """Row numbers, the best first. `doubt` shortlists rows, and `beliefs` describes a shortlist."""
-    check_count("count", count)
-    limits.check_count(count, MAX_BATCH, "rows in a batch", "Label these, update, and ask again.")
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """`doubt` shortlists rows or cells, and `beliefs` describes a shortlist."""
+
+    doubt: Column
+    beliefs: Callable[[np.ndarray], list[Belief]]
+    count: int
+    per_task: bool
+
+    def __post_init__(self) -> None:
+        check_count("count", self.count)
+        advice = "Label these, update, and ask again."
+        limits.check_count(self.count, MAX_BATCH, "rows in a batch", advice)
+
+    def choose(self, options: np.ndarray, task: np.ndarray, seed: int) -> np.ndarray:
+        """The best of the numbers `options`, the best first."""
+        options, picked = np.random.default_rng(seed).permutation(options), [np.zeros(0, int)]
+        budget = task * self.per_task
+        for pool, is_typical in _pools(options, task, self.doubt, self.count, self.per_task):
+            picked.append(pool[_pick(self.beliefs(pool), is_typical, budget[pool], self.count)])
+        return np.concatenate(picked)
+
+
+def choose_rows(ledger: Ledger, tasks: Tasks, request: Request) -> np.ndarray:
+    """Row numbers, the best first."""
     is_labeled, may_be_labeled = find_labeled(ledger, tasks)
-    budget = tasks.index if per_task else np.zeros_like(tasks.index)
-    is_spare = np.bincount(budget, ~is_labeled & ~may_be_labeled)[budget] >= count
+    budget = tasks.index * request.per_task
+    is_spare = np.bincount(budget, ~is_labeled & ~may_be_labeled)[budget] >= request.count
     is_open = ~is_labeled & ~(may_be_labeled & is_spare)
-    rows = np.random.default_rng(ledger.rows.num_rows).permutation(
-        tasks.order[is_open[tasks.order]]
-    )
-    picked = [np.zeros(0, int)]
-    for pool, is_typical in _pools(rows, tasks.index, doubt, count, per_task):
-        picked.append(pool[_pick(beliefs(pool), is_typical, budget[pool], count)])
-    return _first_of_equals(tasks, np.concatenate(picked), is_open)
+    picked = request.choose(tasks.order[is_open[tasks.order]], tasks.index, ledger.rows.num_rows)
+    return _first_of_equals(tasks, picked, is_open)
+
+
+def choose_cells(
+    labeled: Tasks, known: np.ndarray, tasks: Tasks, request: Request
+) -> Int[Array, "count 2"]:
+    """Rows and outputs, the best first. `known` gives each row's number in `labeled`, if any."""
+    width = labeled.num_outputs
+    is_open = ~tasks.has_label & ~(labeled.has_label[known] & (known != NONE)[:, None])
+    cells = (width * tasks.order[:, None] + np.arange(width))[is_open[tasks.order]]
+    picked = request.choose(cells, np.repeat(tasks.index, width), labeled.has_label.sum())
+    return np.column_stack(np.divmod(picked, width))
 
 
 def _first_of_equals(tasks: Tasks, picked: np.ndarray, is_open: np.ndarray) -> np.ndarray:

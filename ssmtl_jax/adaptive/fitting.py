@@ -9,7 +9,7 @@ from ssmtl_jax.adaptive.members import fit_members
 from ssmtl_jax.adaptive.model import AdaptiveModel, locate, with_fitted_classes
 from ssmtl_jax.adaptive.prepare import prepare
 from ssmtl_jax.adaptive.problem import Problem
-from ssmtl_jax.data import ledger
+from ssmtl_jax.data import ledger, matrix_ledger
 from ssmtl_jax.data.kinds import ColumnKinds
 from ssmtl_jax.data.tasks import Tasks
 
@@ -44,12 +44,24 @@ def init(key: Key, tasks: Tasks) -> AdaptiveModel:
 
 
 def start(
-    key: Key, tasks: Tasks, kinds: ColumnKinds, target: Any, config: additive.Config
+    key: Key,
+    tasks: Tasks,
+    kinds: ColumnKinds,
+    target: Any,
+    config: additive.Config,
+    views: dict[Any, list[int]] | None = None,
 ) -> AdaptiveModel:
     """`init` for any columns and any target."""
-    return AdaptiveModel(
-        Problem(target, config, prepare(key, tasks, kinds), ledger.open_ledger(tasks))
-    )
+    prepared = prepare(key, tasks, kinds, views)
+    if "counts" in prepared.maps.blocks and "minmax" not in dict(config.terms):
+        config = dataclasses.replace(
+            config, terms=(*config.terms, ("minmax", config.minmax_scales))
+        )
+    return AdaptiveModel(Problem(target, config, prepared, _books(tasks).open_ledger(tasks)))
+
+
+def _books(tasks: Tasks) -> Any:
+    return ledger if tasks.outputs is None else matrix_ledger
 
 
 def update(
@@ -69,7 +81,7 @@ def update(
         progress: Whether to show a progress bar.
     """
     old, (given, new) = model.problem, locate(model, with_fitted_classes(model, tasks))
-    held = ledger.with_tasks(ledger.apply(old.held, given, mode), given.ids)
+    held = ledger.with_tasks(_books(given).apply(old.held, given, mode), given.ids)
     prepared = dataclasses.replace(old.prepared, means=old.prepared.means.joined(new, given.ids))
     return learn(dataclasses.replace(old, prepared=prepared, held=held), progress)
 

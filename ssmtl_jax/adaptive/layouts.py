@@ -1,17 +1,24 @@
 """Which labels train the hyperparameters, and how all are padded for the posterior. On the host."""
 
+import itertools
 import math
 
 import numpy as np
 
 from ssmtl_jax._core import limits
 from ssmtl_jax._core.arrays import bucket, group_rows, pad_to, thinned
+from ssmtl_jax.adaptive.additive import parts
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.inducing import Layout
 from ssmtl_jax.adaptive.additive.sites import quadrature
+from ssmtl_jax.adaptive.prepare import Prepared
 from ssmtl_jax.data.tasks import Tasks
 
 _MAX_COUPLING_ENTRIES = 2**26
+_MAX_PART_ENTRIES = 2**24
+_DRAWN_COLUMNS = 384
+_OWN_WIDTH = 16
+_INDUCING_A_LEVEL = 32
 _FEW_LATENTS = 4
 _FEWEST = 256
 
@@ -31,33 +38,72 @@ def _affordable(most: int, num_latents: int, power: int) -> int:
     return int(most / max(num_latents / _FEW_LATENTS, 1) ** (1 / power))
 
 
-def learning_rows(labeled: Tasks, num_latents: int, config: Config) -> np.ndarray:
-    """The labels from which hyperparameters are learnt, padded: all, or some of many tasks."""
-    most = _affordable(config.max_learning_labels, num_latents, 3)
-    if labeled.num_rows <= most:
-        return padded(np.arange(labeled.num_rows))
+def learning_labels(labeled: Tasks, num_latents: int, config: Config) -> np.ndarray:
+    """The labels from which hyperparameters are learnt, padded: all, or some rows of many tasks."""
+    most, counts = _affordable(config.max_learning_labels, num_latents, 3), _label_counts(labeled)
+    if counts.sum() <= most:
+        return padded(np.arange(counts.sum()))
     rng, sizes = np.random.default_rng(0), labeled.sizes
     # The least share that fills the budget, but enough to tell a task's own terms from noise.
-    share = next(n for n in range(min(16, most), most + 1) if np.minimum(sizes, n).sum() >= most)
+    needed = min(math.ceil(most / counts.mean()), labeled.num_rows)
+    share = next(n for n in itertools.count(min(16, most)) if np.minimum(sizes, n).sum() >= needed)
     chosen = [rng.permutation(labeled.task_rows[t])[:share] for t in rng.permutation(len(sizes))]
-    return padded(np.concatenate(chosen)[:most])
+    ends = np.cumsum(counts)
+    numbers = [
+        np.arange(ends[row] - counts[row], ends[row]) for row in np.concatenate(chosen)[:most]
+    ]
+    return padded(np.concatenate(numbers)[:most])
+
+
+def _label_counts(labeled: Tasks) -> np.ndarray:
+    return labeled.has_label.sum(axis=1)
 
 
 def posterior_layout(
-    labeled: Tasks, num_latents: int, num_rows: int, config: Config
-) -> tuple[np.ndarray, Layout | None]:
-    """Label numbers, padded with -1, and inducing rows if the exact posterior would cost too much.
-
-    `num_rows` is the size of the table, whose rows will be predicted.
-    """
-    within_budget = max(math.sqrt(config.prediction_budget / num_rows) // 128 * 128, _FEWEST)
+    labeled: Tasks, prepared: Prepared, num_latents: int, config: Config
+) -> tuple[np.ndarray, Layout | parts.Layout | None]:
+    """Label numbers, padded with -1, and a layout if the exact posterior would cost too much."""
+    num_cells = prepared.num_rows * labeled.num_outputs  # which will all be predicted
+    within_budget = max(math.sqrt(config.prediction_budget / num_cells) // 128 * 128, _FEWEST)
     exact, shared = (
         _affordable(int(min(most, within_budget)), num_latents, 2)
         for most in (config.max_exact_labels, config.shared_inducing_rows)
     )
-    if labeled.num_rows <= exact:
-        return padded(np.arange(labeled.num_rows)), None
+    numbers = padded(np.arange(_label_counts(labeled).sum()))
+    if numbers.max() < exact:
+        return numbers, None
+    if prepared.groupings or labeled.outputs is not None:
+        return numbers, _iterative_layout(labeled, prepared, num_latents, config)
     return _inducing_layout(labeled, num_latents, shared, config.own_inducing_rows)
+
+
+def _iterative_layout(
+    labeled: Tasks, prepared: Prepared, num_latents: int, config: Config
+) -> parts.Layout:
+    rows, outputs = labeled.num_rows, labeled.num_outputs
+    draws = int(np.clip(_DRAWN_COLUMNS // (outputs * num_latents), 16, 64))
+    affordable = (
+        config.iterative_inducing_rows[bool({"counts", "principal"} & {*prepared.maps.blocks})],
+        math.sqrt(config.prediction_budget / prepared.num_rows),
+        _MAX_PART_ENTRIES / rows,
+        _MAX_PART_ENTRIES / (outputs * max(outputs, draws * num_latents)),
+    )
+    shared = min(max(int(min(affordable)) // 64 * 64, 64), rows)
+    levels = [np.unique(level) for level in (labeled.index, *prepared.groups(labeled))]
+    width = int(np.clip(_MAX_PART_ENTRIES // (rows * outputs * draws), 1, min(_OWN_WIDTH, shared)))
+    widths = tuple(width if _INDUCING_A_LEVEL * len(own) > shared else 0 for own in levels)
+    own_weights = sum(len(own) * (1 + count) for own, count in zip(levels, widths, strict=True))
+    limits.check_memory(
+        12.0 * rows * shared
+        + 24.0 * outputs * draws * (rows * (1 + width) + num_latents * (shared + own_weights))
+        + 16.0 * outputs**2 * (shared + own_weights)
+        + 12.0 * labeled.has_label.sum() * quadrature(num_latents)[0].size,
+        f"The adaptive model on {rows:,} labeled rows and {outputs:,} output(s)",
+        "Fit on a subsample of the labeled rows.",
+    )
+    padded_levels = tuple(pad_to(own, bucket(len(own)), value=2**31 - 1) for own in levels)
+    inducing = np.random.default_rng(0).permutation(rows)[:shared]
+    return parts.Layout(inducing, padded_levels, widths, draws)
 
 
 def _inducing_layout(

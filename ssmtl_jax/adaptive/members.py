@@ -8,15 +8,17 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from tqdm.auto import trange
 
 from ssmtl_jax._core.arrays import pad_to
 from ssmtl_jax._core.shapes import Array, TaskMatrix
-from ssmtl_jax.adaptive import additive, layouts
-from ssmtl_jax.adaptive.additive import exact, inducing, scores
+from ssmtl_jax.adaptive import additive
+from ssmtl_jax.adaptive.additive import exact, inducing, iterative, scores
 from ssmtl_jax.adaptive.additive.kernels import KERNELS, Covariance
+from ssmtl_jax.adaptive.additive.outputs import first_outputs
 from ssmtl_jax.adaptive.additive.sites import Sites
 from ssmtl_jax.adaptive.candidates import Candidate
 from ssmtl_jax.adaptive.prepare import Prepared
@@ -74,7 +76,7 @@ class _Fit(NamedTuple):
 def fit_members(problem: Problem, progress: bool) -> tuple[list[Member], list[Candidate]]:
     """The members that have weight, and all that were compared, the heaviest first."""
     config, _ = problem.config, problem.layout  # which refuses a problem that is too large
-    rows = layouts.learning_rows(problem.held.rows, problem.coding.family.num_latents, config)
+    rows = problem.learning_labels()
     fits = [_fit(problem, rows, start, progress) for start in _feature_starts(problem)]
     if (like_labels := _like_labels(problem)) is not None:
         best = max(fits, key=lambda fit: fit.log_weight).start
@@ -98,6 +100,8 @@ def _feature_starts(problem: Problem) -> list[_Start]:
     starts = [_Start(stressing((), 1, 1))]
     if "principal" in maps.blocks and not maps.has_words:
         starts.append(_Start(stressing(("scores", "steps"), *config.column_factors)))
+    if (log_odds := getattr(maps, "minmax_log_odds", -np.inf)) >= 0:  # Format 1 had no counts.
+        starts.append(_Start(stressing(("counts",), *config.minmax_factors), log_odds))
     if maps.manifold_log_odds >= 0:
         log_odds = maps.manifold_log_odds + config.manifold_log_odds
         starts.append(_Start(stressing(("manifold",), *config.manifold_factors), log_odds))
@@ -107,7 +111,7 @@ def _feature_starts(problem: Problem) -> list[_Start]:
 def _like_labels(problem: Problem) -> LabelRelatedness | None:
     """How the tasks' labels relate them, if that is other than all agreeing."""
     labeled = problem.held.rows
-    if np.count_nonzero(labeled.sizes) < 2:
+    if np.count_nonzero(labeled.sizes) < 2 or problem.is_matrix:
         return None
     x = problem.prepared.maps(labeled.features, np.float32)[0]["scores"]
     targets = problem.coding.as_numbers(labeled)
@@ -126,7 +130,11 @@ def _by_labels(start: _Start, like_labels: LabelRelatedness, config: additive.Co
 def _fit(problem: Problem, rows: np.ndarray, start: _Start, progress: bool) -> _Fit:
     config, family = problem.config, problem.coding.family
     labels = problem.labels(rows, _loadings(problem.prepared, start.like_labels))
-    sources = dataclasses.replace(problem.prepared.sources, emphasis=start.emphasis)
+    sources = dataclasses.replace(
+        problem.prepared.sources,
+        emphasis=start.emphasis,
+        output_loadings=problem.output_loadings(int(np.sum(rows >= 0))),
+    )
     if progress:
         state = additive.init(labels, sources, family, config)
         for _ in trange(config.num_steps, desc="learning"):
@@ -134,13 +142,13 @@ def _fit(problem: Problem, rows: np.ndarray, start: _Start, progress: bool) -> _
     else:
         state = additive.fit(labels, sources, family, config)
     state, found = jax.device_get((state, scores.score(labels, state, problem.coding.num_classes)))
-    # The bound undervalues large scales on separable labels, and leaving one out is noisy.
+    # The evidence leans on the priors, and leaving one out is noisy.
     fit, count = (found.evidence + found.log_prior + found.left_out) / 2, np.sum(rows >= 0)
     if (like_labels := start.like_labels) is not None:
         # These labels shaped the loadings, which flatters both scores. Noise alone gives a mild
         # disagreement and earns about the Occam factor back, so that pays about twice.
         cost = (2.5 - 1.5 * like_labels.disagreement) * like_labels.log_cost
-        fit -= cost * count / problem.held.rows.num_rows
+        fit -= cost * count / problem.num_labels
     if not np.isfinite(fit):
         raise np.linalg.LinAlgError("The fit is not finite. Look for extreme targets or weights.")
     # No member is the truth, so untempered weights would pile on one of them too soon.
@@ -149,22 +157,29 @@ def _fit(problem: Problem, rows: np.ndarray, start: _Start, progress: bool) -> _
 
 
 def _on_all_labels(problem: Problem, learnt: np.ndarray, fit: _Fit, weight: float) -> Member:
-    (rows, layout), count = problem.layout, problem.held.rows.num_rows
+    (rows, layout), count = problem.layout, problem.num_labels
     covariance, family, sites = fit.state.covariance, fit.state.family, fit.state.sites
+    sharpness = fit.scores.sharpness
     if np.sum(learnt >= 0) == count and layout is None:
         rows = learnt
     else:
         labels = problem.labels(rows, _loadings(problem.prepared, fit.start.like_labels))
-        settled = (
-            exact.settle(covariance, family, labels)
-            if layout is None
-            else inducing.settle(covariance, family, labels, layout)
-        )
-        family, sites = jax.device_get(settled)
+        if layout is None:
+            family, sites = jax.device_get(exact.settle(covariance, family, labels))
+        elif isinstance(layout, inducing.Layout):
+            family, sites = jax.device_get(inducing.settle(covariance, family, labels, layout))
+        else:
+            if (loadings := problem.output_loadings(count)) is not None:
+                # A few rows overfit how outputs relate, so that starts again from all of them.
+                outputs = first_outputs(jnp.asarray(loadings, problem.dtype))
+                covariance = dataclasses.replace(covariance, outputs=outputs)
+            settled = iterative.settle(covariance, family, labels, layout)
+            # The calibration was for the scales that these replace.
+            (covariance, family, sites), sharpness = jax.device_get(settled), 1.0
     if not np.isfinite(sites.pull).all():
         raise np.linalg.LinAlgError("The fit is not finite. Look for extreme targets or weights.")
     # The posterior mean is linear in the pulls.
-    calibrated = Sites(sites.precision, sites.pull * fit.scores.sharpness)
+    calibrated = Sites(sites.precision, sites.pull * sharpness)
     in_order = calibrated.take(np.argsort(rows)[-count:])
     return Member(covariance, family, in_order, fit.start.like_labels, weight)
 
@@ -187,7 +202,7 @@ def _describe(problem: Problem, rows: np.ndarray, fit: _Fit, weight: float) -> C
         weight=weight,
         converged=not fit.state.failed,
     )
-    if not (count := problem.coding.num_classes):
+    if problem.is_matrix or not (count := problem.coding.num_classes):
         return candidate
     labels, shown = problem.held.rows.labels, problem.coding.ranks[positive_classes(count)]
     log_odds = np.full((2, len(shown), len(labels)), np.nan)

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from ssmtl_jax._core.shapes import Array, TaskMatrix
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import exact, inducing
+from ssmtl_jax.adaptive.additive import exact, inducing, iterative
 from ssmtl_jax.adaptive.candidates import Candidate
 from ssmtl_jax.adaptive.members import Member
 from ssmtl_jax.adaptive.prepare import Prepared
@@ -79,16 +79,18 @@ class AdaptiveModel:
         return sum(m.weight * m.task_correlations(self.problem.prepared) for m in self.members)
 
     @functools.cached_property
-    def posteriors(self) -> list[exact.ExactPosterior | inducing.InducingPosterior]:
-        """One for each member."""
+    def posteriors(self) -> list[Any]:
+        """One for each member, with `marginals` and `joint`."""
         (rows, layout), found = self.problem.layout, list[Any]()
         for member in self.members:
             labels = self.problem.labels(rows, member.loadings(self.problem.prepared))
             sites = member.sites.take(rows)
             if layout is None:
                 found.append(exact.condition(member.covariance, labels.rows, sites))
-            else:
+            elif isinstance(layout, inducing.Layout):
                 found.append(inducing.condition(member.covariance, labels, layout, sites))
+            else:
+                found.append(iterative.condition(member.covariance, labels, layout, sites))
         return found
 
 
@@ -108,7 +110,9 @@ def locate(model: AdaptiveModel, tasks: Tasks) -> tuple[Tasks, TaskMeans | None]
 def with_fitted_classes(model: AdaptiveModel, tasks: Tasks) -> Tasks:
     """`tasks`, with any classes numbered as the model's are."""
     classes = model.labeled.classes
-    if classes is None:
+    if model.problem.is_matrix and tasks.outputs is None:
+        raise ValueError("This model has several outputs. Use its estimator's methods.")
+    if classes is None or model.problem.is_matrix:
         return tasks
     if tasks.classes is None:
         raise ValueError("This model needs classes, not real-valued targets.")

@@ -37,12 +37,28 @@ def predict(model: AdaptiveModel, tasks: Tasks) -> Prediction:
     """
     if model.labeled.classes is None:
         raise ValueError("This model predicts numbers. Use its AdaptiveMTLRegressor's methods.")
-    query, ranks = Query(model, tasks), model.problem.coding.ranks
+    if model.problem.is_matrix:
+        raise ValueError("This model has several outputs. Use its estimator's methods.")
+    return predict_classes(model, tasks)[0]
+
+
+def predict_classes(model: AdaptiveModel, tasks: Tasks) -> list[Prediction]:
+    """One for each output."""
+    query, classes = Query(model, tasks), model.labeled.classes
     if model.version1 is not None:
-        return _as_in_version1(model, model.version1, query)
-    found = query.summarize(class_summary, np.broadcast_to(ranks, (tasks.num_rows, len(ranks))))
-    probabilities = _averaged(model, np.exp(found[:, :, 0]))
-    means, variances = (found[:, :, part][..., positive_classes(len(ranks))] for part in (1, 2))
+        return [_as_in_version1(model, model.version1, query)]
+    found = query.summarize(class_summary, model.problem.coding.ranks)
+    if not model.problem.is_matrix:
+        return [_prediction(model, found)]
+    return [_prediction(model, found[:, :, o, :, : len(own)]) for o, own in enumerate(classes)]
+
+
+def _prediction(model: AdaptiveModel, found: Float[Array, "members rows 3 classes"]) -> Prediction:
+    probabilities, shown = (
+        _averaged(model, np.exp(found[:, :, 0])),
+        positive_classes(found.shape[3]),
+    )
+    means, variances = found[:, :, 1, shown], found[:, :, 2, shown]
     mean = _averaged(model, means)
     deviation = np.sqrt(_averaged(model, variances + (means - mean) ** 2))
     return Prediction(probabilities / probabilities.sum(axis=1, keepdims=True), mean, deviation)
@@ -50,14 +66,13 @@ def predict(model: AdaptiveModel, tasks: Tasks) -> Prediction:
 
 def predict_numbers(
     model: AdaptiveModel, tasks: Tasks, levels: Array | None = None
-) -> Float[Array, "rows k"]:
-    """The predictive mean, as one column; or the quantiles at `levels`, (k,) or (rows, k).
+) -> Float[Array, "rows ... k"]:
+    """The predictive mean, as one column; or the quantiles at `levels`, (k,) or the result's shape.
 
-    The members' quantiles are averaged.
+    A label matrix has an axis for its outputs. The members' quantiles are averaged.
     """
     query, summary = Query(model, tasks), _mean if levels is None else _quantiles
-    levels = np.atleast_1d(0.5 if levels is None else levels)
-    found = query.summarize(summary, np.broadcast_to(levels, (tasks.num_rows, levels.shape[-1])))
+    found = query.summarize(summary, np.atleast_1d(0.5 if levels is None else levels))
     return model.problem.coding.decode(_averaged(model, found), query.place)
 
 

@@ -5,43 +5,83 @@ import functools
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import float_dtype
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive import additive, layouts
-from ssmtl_jax.adaptive.additive.inducing import Layout
+from ssmtl_jax.adaptive.additive import inducing, parts
+from ssmtl_jax.adaptive.additive.inputs import Cells
+from ssmtl_jax.adaptive.output_targets import OutputCodings, fit_output_codings
 from ssmtl_jax.adaptive.prepare import Prepared
 from ssmtl_jax.adaptive.targets import Coding, fit_coding
 from ssmtl_jax.data.ledger import Ledger
+from ssmtl_jax.data.matrix_ledger import MatrixLedger
+from ssmtl_jax.relations.outputs import output_loadings
 
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """`target` is as `targets.fit_coding` takes it."""
+    """`target` is as `targets.fit_coding` takes it. Labels are numbered row by row."""
 
     target: Any
     config: additive.Config
     prepared: Prepared
-    held: Ledger
+    held: Ledger | MatrixLedger
 
     @property
     def dtype(self) -> Any:
         return float_dtype(self.held.rows.features)
 
+    @property
+    def is_matrix(self) -> bool:
+        return self.held.rows.outputs is not None
+
     @functools.cached_property
-    def coding(self) -> Coding:
+    def cells(self) -> Int[Array, "2 labels"]:
+        """Each label's row and output."""
+        return np.array(np.nonzero(self.held.rows.has_label))
+
+    @property
+    def num_labels(self) -> int:
+        return self.cells.shape[1]
+
+    @functools.cached_property
+    def coding(self) -> Coding | OutputCodings:
+        if self.is_matrix:
+            return fit_output_codings(self.target, self.held.rows)
         return fit_coding(self.target, self.held.rows, self.prepared.sources.num_tasks)
 
-    def labels(self, rows: np.ndarray, loadings: Array) -> additive.Labels:
-        """The labels `rows`. One numbered -1 repeats the last, with no weight."""
+    def output_loadings(self, num_labels: int) -> Float[Array, "outputs rank"] | None:
+        """A start for a label matrix's, of a rank that this many labels can bear."""
+        if not self.is_matrix:
+            return None
+        each = num_labels // self.held.rows.num_outputs
+        rank = np.clip(each // self.config.labels_per_loading, 1, self.config.output_rank)
+        return output_loadings(self.coding.as_numbers(self.held.rows), int(rank))
+
+    def labels(self, numbers: np.ndarray, loadings: Array) -> additive.Labels:
+        """The labels `numbers`. One numbered -1 repeats the last, with no weight."""
+        rows, output = self.cells[:, numbers]
+        row = np.arange(len(rows))
+        if self.is_matrix:
+            rows, row = np.unique(rows, return_inverse=True)
+            rows = layouts.padded(rows) % self.held.rows.num_rows
         tasks = self.held.rows.subset(rows)
-        y, weight = self.coding.encode(tasks)
-        columns = y, weight * (rows >= 0), self.coding.offsets(tasks)
-        features = self.prepared.rows(tasks.features, tasks.index, loadings, self.dtype)
-        return additive.Labels(features, *(column.astype(self.dtype) for column in columns))
+        y, weight, offset = (
+            values.reshape(len(rows), -1)[row, output].astype(self.dtype)
+            for values in (*self.coding.encode(tasks), self.coding.offsets(tasks))
+        )
+        found = self.prepared.rows(tasks, loadings, self.dtype, rows)
+        points = Cells(found, row, output) if self.is_matrix else found
+        return additive.Labels(points, y, weight * (numbers >= 0), offset)
+
+    def learning_labels(self) -> np.ndarray:
+        """The numbers of those from which hyperparameters are learnt, padded."""
+        return layouts.learning_labels(self.held.rows, self.coding.family.num_latents, self.config)
 
     @functools.cached_property
-    def layout(self) -> tuple[np.ndarray, Layout | None]:
-        """All labels' numbers, padded, and the inducing rows if the labels are many."""
-        sizes = self.coding.family.num_latents, self.prepared.num_rows
-        return layouts.posterior_layout(self.held.rows, *sizes, self.config)
+    def layout(self) -> tuple[np.ndarray, inducing.Layout | parts.Layout | None]:
+        """All labels' numbers, padded, and how to approximate the posterior if they are many."""
+        num_latents = self.coding.family.num_latents
+        return layouts.posterior_layout(self.held.rows, self.prepared, num_latents, self.config)

@@ -1,6 +1,8 @@
 """Hands the rows that a model is asked about to JAX, in padded blocks. On the host."""
 
+import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +12,11 @@ from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import bucket, full_precision, group_rows, pad_to
 from ssmtl_jax._core.shapes import Array, Positions
-from ssmtl_jax.adaptive.additive.kernels import Rows
+from ssmtl_jax.adaptive.additive.inducing import Layout
+from ssmtl_jax.adaptive.additive.inputs import Cells, Rows
 from ssmtl_jax.adaptive.model import AdaptiveModel, locate
+from ssmtl_jax.data.identity import NONE
+from ssmtl_jax.data.matrix_ledger import MatrixLedger, find_rows
 from ssmtl_jax.data.tasks import Tasks
 
 _SIZES = (1, 64, 1024)  # Each is a compilation.
@@ -19,7 +24,7 @@ _RUN = 32
 
 
 class Query:
-    """Rows, numbered after the model's tasks."""
+    """Rows, numbered after the model's tasks. Their cells are numbered row by row."""
 
     def __init__(self, model: AdaptiveModel, tasks: Tasks) -> None:
         if not model.candidates:
@@ -28,42 +33,70 @@ class Query:
         self.loadings = [m.loadings(model.problem.prepared, self.new) for m in model.members]
         # New tasks share the last place, which no label has moved.
         self.place: Positions = np.minimum(self.tasks.index, model.labeled.num_tasks)
+        held, self.num_outputs = model.problem.held, model.labeled.num_outputs
+        self.known = np.full(tasks.num_rows, NONE)
+        """Each row's number among the labeled rows of a label matrix."""
+        if isinstance(held, MatrixLedger):
+            self.known = find_rows(held, self.tasks)
 
-    def rows(self, numbers: np.ndarray) -> list[Rows]:
-        """The rows `numbers`, padded, as each member sees them."""
-        problem, size = self.model.problem, _size(len(numbers))
-        features, codes = problem.prepared.features(self.tasks.features[numbers], problem.dtype)
-        task = self.tasks.index[numbers].astype(np.int32)
+    def points(self, cells: np.ndarray) -> list[Rows | Cells]:
+        """Those cells, padded, as each member sees them. With one output they are rows."""
+        problem, size = self.model.problem, _size(len(cells))
+        if not problem.is_matrix:
+            return [*self._rows(cells, size)]
+        numbers, output = np.divmod(np.resize(cells, size), self.num_outputs)
+        numbers, row = np.unique(numbers, return_inverse=True)
+        room = size // self.num_outputs + 2
+        return [
+            Cells(own, row, output)
+            for own in self._rows(numbers, room if room >= len(numbers) else size)
+        ]
+
+    def _rows(self, numbers: np.ndarray, size: int) -> list[Rows]:
+        problem, known = self.model.problem, self.known[numbers]
+        identity = np.where(known == NONE, -1 - numbers, known)
+        tasks = dataclasses.replace(self.tasks.subset(numbers), outputs=self.model.labeled.outputs)
+        first = problem.prepared.rows(tasks, self.loadings[0], problem.dtype, identity)
         found = [
-            Rows(features, codes, task, own[task].astype(problem.dtype)) for own in self.loadings
+            dataclasses.replace(first, loadings=own[first.task].astype(problem.dtype))
+            for own in self.loadings
         ]
         return found if size == len(numbers) else jax.tree.map(lambda a: pad_to(a, size), found)
 
     def summarize(
         self, summary: Callable[..., Array], points: Array
     ) -> Float[Array, "members rows ..."]:
-        """`summary(family, mean, variance, task, points)` for each member and row.
+        """`summary(family, mean, variance, task, points)` for each member and row, and any output.
 
-        `points` (rows, k) are such as the levels of quantiles.
+        `points` (k,) are such as the levels of quantiles. They may have leading axes for rows and
+        outputs too.
         """
-        model, dtype = self.model, self.model.problem.dtype
-        columns = self.place, model.problem.coding.offsets(self.tasks).astype(dtype), points
+        model, problem, count = self.model, self.model.problem, self.tasks.num_rows
+        shape = (count, self.num_outputs) if problem.is_matrix else (count,)
+        place = np.arange(self.num_outputs) if problem.is_matrix else self.place
+        columns = (
+            np.broadcast_to(place, shape),
+            problem.coding.offsets(self.tasks).astype(problem.dtype),
+            np.broadcast_to(points, (*shape, points.shape[-1])),
+        )
         (order, run), answers = self._order(), None
         for start in range(0, len(order), _SIZES[-1]):
-            numbers = order[start : start + _SIZES[-1]]
-            own = [column[np.resize(numbers, _size(len(numbers)))] for column in columns]
-            parts = zip(model.posteriors, model.members, self.rows(numbers), strict=True)
+            cells = order[start : start + _SIZES[-1]]
+            at = np.unravel_index(np.resize(cells, _size(len(cells))), shape)
+            own = [column[at] for column in columns]
+            parts = zip(model.posteriors, model.members, self.points(cells), strict=True)
             found = np.array([_summarize(p, m.family, r, *own, summary, run) for p, m, r in parts])
             if answers is None:
-                answers = np.empty((len(found), self.tasks.num_rows, *found.shape[2:]))
-            answers[:, numbers] = found[:, : len(numbers)]
-        return answers
+                answers = np.empty((len(found), math.prod(shape), *found.shape[2:]))
+            answers[:, cells] = found[:, : len(cells)]
+        assert answers is not None
+        return answers.reshape(len(answers), *shape, *answers.shape[2:])
 
     def _order(self) -> tuple[np.ndarray, int]:
-        """Row numbers, and the length of their runs of one task, which share inducing rows."""
-        index = self.tasks.index
-        if self.model.problem.layout[1] is None or len(index) < _RUN * len(np.unique(index)) / 4:
-            return np.arange(len(index)), 1
+        """Cell numbers, and the length of their runs of one task, which share inducing rows."""
+        index, has_runs = self.tasks.index, isinstance(self.model.problem.layout[1], Layout)
+        if not has_runs or len(index) < _RUN * len(np.unique(index)) / 4:
+            return np.arange(len(index) * self.num_outputs), 1
         runs = [np.resize(rows, -(-len(rows) // _RUN) * _RUN) for _, rows in group_rows(index)]
         return np.concatenate(runs), _RUN
 
@@ -77,7 +110,7 @@ def _size(count: int) -> int:
 def _summarize(
     posterior: Any,
     family: Any,
-    rows: Rows,
+    rows: Rows | Cells,
     place: Array,
     offset: Array,
     points: Array,

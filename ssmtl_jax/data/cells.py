@@ -91,8 +91,14 @@ def _read_number(cell: str) -> float | None:
 def read_levels(column: Column) -> Column:
     """A code for each cell that depends on its text alone, so that any level has one."""
     cells, index = distinct_cells(column)
-    digests = (hashlib.blake2b(cell.encode(), digest_size=4).digest() for cell in cells)
-    return np.array([int.from_bytes(digest) >> 1 for digest in digests], np.float64)[index]
+    return np.array([_level_code(cell) for cell in cells], np.float64)[index]
+
+
+def _level_code(cell: str) -> int:
+    return int.from_bytes(hashlib.blake2b(cell.encode(), digest_size=4).digest()) >> 1
+
+
+BLANK_LEVEL = _level_code("")
 
 
 def read_words(column: Column, width: int) -> Array:

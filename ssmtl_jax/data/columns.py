@@ -17,7 +17,8 @@ def as_column(values: Any, name: str, num_rows: int | None = None) -> Column:
     """An array in which missing entries are still NaN or None, never the text "nan"."""
     import narwhals.stable.v2 as nw  # here, to keep `import ssmtl_jax` quick
 
-    values = nw.from_native(values, series_only=True, pass_through=True)
+    if not isinstance(values, np.ndarray):  # narwhals is slow to say that an array is no series
+        values = nw.from_native(values, series_only=True, pass_through=True)
     if isinstance(values, nw.Series):
         # On the way to NumPy, times lose their zones and pyarrow's categories their blanks.
         is_lossy = getattr(values.dtype, "time_zone", None) or values.dtype == nw.Categorical

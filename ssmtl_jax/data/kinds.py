@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ssmtl_jax._core.arrays import is_sparse
 from ssmtl_jax._core.shapes import Column, Table
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data import cells, tables
-from ssmtl_jax.data.columns import check_spelling
+from ssmtl_jax.data.columns import check_exact, check_spelling
 from ssmtl_jax.data.settings import check_choice
 
 KINDS = ("number", "category", "text", "ignored")
@@ -42,6 +42,10 @@ class ColumnKinds:
     special: dict[int, str]
     apart: tuple[int, ...] = ()  # the columns of task ids and row ids
 
+    @property
+    def numbers(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(self.width), list(self.special)).astype(int)
+
     def positions(self, kind: str) -> np.ndarray:
         return np.array(sorted(j for j, own in self.special.items() if own == kind), int)
 
@@ -49,8 +53,14 @@ class ColumnKinds:
         """The columns `kept` of a frame or array, as `tables.read_table` has it."""
         from scipy import sparse
 
-        if is_sparse(table) and self.special:
+        if is_sparse(table) and set(self.special.values()) - {"group"}:
             raise ValueError("A sparse X holds numbers only. One-hot code its categories.")
+        if is_sparse(table) and self.special:
+            is_number = np.isin(np.arange(self.width), self.numbers)
+            table, groups = table.astype(np.float64), self.positions("group")
+            codes = [cells.read_levels(tables.column_at(table, j)) for j in groups]
+            placing = sparse.eye_array(self.width, format="csr")[groups]
+            table = table.multiply(is_number) + sparse.csr_array(np.transpose(codes)) @ placing
         if is_sparse(table) or (names is None and table.dtype.kind in "biufc" and not self.special):
             return tables.read_numbers(table, kept, names)
         columns, words = [], []
@@ -70,9 +80,22 @@ class ColumnKinds:
         special = {j - sum(a < j for a in self.apart): kind for j, kind in self.special.items()}
         return ColumnKinds(self.width - len(self.apart), special)
 
+    def select(self, positions: list[int]) -> tuple["ColumnKinds", np.ndarray]:
+        """The kinds of those that are not ignored, and where `read` puts them and their words."""
+        kept = sorted(j for j in positions if self.special.get(j) != "ignored")
+        special = {place: self.special[j] for place, j in enumerate(kept) if j in self.special}
+        texts = np.flatnonzero(np.isin(self.positions("text"), kept))
+        words = self.width + WORD_COLUMNS * texts[:, None] + np.arange(WORD_COLUMNS)
+        return ColumnKinds(len(kept), special), np.r_[kept, words.ravel()].astype(int)
 
-def decide_kinds(table: Any, apart: list[Any], chosen: Mapping[Any, str]) -> ColumnKinds:
-    """Look at each column but those `apart`, unless the user has `chosen` its kind."""
+
+def decide_kinds(
+    table: Any, apart: list[Any], chosen: Mapping[Any, str], groupings: Sequence[Any] = ()
+) -> ColumnKinds:
+    """Look at each column but those `apart`, unless the user has `chosen` its kind.
+
+    The columns `groupings` group the rows beside their tasks, and are of the kind "group".
+    """
     import narwhals.stable.v2 as nw
 
     table, names = tables.checked_table(table)
@@ -83,6 +106,14 @@ def decide_kinds(table: Any, apart: list[Any], chosen: Mapping[Any, str]) -> Col
     skipped = {
         tables.find_column(column, names, width, "task_column or id_column") for column in apart
     }
+    for column in groupings:
+        j = tables.find_column(column, names, width, "task_column")
+        if j in skipped or kinds.get(j) == "group":
+            raise ValueError(f"Column {column!r} is named twice in task_column and id_column.")
+        kinds[j], values = "group", tables.column_at(table, j)
+        if values.dtype.kind == "f":
+            check_exact(values, f"ids in column {column!r}")
+        check_spelling(np.array(cells.distinct_cells(values)[0]), f"ids in column {column!r},")
     if names is not None or table.dtype.kind not in "biufc":
         for j in sorted(set(range(width)) - skipped - set(kinds)):
             is_declared = names is not None and table.schema[names[j]] in (nw.Categorical, nw.Enum)

@@ -21,8 +21,8 @@ from ssmtl_jax.data.tasks import ROW_FIELDS, Tasks
 Mode = Literal["auto", "add", "correct", "withdraw", "replace"]
 
 _MOST_BLANKED = 0.1
-_ROUNDED = "These rows nearly equal rows that have a label, as if rounded in a spreadsheet."
-_SAY_WHICH = "Pass row_ids=, or say what the call does with mode='add', 'correct' or 'replace'."
+ROUNDED = "These rows nearly equal rows that have a label, as if rounded in a spreadsheet."
+SAY_WHICH = "Pass row_ids=, or say what the call does with mode='add', 'correct' or 'replace'."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +49,7 @@ def open_ledger(tasks: Tasks) -> Ledger:
 def apply(ledger: Ledger, given: Tasks, mode: Mode) -> Ledger:
     """The ledger after a call."""
     check_choice("mode", mode, get_args(Mode))
-    call = _Call(ledger, given)
+    call = Call(ledger, given)
     decide = {"auto": _infer, "add": _add, "correct": _correct, "withdraw": _withdraw}
     is_kept = ~(decide[mode](call) if mode != "replace" else _replace(call))
     added = given.order[given.labeled[given.order] & (mode != "withdraw")]
@@ -64,7 +64,7 @@ def apply(ledger: Ledger, given: Tasks, mode: Mode) -> Ledger:
     new = given.subset(added)
     if new.row_ids is None and ledger.rows.row_ids is not None:
         new = dataclasses.replace(new, row_ids=np.r_[ledger.rows.row_ids, [""]][source[added]])
-    rows = _stack(ledger.rows.subset(is_kept), new)
+    rows = stack(ledger.rows.subset(is_kept), new)
     if not rows.num_rows:
         raise ValueError("No row would have a label. Give a few.")
     saw_equal_rows = call.saw_equal_rows or identity.has_repeats(*value_keys(rows))
@@ -82,20 +82,20 @@ def with_tasks(ledger: Ledger, ids: np.ndarray) -> Ledger:
 
 def find_labeled(ledger: Ledger, given: Tasks) -> tuple[Mask, Mask]:
     """Which given rows have a label, and which others may be rows that have one."""
-    call = _Call(ledger, given)
+    call = Call(ledger, given)
     is_labeled = given.labeled | call.pairing.is_taken
     call.pair_by_values()
     if call.seem_rounded(True):
-        warn(f"{_ROUNDED} They count as unlabeled. Give them exactly, or fit with row ids.")
+        warn(f"{ROUNDED} They count as unlabeled. Give them exactly, or fit with row ids.")
     if call.pairing.is_paired.all() or not call.saw_equal_rows:
         is_labeled = is_labeled | call.pairing.is_taken
     return is_labeled, call.pairing.is_taken & ~is_labeled
 
 
-class _Call:
-    """The stored and the given rows, paired by id at first."""
+class Call:
+    """The rows of a ledger of either kind and the given rows, paired by id at first."""
 
-    def __init__(self, ledger: Ledger, given: Tasks) -> None:
+    def __init__(self, ledger: Any, given: Tasks) -> None:
         self.ledger, self.stored, self.given = ledger, ledger.rows, given
         self.stored_keys, self.keys = value_keys(self.stored, given)
         self.saw_equal_rows = ledger.saw_equal_rows or identity.has_repeats(self.keys)
@@ -142,7 +142,7 @@ class _Call:
 # Each of these returns which stored labels (stored rows,) go.
 
 
-def _add(call: _Call) -> Mask:
+def _add(call: Call) -> Mask:
     call.refuse(
         call.pairing.is_taken & call.given.labeled,
         "has the id of a row that already has a label. Use new ids, or mode='correct'.",
@@ -150,23 +150,23 @@ def _add(call: _Call) -> Mask:
     return np.zeros(call.stored.num_rows, bool)
 
 
-def _replace(call: _Call) -> Mask:
+def _replace(call: Call) -> Mask:
     call.pair_by_values()
     return np.ones(call.stored.num_rows, bool)
 
 
-def _correct(call: _Call) -> Mask:
+def _correct(call: Call) -> Mask:
     _identify(call, call.given.labeled, "correct")
     return call.is_relabeled
 
 
-def _withdraw(call: _Call) -> Mask:
+def _withdraw(call: Call) -> Mask:
     call.pair_by_labels()
     _identify(call, np.ones(call.given.num_rows, bool), "withdraw")
     return call.pairing.is_paired
 
 
-def _identify(call: _Call, rows: Mask, verb: str) -> None:
+def _identify(call: Call, rows: Mask, verb: str) -> None:
     """Pair each of the given `rows`, unless a choice among equal rows would matter."""
     is_open, was_free = call.lacks_id & ~call.pairing.is_paired, rows & ~call.pairing.is_taken
     call.pairing.extend(call.stored_keys, call.keys, is_open, rows)
@@ -184,9 +184,9 @@ def _identify(call: _Call, rows: Mask, verb: str) -> None:
     )
 
 
-def _infer(call: _Call) -> Mask:
+def _infer(call: Call) -> Mask:
     """Go by ids. Without them, a row replaces an equal one only if it must be the same row."""
-    _check_ids_were_not_reused(call)
+    check_ids_were_not_reused(call)
     call.pair_by_values()
     is_paired, is_relabeled = call.pairing.is_paired, call.is_relabeled
     blanked = int(np.sum(is_paired & ~is_relabeled))
@@ -197,7 +197,7 @@ def _infer(call: _Call) -> Mask:
     if is_unsure.any():
         warn(
             f"{is_unsure.sum():,} of these rows equal rows that already have a label. Different "
-            f"rows of this table can be equal, so they were added as new labels. {_SAY_WHICH}"
+            f"rows of this table can be equal, so they were added as new labels. {SAY_WHICH}"
         )
     elif _seem_renamed(call):
         warn(
@@ -207,7 +207,7 @@ def _infer(call: _Call) -> Mask:
         )
     elif call.seem_rounded(call.given.labeled):
         warn(
-            f"{_ROUNDED} They were added, so those labels may now count twice: if so, send the "
+            f"{ROUNDED} They were added, so those labels may now count twice: if so, send the "
             "whole table with mode='replace'. Row ids, given from the fit on, prevent this."
         )
     elif blanked and is_paired.all() and is_relabeled.any():
@@ -218,7 +218,7 @@ def _infer(call: _Call) -> Mask:
     return is_relabeled & ~is_unsure
 
 
-def _seem_renamed(call: _Call) -> bool:
+def _seem_renamed(call: Call) -> bool:
     """Whether stored labels come again but for their ids, where that is hardly by chance."""
     tables = call.stored, call.given
     is_free, is_left = call.given.labeled & ~call.pairing.is_taken, ~call.is_relabeled
@@ -231,7 +231,7 @@ def _seem_renamed(call: _Call) -> bool:
     return bool(is_left.any() and loose.is_paired.all() and not identity.has_repeats(keys[0]))
 
 
-def _check_ids_were_not_reused(call: _Call) -> None:
+def check_ids_were_not_reused(call: Call) -> None:
     """Ids that start again in each batch, as a pandas index does, would overwrite other rows."""
     rows = np.flatnonzero(call.is_relabeled)
     if not len(rows):
@@ -249,7 +249,7 @@ def _check_ids_were_not_reused(call: _Call) -> None:
         )
 
 
-def _stack(old: Tasks, new: Tasks) -> Tasks:
+def stack(old: Tasks, new: Tasks) -> Tasks:
     def join(name: str, default: Any) -> np.ndarray | None:
         parts = [getattr(part, name) for part in (old, new)]
         if all(part is None for part in parts):

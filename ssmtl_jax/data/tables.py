@@ -69,6 +69,26 @@ def take_column(table: Any, column: Any, purpose: str = "task_column") -> Column
     return column_at(table, find_column(column, names, table.shape[1], purpose))
 
 
+def task_columns(task_column: Any, table: Any) -> list[Any]:
+    """The groupings that `task_column` names: none, one or several. The first is the task."""
+    is_name = isinstance(task_column, tuple) and task_column in (column_names(table) or ())
+    if task_column is None:
+        return []
+    if is_name or isinstance(task_column, str) or not hasattr(task_column, "__len__"):
+        return [task_column]
+    if not 0 < len(task_column) <= limits.MAX_GROUPINGS or isinstance(task_column, set | Mapping):
+        raise ValueError(
+            f"task_column must name a column, or list 1 to {limits.MAX_GROUPINGS} of them. To give "
+            "each row's task, pass task= to fit."
+        )
+    return task_column.tolist() if hasattr(task_column, "tolist") else list(task_column)
+
+
+def take_tasks(table: Any, task_column: Any) -> Column:
+    """Each row's task, which is its first grouping."""
+    return take_column(table, task_columns(task_column, table)[0])
+
+
 def column_at(table: Any, position: int) -> Column:
     """One column of what `as_table` gives."""
     if _as_frame(table) is not None:

@@ -104,12 +104,12 @@ def _declared_order(y: Any) -> list[Any] | bool:
     return is_ordered and series.cat.get_categories().to_list()
 
 
-def check_counts(targets: Column) -> None:
+def check_counts(targets: Shaped[Array, "rows ..."]) -> None:
     if (is_bad := (targets < 0) | (targets % 1 > 0)).any():
         raise ValueError(
-            f"y is {targets[is_bad][0]:g} in row {is_bad.argmax()}, but counts are whole numbers "
-            "of zero or more. For rates, give the counts and an exposure_column. If this value "
-            "marks unlabeled rows, pass it as unlabeled=."
+            f"y is {targets[is_bad][0]:g} in row {np.argwhere(is_bad)[0, 0]}, but counts are "
+            "whole numbers of zero or more. For rates, give the counts and an exposure_column. If "
+            "this value marks unlabeled rows, pass it as unlabeled=."
         )
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Bool, Int, Shaped
 
 from ssmtl_jax._core.arrays import host_rng, is_sparse, without_nan
 from ssmtl_jax._core.moments import column_scales
@@ -43,17 +43,20 @@ class Tasks:
             without an id has "".
         weights: The labels' weights, and
         exposure: the rows' exposures, for the regressor. None stands for ones.
+        outputs: The names of a label matrix's columns, within an estimator. `labels` is then
+            (rows, outputs), and `classes` a tuple with those of each output.
     """
 
     features: Table
     index: Positions
     ids: Shaped[Array, " tasks"]
-    labels: Column
-    classes: Shaped[Array, " classes"] | None
+    labels: Shaped[Array, "rows ..."]
+    classes: Any
     feature_names: tuple[str, ...] | None = None
     row_ids: Column | None = None
     weights: Column | None = None
     exposure: Column | None = None
+    outputs: tuple | None = None
 
     @property
     def num_rows(self) -> int:
@@ -69,9 +72,34 @@ class Tasks:
         return np.bincount(self.index, minlength=self.num_tasks)
 
     @property
+    def num_outputs(self) -> int:
+        return 1 if self.outputs is None else len(self.outputs)
+
+    @property
+    def most_classes(self) -> int:
+        """Of any output."""
+        return len(self.classes) if self.outputs is None else max(map(len, self.classes))
+
+    @property
+    def blank(self) -> float:
+        """What stands in `labels` for no label."""
+        return np.nan if self.classes is None else UNLABELED
+
+    @property
+    def has_label(self) -> Bool[Array, "rows outputs"]:
+        labels = self.labels.reshape(self.num_rows, self.num_outputs)
+        return ~np.isnan(labels) if self.classes is None else labels != UNLABELED
+
+    @property
     def labeled(self) -> Mask:
         """Whether each row has a label."""
-        return ~np.isnan(self.labels) if self.classes is None else self.labels != UNLABELED
+        return self.has_label.any(axis=1)
+
+    def output(self, number: int) -> "Tasks":
+        """One column of a label matrix, on the same array of features."""
+        classes = None if self.classes is None else self.classes[number]
+        labels = self.labels[:, number]
+        return dataclasses.replace(self, labels=labels, classes=classes, outputs=None)
 
     @cached_property
     def order(self) -> Positions:
@@ -82,7 +110,7 @@ class Tasks:
         """
         features = without_nan(self.features)
         keys = fingerprints(features, 1 / column_scales(features))
-        return np.lexsort((self.labels, keys, self.index))
+        return np.lexsort((*np.atleast_2d(self.labels.T), keys, self.index))
 
     @cached_property
     def task_rows(self) -> list[np.ndarray]:
@@ -201,7 +229,13 @@ def read_rows(
     """Rows to predict: they have no labels, and their ids are dropped unread."""
     if task is not None and task_column is not None:
         raise ValueError("Give the tasks once: either task= or task_column, not both.")
-    apart = {"task_column": task_column, "id_column": id_column}
+    first, *others = tables.task_columns(task_column, X) or [None]
+    if others:
+        raise ValueError(
+            "This takes one task_column. For several groupings, use AdaptiveMTLClassifier or "
+            "AdaptiveMTLRegressor."
+        )
+    apart = {"task_column": first, "id_column": id_column}
     features, names, taken = tables.read_table(X, apart, read)
     ids, index = read_task_ids(taken.get("task_column", task), features.shape[0])
     tables.check_finite(features, names, ids[index], allow_nan)

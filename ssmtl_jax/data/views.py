@@ -30,3 +30,17 @@ def read_views(views: Any, names: Sequence[Any] | None, width: int) -> dict[Any,
                 )
             owner[position] = view
     return found
+
+
+def among_features(views: dict[Any, list[int]], apart: Sequence[int]) -> dict[Any, list[int]]:
+    """`views` as positions in the table without the columns `apart`, which hold tasks or ids."""
+    return {
+        name: [j - sum(skipped < j for skipped in apart) for j in columns]
+        for name, columns in views.items()
+    }
+
+
+def refuse_columns(views: dict[Any, list[int]], columns: Sequence[int], what: str) -> None:
+    for name, own in views.items():
+        if set(own) & set(columns):
+            raise ValueError(f"View {name!r} holds {what}. Take it out of the view.")

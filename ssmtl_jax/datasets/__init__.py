@@ -10,6 +10,7 @@ from ssmtl_jax.datasets.public import (
     load_school,
     load_spam,
     load_survey,
+    load_tox21,
     load_webkb,
 )
 from ssmtl_jax.datasets.simulated import make_planted_views, make_six_tasks
@@ -25,6 +26,7 @@ __all__ = [
     "load_school",
     "load_spam",
     "load_survey",
+    "load_tox21",
     "load_webkb",
     "make_planted_views",
     "make_six_tasks",

@@ -3,9 +3,11 @@
 import dataclasses
 
 import numpy as np
+from jaxtyping import Shaped
 
 from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.shapes import (
+    Array,
     Column,
     Mask,
     Table,
@@ -18,15 +20,17 @@ class Dataset:
 
     Attributes:
         X: Dense or sparse.
-        y: 0/1 for classification, real for regression.
+        y: 0/1 for classification, real for regression. A label matrix has NaN for blanks.
         task: Each row's task id.
         views: For multi-view data, each view's columns.
+        outputs: For a label matrix, each output's name.
     """
 
     X: Table
-    y: Column
+    y: Shaped[Array, "rows ..."]
     task: Column
     views: dict[str, list[int]] | None = None
+    outputs: list[str] | None = None
 
     def draw_labeled(self, per_task: int, seed: int | list[int] = 0) -> Mask:
         """A mask of `per_task` random rows of each task.
@@ -34,7 +38,7 @@ class Dataset:
         With two classes, a draw is uniform among those that hold both, if the task has both.
         """
         rng = np.random.default_rng(seed)
-        is_binary = len(np.unique(self.y)) == 2
+        is_binary = self.y.ndim == 1 and len(np.unique(self.y)) == 2
         mask = np.zeros(len(self.y), bool)
         ids, index, sizes = np.unique(self.task, return_inverse=True, return_counts=True)
         if not 1 <= per_task <= sizes.min():
@@ -50,9 +54,9 @@ class Dataset:
             mask[drawn] = True
         return mask
 
-    def hide_labels(self, per_task: int, seed: int | list[int] = 0) -> Column:
+    def hide_labels(self, per_task: int, seed: int | list[int] = 0) -> Shaped[Array, "rows ..."]:
         """`y` with NaN outside `draw_labeled`, ready for an estimator's `fit`."""
-        return np.where(self.draw_labeled(per_task, seed), self.y, np.nan)
+        return np.where(self.draw_labeled(per_task, seed), self.y.T, np.nan).T
 
     def subset(self, rows: np.ndarray) -> "Dataset":
         """The rows that a mask or an array of row numbers selects."""

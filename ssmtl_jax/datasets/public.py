@@ -129,6 +129,34 @@ def load_mfeat(
     return Dataset(X, y.astype(int), task, _view_columns(parts))
 
 
+def load_tox21() -> Dataset:
+    """12 toxicity assays of 7,831 molecules (Tox21 Data Challenge 2014; MoleculeNet's version).
+
+    `y` is (molecules, assays), with NaN where an assay was not run, and `X` holds sparse Morgan
+    counts of radius 2 in 2,048 columns. It needs RDKit, which the `chemistry` extra installs.
+    """
+    try:
+        from rdkit import Chem, rdBase
+        from rdkit.Chem.rdFingerprintGenerator import GetMorganGenerator
+    except ImportError as error:
+        raise ImportError("Tox21's fingerprints need RDKit: pip install rdkit") from error
+
+    def read(smiles: str) -> Chem.Mol:
+        # Newer RDKits object to the valence of aluminium in a few, which is no reason to drop them.
+        molecule = Chem.MolFromSmiles(smiles, sanitize=False)
+        molecule.UpdatePropertyCache(strict=False)
+        Chem.SanitizeMol(molecule, Chem.SANITIZE_ALL ^ Chem.SANITIZE_PROPERTIES)
+        return molecule
+
+    table = np.loadtxt(fetch("tox21/tox21.csv"), dtype=object, delimiter=",", comments=None)
+    morgan = GetMorganGenerator(radius=2, fpSize=2048)
+    with rdBase.BlockLogs():
+        counts = [morgan.GetCountFingerprintAsNumPy(read(smiles)) for smiles in table[1:, 0]]
+    y = np.where(table[1:, 1:] == "", np.nan, table[1:, 1:]).astype(float)
+    X = sparse.csr_array(np.array(counts), dtype=float)
+    return Dataset(X, y, np.zeros(len(y), int), outputs=table[0, 1:].tolist())
+
+
 def _fetch_folder(folder: str) -> list[Path]:
     return [fetch(name) for name in sorted(registry().registry) if name.startswith(f"{folder}/")]
 

@@ -4,11 +4,11 @@ import dataclasses
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float
 from scipy.special import expit, ndtri
 
 from ssmtl_jax import adaptive
-from ssmtl_jax._core.shapes import Array
+from ssmtl_jax.adaptive.predictions import predict_classes
+from ssmtl_jax.data.matrices import output_ranks
 from ssmtl_jax.data.settings import read_tails
 from ssmtl_jax.data.targets import class_ranks
 from ssmtl_jax.data.tasks import Tasks
@@ -32,21 +32,31 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
         column_kinds: Overrides, as a dict from a column to "number", "category", "text" or
             "ignored". Columns are names, or positions in X as given.
         config: An `adaptive.additive.Config`. Default: the tuned one.
-        task_column: The name or position of the column of X that holds the task.
-        id_column: The same for the row ids, which say which row is which within its task. Or
-            pass `row_ids` to `fit`, `update` and `suggest`.
+        views: A list of column lists, or a dict of them by name. Each view's weight is learnt. A
+            row lacks a view that is blank in all its columns. Columns in no view are not used.
+        task_column: The name or position of the column of X that holds the task. Or a list of
+            groupings, nested or crossed, of which the first is the task.
+        id_column: The name or position of the row ids, which say which row is which within its
+            task. Or pass `row_ids` to `fit`, `update` and `suggest`.
         unlabeled: What marks unlabeled rows beside NaN and None; see `make_tasks`.
         progress: Whether to show a progress bar.
         random_state: Seeds the subsamples of rows.
 
     Attributes:
         tasks_: (tasks,), the sorted task ids.
-        classes_: (classes,), sorted, whatever `ordered` says.
+        classes_: (classes,), sorted, whatever `ordered` says. For a label matrix, this and
+            `label_distributions_` are lists by output.
         column_kinds_: What each column was taken for.
         sharing_: (tasks, tasks), the correlations between the tasks' rules, whatever their levels.
         candidates_: What was compared and chosen: a dict for each `adaptive.Candidate`, the
             heaviest first. `pandas.DataFrame(model.candidates_)` shows it as a table.
         label_distributions_: (rows, classes), for the rows of the last `fit` or `update`.
+        outputs_: For a label matrix, its columns' names or positions.
+        output_correlations_: (outputs, outputs), between the latent values of a row's outputs.
+        grouping_scales_: With several groupings, how far each one's levels differ: a dict of
+            standard deviations of the latent value. A pair of names stands for their combinations.
+        views_: The views' names or numbers, and
+        view_weights_: (views,), their shares of the rules' variance.
         model_: The `adaptive.AdaptiveModel`.
 
     Example:
@@ -58,27 +68,34 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
 
     ordered: Any = None
 
-    def predict_interval(
-        self, X: Any, task: Any = None, level: float = 0.9
-    ) -> Float[Array, "rows ... 2"]:
-        """A central interval for the probability of the second class.
+    def predict_interval(self, X: Any, task: Any = None, level: float = 0.9) -> Any:
+        """A central interval (rows, 2) for the probability of the second class.
 
-        With more classes it is (rows, classes, 2), for each class against the rest.
+        With more classes it is (rows, classes, 2), for each class against the rest. A label matrix
+        gives a list of them by output.
         """
-        tasks = self._read_query(X, task)
-        _, mean, deviation = adaptive.predict(self.model_, tasks)
-        bounds = expit(mean[..., None] + deviation[..., None] * ndtri(read_tails(level)))
-        return bounds[:, 0] if bounds.shape[1] == 1 else bounds
+        tasks, found = self._read_query(X, task), []
+        for _, mean, deviation in predict_classes(self.model_, tasks):
+            bounds = expit(mean[..., None] + deviation[..., None] * ndtri(read_tails(level)))
+            found.append(bounds[:, 0] if bounds.shape[1] == 1 else bounds)
+        return _one_or_all(found)
 
-    def _target(self, y: Any) -> Any:
+    def _target(self, y: Any, tasks: Tasks) -> Any:
+        if tasks.outputs is not None:
+            return output_ranks(self.ordered, y, tasks) or "classes"
         return class_ranks(self.ordered, y, self.classes_) or "classes"
 
     def _keep(self, model: adaptive.AdaptiveModel, tasks: Tasks) -> Self:
-        self.label_distributions_ = adaptive.predict(model, tasks).probabilities
-        return super()._keep(model, tasks)
+        super()._keep(model, tasks)
+        self.label_distributions_ = self._probabilities(tasks)
+        return self
 
-    def _probabilities(self, tasks: Tasks) -> np.ndarray:
-        return adaptive.predict(self.model_, tasks).probabilities
+    def _probabilities(self, tasks: Tasks) -> Any:
+        return _one_or_all([own.probabilities for own in predict_classes(self.model_, tasks)])
+
+
+def _one_or_all(by_output: list[np.ndarray]) -> Any:
+    return by_output[0] if len(by_output) == 1 else by_output
 
 
 SCHEMAS = (for_estimator("adaptive_classifier", AdaptiveMTLClassifier),)

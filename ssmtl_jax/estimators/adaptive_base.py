@@ -3,21 +3,26 @@
 import dataclasses
 from typing import Any, Self
 
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import adaptive
+from ssmtl_jax._core.arrays import is_sparse
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._core.warnings import warn
-from ssmtl_jax.adaptive import additive, fitting
+from ssmtl_jax.adaptive import additive, findings, fitting
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import check_aligned, read_weights
 from ssmtl_jax.data.kinds import ColumnKinds, decide_kinds
 from ssmtl_jax.data.ledger import Mode
+from ssmtl_jax.data.matrices import with_label_matrix
 from ssmtl_jax.data.tasks import Tasks, read_rows
+from ssmtl_jax.data.views import among_features, read_views, refuse_columns
 from ssmtl_jax.estimators.base import MultitaskEstimator
+from ssmtl_jax.features.views import ViewMaps
+from ssmtl_jax.relations.groupings import TASK
 
 _SHOWN = "features sharing strength scale weight log_evidence loo_log_likelihood"
 
@@ -28,8 +33,10 @@ class AdaptiveEstimator(MultitaskEstimator):
     column_kinds: Any = None
     config: additive.Config | None = None
     id_column: Any = None
+    views: Any = None
 
     _infers_new_tasks = True
+    _takes_label_matrices = True
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -41,15 +48,14 @@ class AdaptiveEstimator(MultitaskEstimator):
     ) -> Self:
         """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`.
 
-        A label with a `sample_weight` of 2 counts as two labels.
+        `y` may also be (rows, outputs). A label with a `sample_weight` of 2 counts as two labels.
         """
         self._check_settings()
         with self._all_or_nothing():
-            apart = [column for column in (self.task_column, self.id_column) if column is not None]
-            self.table_kinds_ = decide_kinds(X, apart, self._chosen_kinds())
+            views = self._decide_columns(X)
             tasks = self._checked(self._read_training(X, y, task, row_ids), X, sample_weight)
             kinds, config = self.table_kinds_.among_features(), self.config or additive.Config()
-            model = fitting.start(self._key(), tasks, kinds, self._target(y), config)
+            model = fitting.start(self._key(), tasks, kinds, self._target(y, tasks), config, views)
             return self._keep(adaptive.update(model, tasks, progress=self.progress), tasks)
 
     def update(
@@ -86,8 +92,10 @@ class AdaptiveEstimator(MultitaskEstimator):
         count: int = 1,
         per_task: bool = False,
         row_ids: Any = None,
-    ) -> Int[Array, " count"]:
+    ) -> Int[Array, "count ..."]:
         """Positions of the rows of `X` to label next, as a diverse batch, the best first.
+
+        For a label matrix they are (count, 2): each cell's row and output.
 
         `count` is one budget for all tasks, or with `per_task` the number for each. Rows whose
         labels the model holds are skipped. It knows them as `update` does.
@@ -111,11 +119,59 @@ class AdaptiveEstimator(MultitaskEstimator):
         kept = [j for j in range(kinds.width) if j not in kinds.apart]
         return {names[j]: kinds.special.get(j, "number") for j in kept}
 
+    @property
+    def output_correlations_(self) -> Float[Array, "outputs outputs"]:
+        self._require(hasattr(self, "outputs_"), "a y of several columns")
+        return findings.output_correlations(self.model_)
+
+    @property
+    def grouping_scales_(self) -> dict[Any, float]:
+        self._require(bool(self.model_.problem.prepared.groupings), "several task columns")
+        names, first = list(self.column_kinds_), next(iter(self.task_column))
+        groupings = [
+            tuple(first if column == TASK else names[column] for column in grouping)
+            for grouping in self.model_.problem.prepared.groupings
+        ]
+        keys = [first, *(own[0] if len(own) == 1 else own for own in groupings)]
+        return dict(zip(keys, findings.grouping_scales(self.model_).tolist(), strict=True))
+
+    @property
+    def views_(self) -> list[Any]:
+        maps = self.model_.problem.prepared.maps
+        self._require(isinstance(maps, ViewMaps), "views")
+        return [view.name for view in maps.views]  # type: ignore[union-attr]
+
+    @property
+    def view_weights_(self) -> Float[Array, " views"]:
+        self._require(hasattr(self, "views_"), "views")
+        return findings.view_weights(self.model_)
+
+    def _require(self, holds: bool, what: str) -> None:
+        if not holds:
+            raise AttributeError(f"This attribute needs a fit with {what}.")
+
+    def _decide_columns(self, X: Any) -> dict[Any, list[int]] | None:
+        """Set each column's kind, and give any views as positions among the features."""
+        groupings = tables.task_columns(self.task_column, X)
+        apart = groupings[:1] + ([] if self.id_column is None else [self.id_column])
+        chosen, views = self._chosen_kinds(), None
+        if self.views is not None:
+            table, names = tables.checked_table(X)
+            views = read_views(self.views, names, table.shape[1])
+            if not is_sparse(table):
+                unused = set(range(table.shape[1])).difference(*views.values())
+                chosen |= {names[j] if names else j: "ignored" for j in sorted(unused)}
+        self.table_kinds_ = kinds = decide_kinds(X, apart, chosen, groupings[1:])
+        if views is None:
+            return None
+        refuse_columns(views, [*kinds.apart, *kinds.positions("group")], "a task or id column")
+        return among_features(views, kinds.apart)
+
     def _check_settings(self) -> None:
         if not isinstance(self.config, additive.Config | None):
             raise ValueError(f"config must be an adaptive.additive.Config, not {self.config!r}.")
 
-    def _target(self, y: Any) -> Any:
+    def _target(self, y: Any, tasks: Tasks) -> Any:
         """As `adaptive.targets.fit_coding` takes it."""
         raise NotImplementedError
 
@@ -129,7 +185,20 @@ class AdaptiveEstimator(MultitaskEstimator):
             return super()._rows(X, task)  # A fit from format 1 takes numbers only.
         if tables.checked_table(X)[0].shape[1] != self.table_kinds_.width:
             self._check_columns(X)
-        return read_rows(X, task, self.task_column, self.id_column, True, self.table_kinds_.read)
+        first = next(iter(tables.task_columns(self.task_column, X)), None)
+        return read_rows(X, task, first, self.id_column, True, self.table_kinds_.read)
+
+    def _read_labels(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
+        if not hasattr(self, "outputs_"):
+            return super()._read_labels(X, y, task, row_ids)
+        check_aligned(X=X, y=y, task=task)
+        tasks = self._read_query(X, task, y=None, row_ids=row_ids)
+        return with_label_matrix(tasks, y, self.unlabeled, self._regression, self.model_.labeled)
+
+    def _read_query(self, X: Any, task: Any, **labels: Any) -> Tasks:
+        if hasattr(self, "outputs_") and not labels:
+            labels = {"y": None, "row_ids": None}  # Ids say whose known outputs are whose.
+        return super()._read_query(X, task, **labels)
 
     def _checked(self, tasks: Tasks, X: Any, sample_weight: Any) -> Tasks:
         check_aligned(X=X, sample_weight=sample_weight)

@@ -7,20 +7,18 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Shaped
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssmtl_jax._core import limits
-from ssmtl_jax._core.shapes import (
-    Array,
-    Column,
-)
+from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import as_column, check_aligned
 from ssmtl_jax.data.ids import locate_ids
+from ssmtl_jax.data.matrices import is_matrix, side_by_side, with_label_matrix
 from ssmtl_jax.data.targets import marked_entries, refuse_wrapper_that_counts_marker
 from ssmtl_jax.data.tasks import Tasks, read_rows, with_labels, with_row_ids
 from ssmtl_jax.storage.codec import from_records, to_records
@@ -45,10 +43,12 @@ class MultitaskEstimator(BaseEstimator):
     _regression = False
     _allows_missing_views = False
     _infers_new_tasks = False
+    _takes_label_matrices = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.target_tags.multi_output = self._takes_label_matrices
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -80,6 +80,8 @@ class MultitaskEstimator(BaseEstimator):
     def _read(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
         check_aligned(X=X, y=y, task=task, row_ids=row_ids)
         tasks = with_row_ids(self._rows(X, task), X, row_ids, self.id_column)
+        if self._takes_label_matrices and is_matrix(y):
+            return with_label_matrix(tasks, y, self.unlabeled, self._regression)
         return with_labels(tasks, y, None, self.unlabeled, self._regression)
 
     def _read_labels(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
@@ -92,22 +94,26 @@ class MultitaskEstimator(BaseEstimator):
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
         refuse_wrapper_that_counts_marker(self.unlabeled)
         tasks = self._read(X, y, task, row_ids)
-        if tasks.classes is not None and len(tasks.classes) < 2:
+        if tasks.outputs is None and tasks.classes is not None and len(tasks.classes) < 2:
             raise ValueError(
                 f"The labels hold one class only, {tasks.classes.item(0)!r}. Label a row of "
                 "another class, in any task."
             )
         if tasks.classes is not None:
+            count = tasks.num_outputs * tasks.most_classes
             limits.check_memory(
-                40.0 * tasks.num_rows * len(tasks.classes),
-                f"Scoring {tasks.num_rows:,} rows in {len(tasks.classes):,} classes",
+                40.0 * tasks.num_rows * count,
+                f"Scoring {tasks.num_rows:,} rows in {count:,} classes",
                 "Fit on a subsample of the unlabeled rows, and predict the rest in parts.",
             )
         validate_data(self, X, skip_check_array=True)
         self.feature_columns_ = tasks.feature_names
         self.tasks_ = tasks.ids
         if tasks.classes is not None:
-            self.classes_ = tasks.classes
+            self.classes_: Any = tasks.classes if tasks.outputs is None else list(tasks.classes)
+        self.__dict__.pop("outputs_", None)
+        if tasks.outputs is not None:
+            self.outputs_ = list(tasks.outputs)
         return tasks
 
     def _read_query(self, X: Any, task: Any, **labels: Any) -> Tasks:
@@ -160,18 +166,24 @@ class MultitaskEstimator(BaseEstimator):
 
 
 class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
-    def _probabilities(self, tasks: Tasks) -> Float[Array, "rows classes"]:
+    def _probabilities(self, tasks: Tasks) -> Any:
         raise NotImplementedError
 
-    def predict_proba(self, X: Any, task: Any = None) -> Float[Array, "rows classes"]:
-        """Class probabilities. Every row is treated as new."""
+    def predict_proba(self, X: Any, task: Any = None) -> Any:
+        """Class probabilities (rows, classes), or for a label matrix a list of them by output.
+
+        Every row is treated as new, except that the adaptive model uses a row's known outputs.
+        """
         return self._probabilities(self._read_query(X, task))
 
-    def predict(self, X: Any, task: Any = None) -> Column:
-        """The most probable class."""
-        best = self.predict_proba(X, task).argmax(axis=1)
-        return self.classes_[best]
+    def predict(self, X: Any, task: Any = None) -> Shaped[Array, "rows ..."]:
+        """The most probable class: (rows,), or (rows, outputs) for a label matrix."""
+        chances = self.predict_proba(X, task)
+        if not isinstance(chances, list):
+            return self.classes_[chances.argmax(axis=1)]
+        pairs = zip(self.classes_, chances, strict=True)
+        return side_by_side([classes[own.argmax(axis=1)] for classes, own in pairs])
 
     def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
-        """Accuracy on the labeled rows within each task, averaged over tasks."""
+        """Accuracy on the labeled rows within each task, averaged over outputs and tasks."""
         return task_scorer("accuracy")(self, X, y, task, sample_weight)

@@ -22,7 +22,7 @@ from ssmtl_jax.data.extremes import warn_of_unlike_targets
 from ssmtl_jax.data.multiclass import class_probabilities, one_versus_rest
 from ssmtl_jax.data.settings import check_choice, check_count
 from ssmtl_jax.data.tasks import Tasks
-from ssmtl_jax.data.views import read_views
+from ssmtl_jax.data.views import among_features, read_views, refuse_columns
 from ssmtl_jax.estimators.base import MultitaskClassifier, MultitaskEstimator
 from ssmtl_jax.storage.records import for_estimator
 
@@ -131,12 +131,11 @@ class _NOTAM2(MultitaskEstimator):
         names, width = tables.column_names(X), tasks.features.shape[1]
         if self.task_column is None:
             return read_views(self.views, names, width)
-        skipped = tables.find_column(self.task_column, names, width + 1, "task_column")
+        (column,) = tables.task_columns(self.task_column, X)
+        skipped = [tables.find_column(column, names, width + 1, "task_column")]
         views = read_views(self.views, names, width + 1)
-        for name, columns in views.items():
-            if skipped in columns:
-                raise ValueError(f"View {name!r} holds the task column. Take it out of the view.")
-        return {name: [j - (j > skipped) for j in columns] for name, columns in views.items()}
+        refuse_columns(views, skipped, "the task column")
+        return among_features(views, skipped)
 
     def _warn_if_slow(self, design: notam2.Design, num_problems: int) -> None:
         sweeps = self.num_warmup + (self.num_samples or (2500 if design.is_binary else 1000))

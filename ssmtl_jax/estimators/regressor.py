@@ -8,7 +8,7 @@ from jaxtyping import Float
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_random_state
 
-from ssmtl_jax._core.shapes import Array, Column
+from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.predictions import predict_numbers
@@ -48,20 +48,20 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
         tags.target_tags.positive_only = self.target == "count"
         return tags
 
-    def predict(self, X: Any, task: Any = None) -> Column:
-        """The predictive mean."""
+    def predict(self, X: Any, task: Any = None) -> Float[Array, "rows ..."]:
+        """The predictive mean. With a label matrix, each method's second axis is the outputs."""
         tasks = self._read_query(X, task)
-        return predict_numbers(self.model_, tasks)[:, 0]
+        return predict_numbers(self.model_, tasks)[..., 0]
 
     def predict_interval(
         self, X: Any, task: Any = None, level: float = 0.9
-    ) -> Float[Array, "rows 2"]:
+    ) -> Float[Array, "rows ... 2"]:
         """A central interval for a new target, noise included."""
         return self.predict_quantiles(X, task, read_tails(level))
 
     def predict_quantiles(
         self, X: Any, task: Any = None, quantiles: Any = (0.1, 0.5, 0.9)
-    ) -> Float[Array, "rows quantiles"]:
+    ) -> Float[Array, "rows ... quantiles"]:
         """Quantiles of a new target."""
         levels = np.atleast_1d(np.asarray(quantiles, float))
         if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
@@ -71,11 +71,12 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
 
     def predict_draws(
         self, X: Any, task: Any = None, count: int = 100, random_state: Any = 0
-    ) -> Float[Array, "rows count"]:
-        """Draws of a new target for each row. They are independent between rows."""
+    ) -> Float[Array, "rows ... count"]:
+        """Draws of a new target for each row. They are independent between rows and outputs."""
         check_count("count", count, 1, 1000)
         tasks = self._read_query(X, task)
-        levels = check_random_state(random_state).uniform(1e-6, 1 - 1e-6, (tasks.num_rows, count))
+        shape = tasks.num_rows, *self.model_.labeled.labels.shape[1:], count
+        levels = check_random_state(random_state).uniform(1e-6, 1 - 1e-6, shape)
         return predict_numbers(self.model_, tasks, levels)
 
     def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
@@ -89,7 +90,7 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
         if self.exposure_column is not None and self.target == "real":
             raise ValueError("An exposure is for counts. Pass target='count' too.")
 
-    def _target(self, y: Any) -> Any:
+    def _target(self, y: Any, tasks: Tasks) -> Any:
         return self.target
 
     def _chosen_kinds(self) -> dict[Any, str]:

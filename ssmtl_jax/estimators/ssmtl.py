@@ -25,6 +25,7 @@ from ssmtl_jax.features.scaling import column_scaler
 from ssmtl_jax.ssmtl import em
 from ssmtl_jax.ssmtl.graph import Walk, random_walk
 from ssmtl_jax.ssmtl.likelihood import class_likelihoods
+from ssmtl_jax.ssmtl.outputs import output_likelihoods
 from ssmtl_jax.ssmtl.priors import Independent, Pooled, Prior, SoftDP, sharing_matrix
 from ssmtl_jax.ssmtl.sharding import shard
 from ssmtl_jax.ssmtl.updates import Newton, TaskByTask, Update
@@ -38,6 +39,9 @@ class SSMTLClassifier(MultitaskClassifier):
     """Neighbourhood classifiers under a soft Dirichlet process, with the paper's settings.
 
     Features are standardized over all tasks. More than two classes are fitted one against the rest.
+    For a label matrix, each output of each task is one of the prior's tasks, and all outputs use
+    one basis and one graph. `classes_` and `label_distributions_` are then lists by output, and
+    `coef_` and `intercept_` have an axis for the outputs after that of the tasks.
 
     Args:
         prior: "soft_dp" shares between tasks, "independent" does not, "pooled" fits one model.
@@ -66,7 +70,9 @@ class SSMTLClassifier(MultitaskClassifier):
         coef_: (tasks, weights) on the standardized features or the basis, or (tasks, classes,
             weights) beyond two classes.
         intercept_: (tasks,) or (tasks, classes).
-        sharing_: (tasks, tasks), exp(-|θ_m - θ_l|² / 2), averaged over classes.
+        sharing_: (tasks, tasks), exp(-|θ_m - θ_l|² / 2), averaged over classes and outputs.
+        outputs_: For a label matrix, its columns' names or positions, and
+        output_sharing_: (outputs, outputs), `sharing_` between them, averaged over tasks.
         label_distributions_: (rows, classes), for the training rows, using the graph.
         results_: The `FitResult` of each binary problem, with its history and status.
 
@@ -93,15 +99,17 @@ class SSMTLClassifier(MultitaskClassifier):
     max_steps: int = 1000
     tolerance: float | None = None
 
+    _takes_label_matrices = True
+
     def fit(self, X: Any, y: Any, task: Any = None) -> Self:
-        """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
+        """Fit on `X` (rows, columns), `y` (rows,) or (rows, outputs) with blanks, and `task`."""
         with self._all_or_nothing():
             return self._fit(self._read_training(X, y, task))
 
     def _fit(self, tasks: Tasks) -> Self:
         self._check_parameters()
         used = tasks if self.semi_supervised else tasks.subset(tasks.labeled)
-        problems = positive_classes(len(self.classes_))
+        problems = positive_classes(tasks.most_classes)
         self._check_size(used, len(problems))
         warn_of_extremes(tasks.features, tasks.feature_names)
         with tqdm(total=2 + len(problems), desc="basis", disable=not self.progress) as bar:
@@ -133,19 +141,23 @@ class SSMTLClassifier(MultitaskClassifier):
             bar.set_description("EM")
             prior = self._make_prior(design.hidden_weights if design else 0)
             self.results_ = []
-            for likelihood in class_likelihoods(used, features, walk, len(self.classes_)):
+            likelihoods = class_likelihoods if tasks.outputs is None else output_likelihoods
+            for likelihood in likelihoods(used, features, walk, tasks.most_classes):
                 self.results_.append(self._solve(likelihood, prior))
                 bar.update()
 
         params = [np.asarray(result.params) for result in self.results_]
         weights = np.stack([design.expand(own) if design else own for own in params], axis=1)
         weights = weights[:, 0] if len(params) == 1 else weights
-        self.intercept_, self.coef_ = weights[..., 0], weights[..., 1:]
-        probabilities = self._probabilities(tasks)
-        if walk is not None:
-            probabilities = walk.average(probabilities)
-        self.label_distributions_ = probabilities / probabilities.sum(axis=1, keepdims=True)
-        self.sharing_ = np.mean([sharing_matrix(own) for own in params], axis=0)
+        sharing = np.mean([sharing_matrix(own) for own in params], axis=0)
+        self.__dict__.pop("output_sharing_", None)
+        if tasks.outputs is not None:
+            sizes = tasks.num_outputs, tasks.num_tasks
+            weights = weights.reshape(*sizes, *weights.shape[1:]).swapaxes(0, 1)
+            self.output_sharing_ = np.einsum("otpt->op", sharing.reshape(2 * sizes)) / sizes[1]
+            sharing = np.einsum("osot->st", sharing.reshape(2 * sizes)) / sizes[0]
+        self.intercept_, self.coef_, self.sharing_ = weights[..., 0], weights[..., 1:], sharing
+        self.label_distributions_ = self._probabilities(tasks, walk)
         return self
 
     def _check_parameters(self) -> None:
@@ -161,6 +173,11 @@ class SSMTLClassifier(MultitaskClassifier):
 
     def _check_size(self, used: Tasks, num_problems: int) -> None:
         weights = self.num_centres if self.basis == "rbf" else used.features.shape[1]
+        num_problems *= used.num_outputs
+        pairs = used.num_tasks * used.num_outputs
+        limits.check_count(
+            pairs, limits.MAX_TASKS, "outputs of tasks", "Use AdaptiveMTLClassifier."
+        )
         limits.check_memory(
             24.0 * used.num_tasks * num_problems * weights,
             f"Holding {num_problems * weights:,} weights for each of {used.num_tasks:,} tasks",
@@ -174,10 +191,15 @@ class SSMTLClassifier(MultitaskClassifier):
         count = len(self.tasks_)
         if self.prior == "pooled":
             return Pooled(check_positive("v", self.v))
-        v = check_positive("v", self.v, (count,))
+
+        def for_each_output(values: Any) -> Any:
+            repeats = len(getattr(self, "outputs_", [0]))
+            return values if repeats == 1 else np.tile(values, (repeats,) * np.ndim(values))
+
+        v = for_each_output(check_positive("v", self.v, (count,)))
         if self.prior == "independent":
             return Independent(v)
-        eta = check_positive("eta", self.eta, (count, count))
+        eta = for_each_output(check_positive("eta", self.eta, (count, count)))
         return SoftDP(check_positive("alpha", self.alpha), v, eta, hidden_weights)
 
     def _solve(self, likelihood: Any, prior: Prior) -> em.FitResult:
@@ -191,10 +213,20 @@ class SSMTLClassifier(MultitaskClassifier):
             warn(em.Status(int(result.status)).advice, ConvergenceWarning)
         return result
 
-    def _probabilities(self, tasks: Tasks) -> np.ndarray:
+    def _probabilities(self, tasks: Tasks, walk: Walk | None = None) -> Any:
         blocks = row_blocks(tasks.num_rows, tasks.features.shape[1] + self.coef_.shape[-1])
         logits = [self._logits(tasks.features[rows], tasks.index[rows]) for rows in blocks]
-        return class_probabilities(np.concatenate(logits))
+        classes = self.classes_ if hasattr(self, "outputs_") else [self.classes_]
+        found = []
+        for names, own in zip(
+            classes, np.hsplit(np.concatenate(logits), len(classes)), strict=True
+        ):
+            chances = class_probabilities(own[:, : len(names)])
+            if walk is not None:
+                chances = walk.average(chances)
+                chances = chances / chances.sum(axis=1, keepdims=True)
+            found.append(chances)
+        return found if hasattr(self, "outputs_") else found[0]
 
     def _logits(self, table: Matrix, task: np.ndarray) -> np.ndarray:
         coefficients = self.coef_.reshape(len(self.tasks_), -1, self.coef_.shape[-1])

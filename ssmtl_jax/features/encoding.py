@@ -191,7 +191,7 @@ class TableEncoder:
 def fit_table_encoder(key: Key, sample: Table, kinds: ColumnKinds) -> TableEncoder:
     """From a sample of rows, as `kinds` read them."""
     filled = np.ravel((sample != 0).sum(axis=0))
-    numbers = np.setdiff1d(np.arange(kinds.width), list(kinds.special)).astype(int)
+    numbers = kinds.numbers
     starts = range(kinds.width, sample.shape[1], WORD_COLUMNS)
     groups = [np.arange(start, start + WORD_COLUMNS) for start in starts]
     # Hundreds of columns that are mostly zero are counts of words, or one-hot codes.

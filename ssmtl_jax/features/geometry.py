@@ -58,15 +58,16 @@ class Geometry:
     manifold_log_odds: float
 
     @property
-    def blocks(self) -> list[str]:
-        return ["manifold", "principal"] if len(self.variances) > NUM_FEATURES else ["manifold"]
+    def widths(self) -> dict[str, int]:
+        principal = {"principal": NUM_FEATURES} if len(self.variances) > NUM_FEATURES else {}
+        return {"manifold": self.manifold.values.shape[1]} | principal
 
     def __call__(self, table: Table) -> dict[str, Array]:
         components = self.space.components(table)
         coordinates = graph_coordinates(components, isinstance(self.space, WordEncoder))
         # At one length, no row is less certain beforehand for lying in a tight cluster.
         blocks = {"manifold": unit_rows(self.manifold(coordinates))}
-        if "principal" in self.blocks:
+        if "principal" in self.widths:
             blocks["principal"] = principal_features(components, self.variances)
         return blocks
 

@@ -11,6 +11,7 @@ SHAPES = {
     "school": (139, 15362, 27),
     "webkb": (4, 877, None),
     "mfeat": (5, 2000, 649),
+    "tox21": (1, 7831, 2048),
 }
 
 
@@ -20,6 +21,8 @@ def test_published_sizes(name):
     found = (len(np.unique(data.task)), *data.X.shape)
     assert found == tuple(want or have for want, have in zip(SHAPES[name], found, strict=True))
     assert len(data.y) == len(data.task) == data.X.shape[0]
+    if data.outputs:
+        assert (len(data.outputs), round(np.isnan(data.y).mean(), 2)) == (data.y.shape[1], 0.17)
     if data.views:
         assert sum(data.views.values(), []) == list(range(data.X.shape[1]))
 

@@ -3,6 +3,7 @@
 The checks use a score of table shapes, and each is a compilation, so most are slow tests.
 """
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,6 +52,7 @@ def test_all_of_scikit_learns_checks(model):
     is_additive = name(model).startswith("Adaptive")
     expected = EXPECTED_FAILURES | (ADDITIVE_FAILURES if is_additive else {})
     results = check_estimator(model, expected_failed_checks=expected, on_fail=None)
+    jax.clear_caches()  # A process can hold only so many compiled programs.
     assert len(results) > 40
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
 

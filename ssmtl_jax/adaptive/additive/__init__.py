@@ -14,8 +14,8 @@ from ssmtl_jax.adaptive.additive.families import (
     Real,
     Softmax,
 )
-from ssmtl_jax.adaptive.additive.kernels import from_features
-from ssmtl_jax.adaptive.additive.learning import State, evidence_bound, fit, init, step
+from ssmtl_jax.adaptive.additive.inputs import from_features
+from ssmtl_jax.adaptive.additive.learning import State, fit, init, log_evidence, step
 from ssmtl_jax.adaptive.additive.sites import Labels
 
 __all__ = [
@@ -30,7 +30,7 @@ __all__ = [
     "Softmax",
     "State",
     "condition",
-    "evidence_bound",
+    "log_evidence",
     "fit",
     "from_features",
     "init",

@@ -24,9 +24,16 @@ class Config:
             of interactions, which tend to involve a few columns.
         width_spread: The prior deviation of a kernel's log inverse width.
         task_spread: The scale of the Student's t prior on the log of a task's own factor.
+        minmax_scales: Those of the min-max kernel, which joins `terms` if a table has counts.
+        view_spread: The prior deviation of a view's log relevance.
+        output_spreads: The scales of the Student's t priors on the outputs' common loading, on
+            what each adds to it, on its other loadings, and on what its row loadings add.
+        output_rank: The most loadings that an output has, and
+        labels_per_loading: how many labels it needs for each.
+        row_scale: The typical scale of what a row's outputs share beyond its features.
         num_steps: How many steps `fit` takes.
         learning_rate: Adam's first step, which then decays along a cosine.
-        site_rate: How far each step moves the sites along the natural gradient.
+        site_rate: How far each step moves the sites.
         max_learning_labels: Hyperparameters are learnt from at most this many labels.
         max_exact_labels: Past this many, the posterior goes through inducing rows.
         shared_inducing_rows: How many of those serve all tasks.
@@ -34,10 +41,14 @@ class Config:
         prediction_budget: For a large table, the two sizes before the last are cut until their
             square times the table's rows is within this.
         settling_sweeps: How often the sites of all labels are moved, if only some were learnt from.
+        iterative_inducing_rows: With outputs or further groupings, many labels go through at most
+            this many inducing rows for the shared terms: in a narrow table, and in a wide one.
+        iterative_steps: How often their sites, scales and outputs are then moved.
         column_factors: In a wide table's member that goes by single columns, the factors on the
             typical scales of their kernels, and of the others.
         manifold_factors: The same for the member that follows a manifold.
         manifold_log_odds: That member's prior log odds, before the unlabeled rows have their say.
+        minmax_factors: The same for the member that goes by the overlap of counts alone.
         least_disagreement: How far the tasks' labels must disagree for a member to go by them.
         common_factor: In that member, the factor on the rules that all tasks share.
         effective_labels: Members' scores are tempered by √(this / labels), past this many labels.
@@ -60,6 +71,12 @@ class Config:
     own_relevance_spreads: tuple[float, float] = (0.5, 1.3)
     width_spread: float = 0.8
     task_spread: float = 0.2
+    minmax_scales: tuple[float, float, float] = (0.8, 0.2, 0.4)
+    view_spread: float = 1.5
+    output_spreads: tuple[float, float, float, float] = (0.2, 0.4, 0.3, 0.3)
+    output_rank: int = 8
+    labels_per_loading: int = 20
+    row_scale: float = 0.5
     num_steps: int = 40
     learning_rate: float = 0.25
     site_rate: float = 0.6
@@ -69,9 +86,12 @@ class Config:
     own_inducing_rows: int = 256
     prediction_budget: float = 1e11
     settling_sweeps: int = 8
+    iterative_inducing_rows: tuple[int, int] = (512, 2048)
+    iterative_steps: int = 24
     column_factors: tuple[float, float] = (2.0, 0.1)
     manifold_factors: tuple[float, float] = (12.0, 0.2)
     manifold_log_odds: float = -1.5
+    minmax_factors: tuple[float, float] = (3.0, 0.01)
     least_disagreement: float = 0.2
     common_factor: float = 0.2
     effective_labels: int = 16
@@ -82,10 +102,9 @@ class Config:
     def typical_scales(self) -> Float[Array, "kernels relations"]:
         return np.array([scales for _, scales in self.terms])
 
-    @property
-    def scale_precision(self) -> Float[Array, "terms terms"]:
+    def scale_precision(self, num_relations: int) -> Float[Array, "terms terms"]:
         """The inverse of the prior covariance of the log scales, flattened."""
-        kernel, relation = np.indices(self.typical_scales.shape).reshape(2, -1, 1)
+        kernel, relation = np.indices((len(self.terms), num_relations)).reshape(2, -1, 1)
         is_rule = np.array([name != "constant" for name, _ in self.terms])[kernel]
         both = is_rule & is_rule.T
         shared = both, both & (relation == relation.T), kernel == kernel.T, np.eye(len(both))

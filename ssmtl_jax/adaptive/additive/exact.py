@@ -10,7 +10,8 @@ from ssmtl_jax._core.arrays import einsum, full_precision, matmul, pytree
 from ssmtl_jax._core.linalg import inverse_cholesky, invert
 from ssmtl_jax._core.shapes import Array, Scalar
 from ssmtl_jax.adaptive.additive.families import Family
-from ssmtl_jax.adaptive.additive.kernels import Covariance, Rows
+from ssmtl_jax.adaptive.additive.inputs import Cells, Rows
+from ssmtl_jax.adaptive.additive.kernels import Covariance
 from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, settle_sites
 
 
@@ -78,11 +79,11 @@ class ExactPosterior:
     """Gives the latent values of any rows. Its fields are not public."""
 
     covariance: Covariance
-    labeled: Rows
+    labeled: Rows | Cells
     duals: ByLatent
     whitening: Float[Array, "latents rows rows"]  # W, with WᵀW = (K + T⁻¹)⁻¹
 
-    def marginals(self, rows: Rows, run: int = 1) -> tuple[ByLatent, ByLatent]:
+    def marginals(self, rows: Rows | Cells, run: int = 1) -> tuple[ByLatent, ByLatent]:
         """Their means and variances, without any offset.
 
         It may save time to promise that each `run` consecutive rows are of one task.
@@ -91,14 +92,14 @@ class ExactPosterior:
         known = jnp.sum(matmul(self.whitening, cross) ** 2, axis=1)
         return matmul(self.duals, cross), jnp.maximum(self.covariance.diagonal(rows) - known, 1e-6)
 
-    def joint(self, rows: Rows, latents: Array = ...) -> Float[Array, "latents rows rows"]:
+    def joint(self, rows: Rows | Cells, latents: Array = ...) -> Float[Array, "latents rows rows"]:
         """Their covariances."""
         known = matmul(self.whitening[latents], self.covariance(self.labeled, rows))
         return self.covariance(rows, rows) - matmul(known.mT, known)
 
 
 @jax.jit
-def condition(covariance: Covariance, labeled: Rows, sites: Sites) -> ExactPosterior:
+def condition(covariance: Covariance, labeled: Rows | Cells, sites: Sites) -> ExactPosterior:
     """The posterior for predicting. Traceable, and its mean is differentiable."""
     kernel = covariance(labeled, labeled)
     root, balanced = _balanced(kernel, sites)

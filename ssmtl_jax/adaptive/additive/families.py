@@ -4,7 +4,7 @@ A family's leaves are learnt with the kernel's hyperparameters.
 """
 
 from collections.abc import Callable
-from typing import dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,11 @@ class Family:
     num_latents = 1
     unit = 1.0
     """The typical spread of the latent values."""
+    matches_moments = False
+    """Whether sites move by expectation propagation, and not along the natural gradient.
+
+    It suits a bounded likelihood, for which the gradient's lower bound undervalues large scales.
+    """
 
     def __init_subclass__(cls) -> None:
         pytree(cls)
@@ -159,6 +164,7 @@ class Bernoulli(Family):
     """Two classes, 0 and 1, with the log odds f."""
 
     unit = 1.8
+    matches_moments = True
 
     def log_prob(self, f: Latents, y: Scalar, task: Scalar) -> Scalar:
         return jax.nn.log_sigmoid((2 * y - 1) * f[0])
@@ -171,6 +177,10 @@ class Softmax(Family):
 
     unit = 1.5
 
+    @property
+    def matches_moments(self) -> bool:  # type: ignore[override]
+        return self.num_latents <= 4  # The quadrature is too coarse for the moments of more.
+
     def log_prob(self, f: Latents, y: Scalar, task: Scalar) -> Scalar:
         return jax.nn.log_softmax(f)[y.astype(int)]
 
@@ -181,6 +191,7 @@ class Ordinal(Family):
     log_gaps: Float[Array, " gaps"]  # two fewer than the classes
 
     unit = 1.8
+    matches_moments = True
 
     def log_prob(self, f: Latents, y: Scalar, task: Scalar) -> Scalar:
         cuts = jnp.pad(jnp.cumsum(jnp.exp(self.log_gaps)), (1, 0))
@@ -192,6 +203,44 @@ class Ordinal(Family):
 
     def log_prior(self) -> Scalar:
         return -jnp.sum((self.log_gaps / 1.5) ** 2) / 2
+
+
+class EachOutput(Family):
+    """One family for each output of a label matrix. Its methods take the output for the task."""
+
+    stacked: Family  # whose leaves have a leading axis for the outputs
+
+    @property
+    def num_latents(self) -> int:  # type: ignore[override]
+        return self.stacked.num_latents
+
+    @property
+    def unit(self) -> float:  # type: ignore[override]
+        return self.stacked.unit
+
+    @property
+    def matches_moments(self) -> bool:  # type: ignore[override]
+        return self.stacked.matches_moments
+
+    def _of(self, output: Scalar) -> Any:
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[output], self.stacked)
+
+    def log_prob(self, f: Latents, y: Scalar, task: Scalar) -> Scalar:
+        return self._of(task).log_prob(f, y, 0)
+
+    def log_prior(self) -> Scalar:
+        if not jax.tree.leaves(self.stacked):
+            return 0.0
+        return jax.vmap(lambda family: family.log_prior())(self.stacked).sum()
+
+    def guess(self, y: Scalar) -> Scalar:
+        return self._of(0).guess(y)
+
+    def mean(self, mean: Latents, variance: Latents, task: Scalar) -> Scalar:
+        return self._of(task).mean(mean, variance, 0)
+
+    def quantile(self, mean: Latents, variance: Latents, task: Scalar, level: Scalar) -> Scalar:
+        return self._of(task).quantile(mean, variance, 0, level)
 
 
 def _log_beta(a: Scalar, b: Scalar) -> Scalar:

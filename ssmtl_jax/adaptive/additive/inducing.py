@@ -14,7 +14,8 @@ from ssmtl_jax._core.arrays import einsum, full_precision, matmul, pytree
 from ssmtl_jax._core.linalg import inverse_cholesky
 from ssmtl_jax._core.shapes import Array, Scalar
 from ssmtl_jax.adaptive.additive.families import Family
-from ssmtl_jax.adaptive.additive.kernels import OWN, Covariance, Rows
+from ssmtl_jax.adaptive.additive.inputs import Rows
+from ssmtl_jax.adaptive.additive.kernels import OWN, Covariance
 from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, settle_sites
 
 _JITTER = 1e-4
@@ -160,6 +161,7 @@ def settle(
     covariance: Covariance, family: Family, labels: Labels, layout: Layout
 ) -> tuple[Family, Sites]:
     """Fit the sites and the family to all labels, under a kernel learnt from some. Traceable."""
+    assert isinstance(labels.rows, Rows)
     phi, psi, _ = _basis(covariance, labels.rows, layout)(labels.rows, layout.block_task)
 
     def marginals(sites: Sites) -> tuple[ByLatent, ByLatent]:
@@ -174,6 +176,7 @@ def condition(
     covariance: Covariance, labels: Labels, layout: Layout, sites: Sites
 ) -> InducingPosterior:
     """The posterior for predicting. Traceable."""
+    assert isinstance(labels.rows, Rows)
     basis = _basis(covariance, labels.rows, layout)
     phi, psi, missed = basis(labels.rows, layout.block_task)
     typical = jnp.average(missed, weights=labels.weight)

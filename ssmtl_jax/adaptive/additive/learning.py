@@ -12,18 +12,18 @@ from ssmtl_jax._core.shapes import PyTree, Scalar
 from ssmtl_jax.adaptive.additive import exact
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.families import Family
-from ssmtl_jax.adaptive.additive.kernels import Covariance, Sources, typical_covariance
+from ssmtl_jax.adaptive.additive.inputs import Sources
+from ssmtl_jax.adaptive.additive.kernels import LEARNT, Covariance, typical_covariance
 from ssmtl_jax.adaptive.additive.sites import (
     Labels,
     Sites,
     expected_log_likelihood,
     first_sites,
     move,
-    target_sites,
+    site_evidence,
 )
 
 _DEFAULT = Config()
-_LEARNT = ("scales", "relevance", "own_relevance", "sharpness", "task_scales")
 
 
 @pytree
@@ -51,7 +51,7 @@ def _optimizer(config: Config) -> optax.GradientTransformation:
 
 
 def _learnt(covariance: Covariance, family: Family) -> PyTree:
-    return {name: getattr(covariance, name) for name in _LEARNT}, family
+    return {name: getattr(covariance, name) for name in LEARNT.split()}, family
 
 
 @partial(jax.jit, static_argnames="config")
@@ -68,7 +68,7 @@ def init(labels: Labels, sources: Sources, family: Family, config: Config = _DEF
 @jax.jit
 @full_precision
 def step(labels: Labels, state: State) -> State:
-    """A natural-gradient step for the sites, and one of Adam for all else. Traceable."""
+    """A step for the sites, and one of Adam for all else. Traceable."""
     config, learnt = state.covariance.config, _learnt(state.covariance, state.family)
 
     def kernel_and_prior(values: PyTree) -> PyTree:
@@ -85,7 +85,7 @@ def step(labels: Labels, state: State) -> State:
     descent = jax.tree.map(jnp.negative, slopes)
     changes, optimizer_state = _optimizer(config).update(descent, state.optimizer_state)
     values, family = optax.apply_updates(learnt, changes)
-    sites = move(state.sites, target_sites(state.family, *marginals), config.site_rate)
+    sites = move(state.family, labels, state.sites, solved.mean, solved.variance, config.site_rate)
     covariance = dataclasses.replace(state.covariance, **values)
 
     moved = State(covariance, family, sites, state.failed, optimizer_state)
@@ -115,12 +115,12 @@ def fit(labels: Labels, sources: Sources, family: Family, config: Config = _DEFA
 
 @jax.jit
 @full_precision
-def evidence_bound(labels: Labels, state: State) -> Scalar:
-    """The lower bound on log p(y) that the steps climb, without the priors. Traceable.
+def log_evidence(labels: Labels, state: State) -> Scalar:
+    """The estimate of log p(y) that the steps climb, without the priors. Traceable.
 
     Once the sites have settled, its gradient in the features needs none through `fit`, so a
     network is trained through the model at the cost of one step.
     """
     solved = exact.solve(state.covariance(labels.rows, labels.rows), state.sites)
-    fit = expected_log_likelihood(state.family, labels, solved.mean, solved.variance)
+    fit = site_evidence(state.family, labels, state.sites, solved.mean, solved.variance)
     return fit - solved.divergence

@@ -13,7 +13,7 @@ from ssmtl_jax._core.shapes import Array, Scalar
 from ssmtl_jax.adaptive.additive import exact
 from ssmtl_jax.adaptive.additive.families import Family, Latents
 from ssmtl_jax.adaptive.additive.learning import State
-from ssmtl_jax.adaptive.additive.sites import Labels, at_nodes, expected_log_likelihood
+from ssmtl_jax.adaptive.additive.sites import Labels, at_nodes, site_evidence
 
 _LOG_SHARPNESS = np.linspace(-0.6, 1, 33, dtype=np.float32)
 
@@ -22,13 +22,13 @@ class Scores(NamedTuple):
     """Of one fit.
 
     Attributes:
-        evidence: The lower bound on log p(y).
+        evidence: The estimate of log p(y).
         log_prior: Of the hyperparameters, up to a constant.
         left_out: Σ log p(y_i | the other labels).
         log_odds: Of each class against the rest: their posterior means, and those of each label's
             prediction from the others.
         sharpness: For classes, the factor on the latent means under which the labels best predict
-            one another. The bound undervalues large scales, which leaves clear cases too timid.
+            one another. A Gaussian posterior leaves clear cases too timid.
     """
 
     evidence: Scalar
@@ -67,9 +67,9 @@ def class_summary(
 @full_precision
 def score(labels: Labels, state: State, num_classes: int) -> Scores:
     """`num_classes` is zero for other targets."""
-    family, sites, task = state.family, state.sites, labels.rows.task
+    family, sites, task = state.family, state.sites, labels.place
     solved = exact.solve(state.covariance(labels.rows, labels.rows), sites)
-    evidence = expected_log_likelihood(family, labels, solved.mean, solved.variance)
+    evidence = site_evidence(family, labels, sites, solved.mean, solved.variance)
     # Taking a label's own site out of its marginal leaves what the other labels say of it.
     # A weight of two stands for two labels, of which one is taken out.
     share = 1 / jnp.maximum(labels.weight, 1)

@@ -10,10 +10,10 @@ import optax
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import matmul, pytree
-from ssmtl_jax._core.shapes import Array, Column, PyTree, Scalar
+from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.families import Family
-from ssmtl_jax.adaptive.additive.kernels import Rows
+from ssmtl_jax.adaptive.additive.inputs import Cells, Rows
 
 ByLatent = Float[Array, "latents rows"]
 
@@ -35,10 +35,15 @@ class Labels:
         offset: What is added to the latent value, such as a log exposure.
     """
 
-    rows: Rows
+    rows: Rows | Cells
     y: Column
     weight: Column
     offset: Column
+
+    @property
+    def place(self) -> Positions:
+        """What the family is told of each label: its task, or in a label matrix its output."""
+        return self.rows.output if isinstance(self.rows, Cells) else self.rows.task
 
 
 @pytree
@@ -84,11 +89,11 @@ def expected_log_likelihood(
         latents, weights = at_nodes(mean, variance)
         return matmul(weights, jax.vmap(family.log_prob, (0, None, None))(latents, y, task))
 
-    values = jax.vmap(one_label)((mean + labels.offset).T, variance.T, labels.y, labels.rows.task)
+    values = jax.vmap(one_label)((mean + labels.offset).T, variance.T, labels.y, labels.place)
     return jnp.sum(labels.weight * values)
 
 
-def target_sites(family: Family, labels: Labels, mean: ByLatent, variance: ByLatent) -> Sites:
+def _natural_sites(family: Family, labels: Labels, mean: ByLatent, variance: ByLatent) -> Sites:
     """Where a whole natural-gradient step leads, from these marginals of the latent values."""
     slope, bend = jax.grad(expected_log_likelihood, (2, 3))(family, labels, mean, variance)
     # A likelihood may be flat, or bend the wrong way. The site then keeps the slope alone.
@@ -96,13 +101,71 @@ def target_sites(family: Family, labels: Labels, mean: ByLatent, variance: ByLat
     return Sites(precision, slope + precision * mean)
 
 
+def _tilted(
+    family: Family, labels: Labels, sites: Sites, mean: ByLatent, variance: ByLatent
+) -> tuple[Array, Array, Array]:
+    """At each label's nodes: their latent values, and log p(y | f) less the site, times `share`.
+
+    A weight of two stands for two labels, so `share` takes one of them.
+    """
+
+    def one_label(mean: Array, variance: Array, site: Sites, label: tuple) -> tuple[Array, ...]:
+        (y, weight, offset, place), latents = label, at_nodes(mean, variance)[0]
+        true = jax.vmap(family.log_prob, (0, None, None))(latents + offset, y, place)
+        stand_in = jnp.sum(latents * (site.pull - site.precision * latents / 2), axis=1)
+        share = 1 / jnp.maximum(weight, 1)
+        return latents, share * (weight * true - stand_in), share
+
+    own = labels.y, labels.weight, labels.offset, labels.place
+    return jax.vmap(one_label, (1, 1, 1, 0))(mean, variance, sites, own)
+
+
+def _matched_sites(
+    family: Family, labels: Labels, sites: Sites, mean: ByLatent, variance: ByLatent
+) -> Sites:
+    """Expectation propagation's step: the sites that give the true likelihoods' moments."""
+    latents, log_ratios, share = _tilted(family, labels, sites, mean, variance)
+    chances = jax.nn.softmax(log_ratios + np.log(quadrature(len(mean))[1]).astype(mean.dtype))
+    centre = jnp.sum(chances[..., None] * latents, axis=1).T
+    spread = jnp.sum(chances[..., None] * (latents - centre.T[:, None]) ** 2, axis=1).T
+    precision = sites.precision + (1 / jnp.maximum(spread, variance / 4) - 1 / variance) / share
+    precision = jnp.maximum(precision, _LEAST_PRECISION * jnp.maximum(labels.weight, _LEAST_WEIGHT))
+    change = (precision - sites.precision) * centre + (centre - mean) / variance / share
+    return Sites(precision, (sites.pull + change) * (labels.weight > 0))
+
+
+def site_evidence(
+    family: Family, labels: Labels, sites: Sites, mean: ByLatent, variance: ByLatent
+) -> Scalar:
+    """The labels' part of log p(y), from which the posterior's divergence is still to be taken."""
+    expected = expected_log_likelihood(family, labels, mean, variance)
+    if not family.matches_moments:
+        return expected
+    # Expectation propagation has log E[p / site] where the lower bound has E[log p / site].
+    _, log_ratios, share = _tilted(family, labels, sites, mean, variance)
+    weights = quadrature(len(mean))[1].astype(mean.dtype)
+    gaps = jax.nn.logsumexp(log_ratios, axis=1, b=weights) - matmul(log_ratios, weights)
+    return expected + jnp.sum(gaps / share)
+
+
 def first_sites(family: Family, labels: Labels) -> Sites:
+    if family.matches_moments:
+        # From the base rates: a start at even odds would first shrink the scales for a rare class.
+        zeros = jnp.zeros((family.num_latents, len(labels.y)), labels.y.dtype)
+        return _natural_sites(family, labels, zeros, zeros + 1)
     guesses = jax.vmap(family.guess)(labels.y) - labels.offset
     mean = jnp.broadcast_to(guesses, (family.num_latents, len(guesses)))
-    return target_sites(family, labels, mean, jnp.full_like(mean, 0.1))
+    return _natural_sites(family, labels, mean, jnp.full_like(mean, 0.1))
 
 
-def move(sites: Sites, target: Sites, rate: float) -> Sites:
+def move(
+    family: Family, labels: Labels, sites: Sites, mean: ByLatent, variance: ByLatent, rate: float
+) -> Sites:
+    """A share `rate` of a step, from the marginals that these sites give."""
+    if family.matches_moments:
+        target = _matched_sites(family, labels, sites, mean, variance)
+    else:
+        target = _natural_sites(family, labels, mean, variance)
     return jax.tree.map(lambda now, then: now + rate * (then - now), sites, target)
 
 
@@ -125,7 +188,7 @@ def settle_sites(
             return optax.apply_updates(pair[0], changes), state  # type: ignore[return-value]
 
         family, state = jax.lax.fori_loop(0, _FAMILY_STEPS, climb, (family, state))
-        return (family, move(sites, target_sites(family, *given), config.site_rate), state), None
+        return (family, move(family, labels, sites, *given[1:], config.site_rate), state), None
 
     start = family, first_sites(family, labels), optimizer.init(family)  # type: ignore[arg-type]
     return jax.lax.scan(sweep, start, length=config.settling_sweeps)[0][:2]

@@ -8,7 +8,9 @@ from ssmtl_jax.storage.records import by_attributes
 
 SCHEMAS = (
     by_attributes(
-        "tasks", Tasks, "features index ids labels classes feature_names row_ids weights exposure"
+        "tasks",
+        Tasks,
+        "features index ids labels classes feature_names row_ids weights exposure outputs",
     ),
     by_attributes("scaler", Scaler, "mean scale varies"),
     by_attributes("rbf_basis", RBFBasis, "centres width"),

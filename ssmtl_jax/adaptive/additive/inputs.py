@@ -1,0 +1,84 @@
+"""Rows and cells as the kernels see them. All traceable."""
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from ssmtl_jax._core.arrays import pytree, static
+from ssmtl_jax._core.shapes import Array, Positions, Scalar
+from ssmtl_jax.features.encoding import soft_steps
+
+
+@pytree
+class Rows:
+    """Rows as the kernels see them.
+
+    Attributes:
+        features: Centred blocks by name. One with `Sources` has a variance of about one for each
+            column of the table, and any other of one in all. A kernel without its block is left
+            out.
+        codes: The levels of the categories that have too many for one-hot features.
+        task: Each row's task position.
+        loadings: Those of its task. Their products say how alike two tasks are.
+        groups: Its level in each further grouping.
+        missing: One for each view that it lacks. That view's features are zero.
+        identity: Equal for the same row, and for no others. Views and outputs need it.
+    """
+
+    features: dict[str, Float[Array, "rows _"]]
+    codes: Int[Array, "rows categories"]
+    task: Positions
+    loadings: Float[Array, "rows factors"]
+    groups: tuple[Positions, ...] = ()
+    missing: Float[Array, "rows views"] | None = None
+    identity: Positions | None = None
+
+    def __getitem__(self, rows: Array) -> "Rows":
+        return jax.tree.map(lambda leaf: leaf[rows], self)
+
+
+@pytree
+class Cells:
+    """Entries of a label matrix. Each row's features are held once, whatever its outputs."""
+
+    rows: Rows
+    row: Int[Array, " cells"]
+    output: Int[Array, " cells"]
+
+
+@pytree
+class Sources:
+    """Where the features came from, and what is expected of them.
+
+    Attributes:
+        features: For the blocks that are weighed column by column, each feature's column.
+        codes: Each code's column.
+        relevance: Each column's typical relevance, beside the others'. Zero for padding.
+        num_tasks: One more than there are, which stands for any new task.
+        emphasis: Factors on the typical scales in `Config.terms`.
+        num_groupings: Beside the tasks.
+        views: One where a column is in a view.
+        view_features: For the blocks that are weighed view by view, each feature's view.
+        output_loadings: Where those of a label matrix's outputs start.
+    """
+
+    features: dict[str, Int[Array, " _"]]
+    codes: Int[Array, " categories"]
+    relevance: Float[Array, " columns"]
+    num_tasks: int = static()
+    emphasis: Float[Array, "kernels relations"] | Scalar = 1.0
+    num_groupings: int = static(default=0)
+    views: Float[Array, "columns views"] | None = None
+    view_features: dict[str, Int[Array, " _"]] | None = None
+    output_loadings: Float[Array, "outputs rank"] | None = None
+
+
+def from_features(
+    x: Float[Array, "rows columns"], task: Positions, num_tasks: int
+) -> tuple[Rows, Sources]:
+    """Rows for standardized features of your own, such as a network's. Traceable."""
+    num_rows, width = x.shape
+    steps = soft_steps(x, np.linspace(-2, 2, 9, dtype=x.dtype)).reshape(num_rows, -1) / 2
+    rows = Rows({"scores": x, "steps": steps}, task[:, None][:, :0], task, x[:, :0])
+    columns = {"scores": np.arange(width), "steps": np.repeat(np.arange(width), 9)}
+    return rows, Sources(columns, np.zeros(0, int), np.ones(width), num_tasks + 1)
