@@ -50,9 +50,9 @@ def forests(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def network(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """One hidden layer of 512 units with dropout, and a head for each assay.
+    """One hidden layer of 256 units with dropout, a shared head, and one for each assay.
 
-    A fifth of the labels choose the number of steps, and it is then trained on all of them.
+    A fifth of the labels choose the number of steps by their AUC, and it is then trained on all.
     """
     x, known = np.log1p(x, dtype=np.float32), ~np.isnan(y[:ASSAYED])
     is_check = known & (np.random.default_rng(0).random(known.shape) < 0.2)
@@ -61,7 +61,7 @@ def network(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
     def logits(weights: tuple, rows: jax.Array, kept: jax.Array | float = 1.0) -> jax.Array:
         hidden = jax.nn.relu(rows @ weights[0] + weights[1]) * kept
-        return hidden @ weights[2] + weights[3] + np.log(rates / (1 - rates))
+        return hidden @ (weights[2] + weights[3]) + np.log(rates / (1 - rates))
 
     def loss(weights: tuple, cells: np.ndarray, kept: jax.Array | float = 1.0) -> jax.Array:
         losses = optax.sigmoid_binary_cross_entropy(logits(weights, x[:ASSAYED], kept), labels)
@@ -71,19 +71,21 @@ def network(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
     def train(cells: np.ndarray, steps: int) -> tuple:
         def step(carry: tuple, key: jax.Array) -> tuple:
-            kept = 2.0 * jax.random.bernoulli(key, 0.5, (ASSAYED, 512))
+            kept = 2.0 * jax.random.bernoulli(key, 0.5, (ASSAYED, 256))
             changes, state = optimizer.update(jax.grad(loss)(carry[0], cells, kept), *carry[::-1])
             weights = optax.apply_updates(carry[0], changes)
-            return (weights, state), loss(weights, is_check)  # type: ignore[arg-type]
+            return (weights, state), logits(weights, x[:ASSAYED])  # type: ignore[arg-type]
 
-        first = jax.random.normal(jax.random.key(0), (x.shape[1], 512)) / np.sqrt(x.shape[1])
-        weights = first, jnp.zeros(512), jnp.zeros((512, y.shape[1])), jnp.zeros(y.shape[1])
+        first = 0.003 * jax.random.normal(jax.random.key(0), (x.shape[1], 256))
+        heads = jnp.zeros((256, y.shape[1])), jnp.linspace(-0.1, 0.1, 256)[:, None]
+        weights = first, jnp.zeros(256), *heads
         keys = jax.random.split(jax.random.key(1), steps)
         checks: jax.Array
         (weights, _), checks = jax.lax.scan(step, (weights, optimizer.init(weights)), keys)
         return weights, checks
 
-    steps = 1 + int(train(known & ~is_check, 80)[1].argmin())
+    checks = np.asarray(train(known & ~is_check, 100)[1]) - np.log(rates / (1 - rates))
+    steps = 10 + int(np.argmax([roc_auc_score(labels[is_check], z[is_check]) for z in checks[9:]]))
     return np.asarray(logits(train(known, steps)[0], jnp.asarray(x)))
 
 

@@ -159,7 +159,12 @@ def check_finite(
 def warn_of_total_row(features: np.ndarray) -> None:
     """A spreadsheet's last row may hold its columns' sums, and would pass for an outlier."""
     body, last = features[:-1], features[-1]
-    if len(body) >= 5 and last.any() and np.allclose(body.sum(axis=0), last, rtol=1e-4, atol=0):
+    if len(body) < 5 or not last.any():
+        return
+    is_sum = np.isclose(np.nansum(body, axis=0), last, rtol=1e-4, atol=0)
+    # Text and dates have no total, and a sum of a few cells may be there by chance.
+    is_telling = is_sum & (np.count_nonzero(body, axis=0) >= 10) & (np.abs(last) > 2 * body.max(0))
+    if is_sum.all() or is_telling.mean() >= 0.1:
         warn("The last row of X is the sum of the others. If it is a total, drop it.")
 
 

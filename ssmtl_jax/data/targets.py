@@ -62,7 +62,9 @@ def read_targets(column: Column, labeled: Mask, unlabeled: Any) -> Column:
     labeled = labeled & ~marked_entries(column, unlabeled)
     values = with_one_type(column[labeled], "y")
     if values.dtype.kind not in "biuf":
-        raise ValueError(f"y holds text, such as {values.item(0)!r}, but regression needs numbers.")
+        # One stray entry makes pandas read a whole column as text, so point at that entry.
+        stray = next((v for v in values.tolist() if _as_number(v) is None), values.item(0))
+        raise ValueError(f"y holds text, such as {stray!r}, but regression needs numbers.")
     targets = np.full(len(column), np.nan)
     targets[labeled] = values
     if np.isinf(targets).any():

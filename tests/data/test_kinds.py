@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.kinds import decide_kinds
+from ssmtl_jax.data.tasks import read_rows
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 PRICES = (np.arange(60) * 137.25).tolist()
@@ -109,3 +110,10 @@ def test_a_column_keeps_its_kind_in_later_tables():
 def test_numbers_survive_being_written_as_text(values):
     text = ["NA" if value is None else repr(value) for value in values]
     assert_allclose(read(text)[1][:, 0], np.array(values, float), rtol=0)
+
+
+def test_a_row_of_totals_is_noticed_beside_text():
+    dose = np.arange(1.0, 21)
+    table = pd.DataFrame({"tree": [*["oak", "ash"] * 10, "Total"], "dose": [*dose, dose.sum()]})
+    with pytest.warns(UserWarning, match="sum of the others"):
+        read_rows(table, None, None, None, True, decide_kinds(table, [], {}).read)

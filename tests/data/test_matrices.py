@@ -69,6 +69,7 @@ def test_an_output_with_too_few_classes_takes_those_of_the_others():
         (pd.DataFrame(ANSWERS | {"same": ["a"] * 4}), False, "'same' has one class only, 'a'"),
         (pd.DataFrame(ANSWERS | {"dose": [0.5] * 4}), False, "Output 'dose': .*continuous"),
         (pd.DataFrame(ANSWERS), True, "Output 'ill': y holds text"),
+        ([["1", 1], ["(2)", 1], ["3", 1], ["4", 1]], True, r"such as '\(2\)'"),
         ([[0, 0], [1, 1], [-1, 0], [0, 1]], False, "Output 0: .*ambiguous"),
         (sparse.csr_array(np.eye(4)), False, "zero may be a label or a blank"),
         (np.zeros((3, 2)), True, "X has 4 rows but y has 3"),
