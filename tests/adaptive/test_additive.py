@@ -19,7 +19,7 @@ from ssmtl_jax.adaptive.additive.inputs import Rows, Sources
 from ssmtl_jax.adaptive.additive.kernels import typical_covariance
 
 RNG = np.random.default_rng(0)
-X, TASK = RNG.normal(size=(24, 2)), np.arange(24) // 8
+X, TASK = RNG.normal(size=(24, 2)), np.arange(24, dtype=np.int32) // 8
 SIGNAL = np.sin(2 * X[:, 0]) + 0.5 * X[:, 1] + 0.3 * TASK
 Y = SIGNAL + 0.3 * RNG.normal(size=24)
 FIXED = additive.Config(learning_rate=0.0)
@@ -178,7 +178,7 @@ def test_the_hyperparameter_gradient_matches_finite_differences(float64):
         (settled_bound(flat + step) - settled_bound(flat - step)) / 2e-4 for step in steps
     ]
     assert np.abs(differences).max() > 0.1
-    assert_allclose(gradient(flat), differences, atol=1e-6)
+    assert_allclose(gradient(flat), differences, atol=2e-5)  # the quadrature's error
 
 
 CLASSES = np.digitize(Y, [-0.3, 0.7])
@@ -325,3 +325,11 @@ def test_the_fit_exports_for_accelerators_with_exact_products(platform):
 def test_a_step_that_is_not_finite_is_reported():
     assert not additive.fit(*problem(), additive.Gaussian()).failed
     assert additive.fit(*problem(np.r_[np.nan, Y[1:]]), additive.Gaussian()).failed
+
+
+def test_a_class_site_is_never_surer_than_its_likelihood():
+    labels, sources = problem(Y > 0)
+    weight = np.float32(np.tile([1, 0, 1e-4, 3], 6))
+    state = additive.fit(dataclasses.replace(labels, weight=weight), sources, additive.Bernoulli())
+    assert (state.sites.precision[0] <= weight / 4 + 1e-4).all()
+    assert (state.sites.pull[0, weight == 0] == 0).all()

@@ -20,6 +20,7 @@ ByLatent = Float[Array, "latents rows"]
 # The posterior divides by a site's precision, so it is at least this much for each unit of weight.
 _LEAST_PRECISION = 1e-3
 _LEAST_WEIGHT = 1e-6
+_LEAST_MATCHED_VARIANCE = 0.01
 _SOBOL_POINTS = 64
 _FAMILY_STEPS = 8
 
@@ -101,20 +102,16 @@ def _natural_sites(family: Family, labels: Labels, mean: ByLatent, variance: ByL
     return Sites(precision, slope + precision * mean)
 
 
-def _tilted(
+def _log_ratios(
     family: Family, labels: Labels, sites: Sites, mean: ByLatent, variance: ByLatent
-) -> tuple[Array, Array, Array]:
-    """At each label's nodes: their latent values, and log p(y | f) less the site, times `share`.
+) -> Float[Array, "rows nodes"]:
+    """log p(y | f) less the site, for one of the labels that a weight above one stands for."""
 
-    A weight of two stands for two labels, so `share` takes one of them.
-    """
-
-    def one_label(mean: Array, variance: Array, site: Sites, label: tuple) -> tuple[Array, ...]:
+    def one_label(mean: Array, variance: Array, site: Sites, label: tuple) -> Array:
         (y, weight, offset, place), latents = label, at_nodes(mean, variance)[0]
         true = jax.vmap(family.log_prob, (0, None, None))(latents + offset, y, place)
         stand_in = jnp.sum(latents * (site.pull - site.precision * latents / 2), axis=1)
-        share = 1 / jnp.maximum(weight, 1)
-        return latents, share * (weight * true - stand_in), share
+        return (weight * true - stand_in) / jnp.maximum(weight, 1)
 
     own = labels.y, labels.weight, labels.offset, labels.place
     return jax.vmap(one_label, (1, 1, 1, 0))(mean, variance, sites, own)
@@ -124,14 +121,18 @@ def _matched_sites(
     family: Family, labels: Labels, sites: Sites, mean: ByLatent, variance: ByLatent
 ) -> Sites:
     """Expectation propagation's step: the sites that give the true likelihoods' moments."""
-    latents, log_ratios, share = _tilted(family, labels, sites, mean, variance)
-    chances = jax.nn.softmax(log_ratios + np.log(quadrature(len(mean))[1]).astype(mean.dtype))
-    centre = jnp.sum(chances[..., None] * latents, axis=1).T
-    spread = jnp.sum(chances[..., None] * (latents - centre.T[:, None]) ** 2, axis=1).T
-    precision = sites.precision + (1 / jnp.maximum(spread, variance / 4) - 1 / variance) / share
+    # The step divides by the variance, so a tiny one would blow rounding errors up.
+    variance = jnp.maximum(variance, _LEAST_MATCHED_VARIANCE)
+    nodes, weights = (part.astype(mean.dtype) for part in quadrature(len(mean)))
+    chances = jax.nn.softmax(_log_ratios(family, labels, sites, mean, variance) + np.log(weights))
+    # These moments are in the marginal's own standard units.
+    shift = matmul(chances, nodes).T
+    spread = jnp.maximum(matmul(chances, nodes**2).T - shift**2, 0.25)
+    count, deviation = jnp.maximum(labels.weight, 1) * (labels.weight > 0), jnp.sqrt(variance)
+    precision = sites.precision + count * (1 / spread - 1) / variance
     precision = jnp.maximum(precision, _LEAST_PRECISION * jnp.maximum(labels.weight, _LEAST_WEIGHT))
-    change = (precision - sites.precision) * centre + (centre - mean) / variance / share
-    return Sites(precision, (sites.pull + change) * (labels.weight > 0))
+    change = (precision - sites.precision) * (mean + deviation * shift) + count * shift / deviation
+    return Sites(precision, sites.pull + change)
 
 
 def site_evidence(
@@ -142,10 +143,10 @@ def site_evidence(
     if not family.matches_moments:
         return expected
     # Expectation propagation has log E[p / site] where the lower bound has E[log p / site].
-    _, log_ratios, share = _tilted(family, labels, sites, mean, variance)
+    log_ratios = _log_ratios(family, labels, sites, mean, variance)
     weights = quadrature(len(mean))[1].astype(mean.dtype)
     gaps = jax.nn.logsumexp(log_ratios, axis=1, b=weights) - matmul(log_ratios, weights)
-    return expected + jnp.sum(gaps / share)
+    return expected + matmul(gaps, jnp.maximum(labels.weight, 1) * (labels.weight > 0))
 
 
 def first_sites(family: Family, labels: Labels) -> Sites:
