@@ -11,30 +11,17 @@ from ssmtl_jax.adaptive.model import AdaptiveModel
 
 
 def output_correlations(model: AdaptiveModel) -> Float[Array, "outputs outputs"]:
-    """Between the latent values of one row's outputs, over rows and tasks."""
+    """Between the latent values of one row's outputs, leaving out the tasks' levels."""
     total = 0
     for member in model.members:
-        covariance, blocks = member.covariance, model.problem.prepared.maps.blocks
-        is_present = [KERNELS[name].block in blocks for name, _ in covariance.config.terms]
-        varying = covariance.variances * (np.c_[is_present] | _is_offset(model))
-        varying[:, len(OWN) - 1] *= np.mean(np.sum(member.loadings(model.problem.prepared) ** 2, 1))
+        covariance, prepared = member.covariance, model.problem.prepared
         assert covariance.outputs is not None
-        root = covariance.row_root
-        total += member.weight * (
-            varying.sum() * np.asarray(covariance.outputs.rules) + root @ root.T
-        )
+        common, own, alike = np.sum([*covariance.rule_variances(prepared.maps.blocks).values()], 0)
+        likeness = np.mean(np.sum(member.loadings(prepared) ** 2, axis=1))
+        rules = (common + own + likeness * alike) * np.asarray(covariance.outputs.rules)
+        total += member.weight * (rules + covariance.row_root @ covariance.row_root.T)
     deviations = np.sqrt(np.diagonal(total))
     return np.asarray(total / deviations / deviations[:, None], float)
-
-
-def _is_offset(model: AdaptiveModel) -> np.ndarray:
-    """Marks the terms by which the levels of a grouping differ, whatever their features."""
-    relations = np.r_[
-        OWN & (model.labeled.num_tasks > 1), [True] * len(model.problem.prepared.groupings)
-    ]
-    return np.c_[[name == "constant" for name, _ in model.problem.config.terms]] & relations.astype(
-        bool
-    )
 
 
 def grouping_scales(model: AdaptiveModel) -> Float[Array, " groupings"]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
 from ssmtl_jax._core.shapes import Array, Positions
 from ssmtl_jax.adaptive.additive.families import EachOutput
@@ -13,7 +13,7 @@ from ssmtl_jax.adaptive.targets import Coding, fit_coding
 from ssmtl_jax.data.matrices import naming
 from ssmtl_jax.data.tasks import Tasks
 
-ByCell = Float[Array, "rows outputs"]
+ByCell = Shaped[Array, "rows outputs"]
 
 
 @dataclasses.dataclass(frozen=True)
