@@ -66,6 +66,8 @@ def gpboost(table: pd.DataFrame, y: np.ndarray, groupings: list[str]) -> dict[st
             "min_data_in_leaf": 10,
             "verbose": -1,
         }
+        if not _is_binary(y):
+            settings["metric"] = "mse"  # Its default needs variances, which take minutes.
         model, data, options = effects(rows), gpboost.Dataset(x[rows], y[rows]), {}
         if is_probe:
             model.set_prediction_data(group_data_pred=groups[check])
