@@ -60,7 +60,7 @@ def gpboost(table: pd.DataFrame, y: np.ndarray, groupings: list[str]) -> dict[st
         return gpboost.GPModel(group_data=groups[rows], likelihood=likelihood)
 
     def boost(rows: np.ndarray, depth: int, rounds: int, is_probe: bool) -> Any:
-        settings = {
+        settings: dict[str, Any] = {
             "learning_rate": 0.05,
             "max_depth": depth,
             "min_data_in_leaf": 10,
