@@ -4,7 +4,10 @@ This namespace holds the functional core. Estimators, plots and data sets are in
 modules, so that importing it loads neither scikit-learn, NumPyro nor matplotlib.
 """
 
-from ssmtl_jax import _aliases, adaptive  # noqa: F401
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ssmtl_jax import _aliases
 from ssmtl_jax._core.limits import ProblemTooLargeError
 from ssmtl_jax.data.tasks import Tasks, make_tasks
 from ssmtl_jax.features.basis import GramBasis, RBFBasis, gram_basis, linear_basis, rbf_basis
@@ -29,6 +32,9 @@ from ssmtl_jax.ssmtl.priors import (
 from ssmtl_jax.ssmtl.sharding import shard
 from ssmtl_jax.ssmtl.updates import Newton, Optax, TaskByTask
 from ssmtl_jax.storage import load, save
+
+if TYPE_CHECKING:
+    from ssmtl_jax import adaptive
 
 __version__ = "0.1.0"
 
@@ -80,3 +86,14 @@ __all__ = [
     "task_kernel",
     "walk_from_affinities",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing `adaptive` takes twice as long as all the rest, so it waits for its first use.
+    if name == "adaptive" or name in _aliases.MOVED:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

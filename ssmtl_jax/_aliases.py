@@ -2,6 +2,9 @@
 
 import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
 
 MOVED = {
     "adaptive.features": "adaptive.version1.features",
@@ -24,7 +27,21 @@ MOVED = {
     "updates": "ssmtl.updates",
 }
 
-for old, new in MOVED.items():
-    sys.modules[f"ssmtl_jax.{old}"] = import_module(f"ssmtl_jax.{new}")
-    parent, _, name = f"ssmtl_jax.{old}".rpartition(".")
-    setattr(sys.modules[parent], name, sys.modules[f"ssmtl_jax.{old}"])
+
+class _Finder:
+    """Imports a moved module when its old path is asked for, and no sooner."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        package, _, old = name.partition(".")
+        loader: Any = self
+        return ModuleSpec(name, loader) if package == "ssmtl_jax" and old in MOVED else None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """The default one will do, as it is replaced at once."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        new = MOVED[module.__name__.removeprefix("ssmtl_jax.")]
+        sys.modules[module.__name__] = import_module(f"ssmtl_jax.{new}")
+
+
+sys.meta_path.append(_Finder())
