@@ -1,6 +1,8 @@
 """Encodes a table column by column, whatever their units, skews, blanks and levels. On the host."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +30,7 @@ def soft_steps(scores: Float[Array, "*batch"], thresholds: Array) -> Float[Array
 
 
 class Blocks(NamedTuple):
-    """The features of one source column."""
+    """The features of one source column, or of several side by side."""
 
     scores: Float[Array, "rows scores"]
     steps: Float[Array, "rows steps"]
@@ -51,16 +53,38 @@ class NumberEncoder:
     blank_share: float
     relevance: float
 
-    def __call__(self, values: Column) -> Blocks:
-        is_blank = np.isnan(values)
-        beyond = (values - values.clip(self.knots[0], self.knots[-1])) / (
-            np.ptp(self.knots) or np.inf
-        )
-        scores = np.interp(values, self.knots, self.scores) + np.arcsinh(4 * beyond).clip(-3, 3)
-        scores = np.where(is_blank, 0, scores)
-        steps = (soft_steps(scores, self.thresholds) - self.step_means) / self.step_scale
-        flags = [1.5 * (is_blank - self.blank_share)] if self.blank_share else []
-        return Blocks(np.column_stack([scores, *flags]), np.column_stack([steps, *flags]))
+
+class _AllNumbers:
+    """Applies `NumberEncoder`s together, as a loop over them would cost more than a few rows do."""
+
+    def __init__(self, encoders: tuple[NumberEncoder, ...]) -> None:
+        def each(value: Callable[[NumberEncoder], Any]) -> np.ndarray:
+            return np.concatenate([np.zeros(0), *(np.ravel(value(own)) for own in encoders)])
+
+        self.encoders, numbers = encoders, np.arange(len(encoders))
+        self.low, self.high = each(lambda own: own.knots[0]), each(lambda own: own.knots[-1])
+        self.span = np.where(self.high > self.low, self.high - self.low, np.inf)
+        self.blank_share = each(lambda own: own.blank_share)
+        self.flagged = np.flatnonzero(self.blank_share)
+        counts = each(lambda own: len(own.thresholds)).astype(int)
+        self.stepped, self.steepness = np.repeat(numbers, counts), np.repeat(counts / 2, counts)
+        self.thresholds = each(lambda own: own.thresholds)
+        self.step_means = each(lambda own: own.step_means)
+        self.step_scale = each(lambda own: own.step_scale)[self.stepped]
+        owners = np.r_[numbers, self.flagged], np.r_[self.stepped, self.flagged]
+        self.widths = np.transpose([np.bincount(own, minlength=len(numbers)) for own in owners])
+        self.orders = [np.argsort(own, kind="stable") for own in owners]
+
+    def __call__(self, values: Float[Array, "rows numbers"]) -> Blocks:
+        scores = np.arcsinh(4 * (values - values.clip(self.low, self.high)) / self.span).clip(-3, 3)
+        for j, encoder in enumerate(self.encoders):
+            scores[:, j] += np.interp(values[:, j], encoder.knots, encoder.scores)
+        scores[is_blank := np.isnan(values)] = 0
+        steps = np.tanh((scores[:, self.stepped] - self.thresholds) * self.steepness)
+        steps = (steps - self.step_means) / self.step_scale
+        flags = 1.5 * (is_blank - self.blank_share)[:, self.flagged]
+        pairs = zip((scores, steps), self.orders, strict=True)
+        return Blocks(*(np.hstack([block, flags])[:, order] for block, order in pairs))
 
 
 def _fit_number(
@@ -157,6 +181,10 @@ class TableEncoder:
     words: tuple[WordEncoder, ...]
     coded: Int[Array, " categories"]
 
+    @functools.cached_property
+    def _all_numbers(self) -> _AllNumbers:
+        return _AllNumbers(self.numbers)
+
     @property
     def most_words(self) -> WordEncoder:
         return max(self.words, key=lambda words: len(words.columns))
@@ -165,7 +193,9 @@ class TableEncoder:
         """The blocks of features, by name, and the codes."""
         singles = self.numbers + self.levels
         dense = to_dense(table[:, [encoder.column for encoder in singles]]).astype(np.float64)
-        parts = [encoder(column) for encoder, column in zip(singles, dense.T, strict=True)]
+        numbers, codes = dense[:, : len(self.numbers)], dense[:, len(self.numbers) :]
+        parts = [self._all_numbers(numbers)]
+        parts += [encoder(column) for encoder, column in zip(self.levels, codes.T, strict=True)]
         parts += [encoder(table) for encoder in self.words]
         # A column of zeros comes first, so that no block is empty.
         blocks = zip(*[Blocks(*np.zeros((2, table.shape[0], 1))), *parts], strict=True)
@@ -176,8 +206,8 @@ class TableEncoder:
 
     def sources(self) -> tuple[dict[str, np.ndarray], np.ndarray, Float[Array, " sources"]]:
         """Each feature's encoder and each code, numbered in that order, and their relevances."""
-        parts = [encoder(np.zeros(0)) for encoder in self.numbers + self.levels]
-        widths = [[block.shape[1] for block in blocks] for blocks in parts]
+        widths = self._all_numbers.widths.tolist()
+        widths += [[len(encoder.levels)] * len(Blocks._fields) for encoder in self.levels]
         widths += [[len(encoder.centre)] * len(Blocks._fields) for encoder in self.words]
         owners = {
             name: np.repeat([0, *range(len(widths))], [1, *(own[b] for own in widths)])

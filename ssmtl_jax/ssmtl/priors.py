@@ -142,7 +142,7 @@ class TaskFactors:
 
     def _woodbury(self) -> tuple[Array, Array, Array]:
         scaled = self.loadings / self.own_variance[:, None]
-        identity = jnp.eye(scaled.shape[1], dtype=scaled.dtype)
+        identity = jnp.eye(scaled.shape[1], dtype=jnp.result_type(scaled))
         inverse, log_det = invert(identity + matmul(self.loadings.T, scaled))
         return scaled, inverse, log_det + jnp.log(self.own_variance).sum()
 
