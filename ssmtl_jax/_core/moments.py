@@ -32,3 +32,8 @@ def usable_scale(mean: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray, n
 
 def column_scales(x: Table) -> Float[Array, " features"]:
     return usable_scale(*column_moments(x))[0]
+
+
+def correlations(covariance: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    deviations = np.sqrt(covariance.diagonal())
+    return covariance / deviations / deviations[:, None]

@@ -5,8 +5,10 @@ import numpy as np
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import full_precision
+from ssmtl_jax._core.moments import correlations
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive.additive.kernels import KERNELS, OWN, Covariance
+from ssmtl_jax.adaptive.members import typical_variances
 from ssmtl_jax.adaptive.model import AdaptiveModel
 
 
@@ -16,12 +18,10 @@ def output_correlations(model: AdaptiveModel) -> Float[Array, "outputs outputs"]
     for member in model.members:
         covariance, prepared = member.covariance, model.problem.prepared
         assert covariance.outputs is not None
-        common, own, alike = np.sum([*covariance.rule_variances(prepared.maps.blocks).values()], 0)
-        likeness = np.mean(np.sum(member.loadings(prepared) ** 2, axis=1))
-        rules = (common + own + likeness * alike) * np.asarray(covariance.outputs.rules)
+        variances = typical_variances(covariance, member.loadings(prepared), prepared)
+        rules = np.sum([*variances.values()]) * np.asarray(covariance.outputs.rules)
         total += member.weight * (rules + covariance.row_root @ covariance.row_root.T)
-    deviations = np.sqrt(np.diagonal(total))
-    return np.asarray(total / deviations / deviations[:, None], float)
+    return correlations(np.asarray(total, float))
 
 
 def grouping_scales(model: AdaptiveModel) -> Float[Array, " groupings"]:

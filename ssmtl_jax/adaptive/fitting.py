@@ -9,8 +9,9 @@ from ssmtl_jax.adaptive.members import fit_members
 from ssmtl_jax.adaptive.model import AdaptiveModel, locate, with_fitted_classes
 from ssmtl_jax.adaptive.prepare import prepare
 from ssmtl_jax.adaptive.problem import Problem
-from ssmtl_jax.data import ledger, matrix_ledger
 from ssmtl_jax.data.kinds import ColumnKinds
+from ssmtl_jax.data.ledger import Ledger, Mode, with_tasks
+from ssmtl_jax.data.matrix_ledger import MatrixLedger
 from ssmtl_jax.data.tasks import Tasks
 
 
@@ -57,15 +58,12 @@ def start(
         config = dataclasses.replace(
             config, terms=(*config.terms, ("minmax", config.minmax_scales))
         )
-    return AdaptiveModel(Problem(target, config, prepared, _books(tasks).open_ledger(tasks)))
-
-
-def _books(tasks: Tasks) -> Any:
-    return ledger if tasks.outputs is None else matrix_ledger
+    held = (Ledger if tasks.outputs is None else MatrixLedger).for_table(tasks)
+    return AdaptiveModel(Problem(target, config, prepared, held))
 
 
 def update(
-    model: AdaptiveModel, tasks: Tasks, *, mode: ledger.Mode = "auto", progress: bool = False
+    model: AdaptiveModel, tasks: Tasks, *, mode: Mode = "auto", progress: bool = False
 ) -> AdaptiveModel:
     """Take in the labels in `tasks`, and any new tasks, and learn from all labels again.
 
@@ -81,7 +79,7 @@ def update(
         progress: Whether to show a progress bar.
     """
     old, (given, new) = model.problem, locate(model, with_fitted_classes(model, tasks))
-    held = ledger.with_tasks(_books(given).apply(old.held, given, mode), given.ids)
+    held = with_tasks(old.held.after(given, mode), given.ids)
     prepared = dataclasses.replace(old.prepared, means=old.prepared.means.joined(new, given.ids))
     return learn(dataclasses.replace(old, prepared=prepared, held=held), progress)
 

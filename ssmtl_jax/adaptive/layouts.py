@@ -7,6 +7,7 @@ import numpy as np
 
 from ssmtl_jax._core import limits
 from ssmtl_jax._core.arrays import bucket, group_rows, pad_to, thinned
+from ssmtl_jax.adaptive import solvers
 from ssmtl_jax.adaptive.additive import parts
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.inducing import Layout
@@ -59,10 +60,10 @@ def _label_counts(labeled: Tasks) -> np.ndarray:
     return labeled.has_label.sum(axis=1)
 
 
-def posterior_layout(
+def choose_solver(
     labeled: Tasks, prepared: Prepared, num_latents: int, config: Config
-) -> tuple[np.ndarray, Layout | parts.Layout | None]:
-    """Label numbers, padded with -1, and a layout if the exact posterior would cost too much."""
+) -> solvers.Solver:
+    """The exact one, unless it would cost too much."""
     num_cells = prepared.num_rows * labeled.num_outputs  # which will all be predicted
     within_budget = max(math.sqrt(config.prediction_budget / num_cells) // 128 * 128, _FEWEST)
     exact, shared = (
@@ -71,10 +72,11 @@ def posterior_layout(
     )
     numbers = padded(np.arange(_label_counts(labeled).sum()))
     if numbers.max() < exact:
-        return numbers, None
+        return solvers.Exact(numbers)
     if prepared.groupings or labeled.outputs is not None:
-        return numbers, _iterative_layout(labeled, prepared, num_latents, config)
-    return _inducing_layout(labeled, num_latents, shared, config.own_inducing_rows)
+        return solvers.Iterative(numbers, _iterative_layout(labeled, prepared, num_latents, config))
+    own = config.own_inducing_rows
+    return solvers.Inducing(*_inducing_layout(labeled, num_latents, shared, own))
 
 
 def _iterative_layout(

@@ -14,9 +14,10 @@ from jaxtyping import Float
 from tqdm.auto import trange
 
 from ssmtl_jax._core.arrays import pad_to
+from ssmtl_jax._core.moments import correlations
 from ssmtl_jax._core.shapes import Array, TaskMatrix
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import exact, inducing, iterative, scores
+from ssmtl_jax.adaptive.additive import scores
 from ssmtl_jax.adaptive.additive.kernels import KERNELS, Covariance
 from ssmtl_jax.adaptive.additive.outputs import first_outputs
 from ssmtl_jax.adaptive.additive.sites import Sites
@@ -41,14 +42,26 @@ class Member:
     def loadings(self, prepared: Prepared, new: TaskMeans | None = None) -> Float[Array, "t f"]:
         return _loadings(prepared, self.like_labels, new)
 
+    def posterior(self, problem: Problem) -> Any:
+        solver = problem.solver
+        labels = problem.labels(solver.order, self.loadings(problem.prepared))
+        return solver.condition(self.covariance, labels, self.sites.take(solver.order))
+
     def task_correlations(self, prepared: Prepared) -> TaskMatrix:
         variances = self.covariance.rule_variances(prepared.maps.blocks)
         common, own, alike = np.sum(list(variances.values()), axis=0)
         loadings = self.loadings(prepared)
         own = own * np.exp(2 * self.covariance.task_scales[: len(loadings)])
-        covariance = common + alike * loadings @ loadings.T + np.diag(own)
-        deviations = np.sqrt(covariance.diagonal())
-        return covariance / deviations / deviations[:, None]
+        return correlations(common + alike * loadings @ loadings.T + np.diag(own))
+
+
+def typical_variances(
+    covariance: Covariance, loadings: Float[Array, "tasks factors"], prepared: Prepared
+) -> dict[str, Float[Array, " relations"]]:
+    """What each kernel adds to the variance of a typical task's rule, under each relation."""
+    likeness = np.mean(np.sum(loadings**2, axis=1))
+    variances = covariance.rule_variances(prepared.maps.blocks)
+    return {name: np.asarray(own) * [1, 1, likeness] for name, own in variances.items()}
 
 
 def _loadings(
@@ -75,7 +88,7 @@ class _Fit(NamedTuple):
 
 def fit_members(problem: Problem, progress: bool) -> tuple[list[Member], list[Candidate]]:
     """The members that have weight, and all that were compared, the heaviest first."""
-    config, _ = problem.config, problem.layout  # which refuses a problem that is too large
+    config, _ = problem.config, problem.solver  # which refuses a problem that is too large
     rows = problem.learning_labels()
     fits = [_fit(problem, rows, start, progress) for start in _feature_starts(problem)]
     if (like_labels := _like_labels(problem)) is not None:
@@ -100,7 +113,7 @@ def _feature_starts(problem: Problem) -> list[_Start]:
     starts = [_Start(stressing((), 1, 1))]
     if "principal" in maps.blocks and not maps.has_words:
         starts.append(_Start(stressing(("scores", "steps"), *config.column_factors)))
-    if (log_odds := getattr(maps, "minmax_log_odds", -np.inf)) >= 0:  # Format 1 had no counts.
+    if (log_odds := maps.minmax_log_odds) >= 0:
         starts.append(_Start(stressing(("counts",), *config.minmax_factors), log_odds))
     if maps.manifold_log_odds >= 0:
         log_odds = maps.manifold_log_odds + config.manifold_log_odds
@@ -133,6 +146,7 @@ def _fit(problem: Problem, rows: np.ndarray, start: _Start, progress: bool) -> _
     sources = dataclasses.replace(
         problem.prepared.sources,
         emphasis=start.emphasis,
+        caution=problem.caution,
         output_loadings=problem.output_loadings(int(np.sum(rows >= 0))),
     )
     if progress:
@@ -157,25 +171,18 @@ def _fit(problem: Problem, rows: np.ndarray, start: _Start, progress: bool) -> _
 
 
 def _on_all_labels(problem: Problem, learnt: np.ndarray, fit: _Fit, weight: float) -> Member:
-    (rows, layout), count = problem.layout, problem.num_labels
+    solver, count, sharpness = problem.solver, problem.num_labels, fit.scores.sharpness
     covariance, family, sites = fit.state.covariance, fit.state.family, fit.state.sites
-    sharpness = fit.scores.sharpness
-    if np.sum(learnt >= 0) == count and layout is None:
-        rows = learnt
-    else:
-        labels = problem.labels(rows, _loadings(problem.prepared, fit.start.like_labels))
-        if layout is None:
-            family, sites = jax.device_get(exact.settle(covariance, family, labels))
-        elif isinstance(layout, inducing.Layout):
-            family, sites = jax.device_get(inducing.settle(covariance, family, labels, layout))
-        else:
+    rows = learnt if np.sum(learnt >= 0) == count and solver.is_exact else solver.order
+    if rows is not learnt:
+        if solver.learns_scales:
+            sharpness = 1.0  # The calibration was for the scales that are about to be replaced.
             if (loadings := problem.output_loadings(count)) is not None:
                 # A few rows overfit how outputs relate, so that starts again from all of them.
                 outputs = first_outputs(jnp.asarray(loadings, problem.dtype))
                 covariance = dataclasses.replace(covariance, outputs=outputs)
-            settled = iterative.settle(covariance, family, labels, layout)
-            # The calibration was for the scales that these replace.
-            (covariance, family, sites), sharpness = jax.device_get(settled), 1.0
+        labels = problem.labels(rows, _loadings(problem.prepared, fit.start.like_labels))
+        covariance, family, sites = jax.device_get(solver.settle(covariance, family, labels))
     if not np.isfinite(sites.pull).all():
         raise np.linalg.LinAlgError("The fit is not finite. Look for extreme targets or weights.")
     # The posterior mean is linear in the pulls.
@@ -185,10 +192,9 @@ def _on_all_labels(problem: Problem, learnt: np.ndarray, fit: _Fit, weight: floa
 
 
 def _describe(problem: Problem, rows: np.ndarray, fit: _Fit, weight: float) -> Candidate:
-    variances = fit.state.covariance.rule_variances(problem.prepared.maps.blocks)
-    like_labels = fit.start.like_labels
-    likeness = np.mean(np.sum(_loadings(problem.prepared, like_labels) ** 2, axis=1))
-    terms = np.array(list(variances.values())) * [1, 1, likeness]
+    prepared, like_labels = problem.prepared, fit.start.like_labels
+    variances = typical_variances(fit.state.covariance, _loadings(prepared, like_labels), prepared)
+    terms = np.array(list(variances.values()))
     shares = terms.sum(axis=0)
     relations = "all", "none", "rows" if like_labels is None else "labels"
     candidate = Candidate(
@@ -196,7 +202,7 @@ def _describe(problem: Problem, rows: np.ndarray, fit: _Fit, weight: float) -> C
         sharing=relations[shares.argmax()],
         strength=float(1 - shares[1] / shares.sum()),
         scale=float(np.sqrt(shares.sum())),
-        in_label_space=problem.layout[1] is None,
+        in_label_space=problem.solver.is_exact,
         log_evidence=float(fit.scores.evidence),
         loo_log_likelihood=float(fit.scores.left_out),
         weight=weight,

@@ -10,7 +10,6 @@ from jaxtyping import Bool, Float
 
 from ssmtl_jax._core.shapes import Array, TaskMatrix
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import exact, inducing, iterative
 from ssmtl_jax.adaptive.candidates import Candidate
 from ssmtl_jax.adaptive.members import Member
 from ssmtl_jax.adaptive.prepare import Prepared
@@ -81,17 +80,7 @@ class AdaptiveModel:
     @functools.cached_property
     def posteriors(self) -> list[Any]:
         """One for each member, with `marginals` and `joint`."""
-        (rows, layout), found = self.problem.layout, list[Any]()
-        for member in self.members:
-            labels = self.problem.labels(rows, member.loadings(self.problem.prepared))
-            sites = member.sites.take(rows)
-            if layout is None:
-                found.append(exact.condition(member.covariance, labels.rows, sites))
-            elif isinstance(layout, inducing.Layout):
-                found.append(inducing.condition(member.covariance, labels, layout, sites))
-            else:
-                found.append(iterative.condition(member.covariance, labels, layout, sites))
-        return found
+        return [member.posterior(self.problem) for member in self.members]
 
 
 def locate(model: AdaptiveModel, tasks: Tasks) -> tuple[Tasks, TaskMeans | None]:

@@ -1,6 +1,7 @@
 """How a label matrix becomes a family and its labels: each output as a target. On the host."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -25,7 +26,7 @@ class OutputCodings:
 
     each: tuple[Coding, ...]
 
-    @property
+    @functools.cached_property
     def family(self) -> EachOutput:
         families = (coding.family for coding in self.each)
         return EachOutput(jax.tree.map(lambda *leaves: np.stack(leaves), *families))
@@ -37,6 +38,10 @@ class OutputCodings:
     @property
     def num_classes(self) -> int:
         return self.each[0].num_classes
+
+    @property
+    def events(self) -> float:
+        return sum(coding.events for coding in self.each)
 
     def encode(self, labeled: Tasks) -> tuple[ByCell, ByCell]:
         found = [coding.encode(labeled.output(o)) for o, coding in enumerate(self.each)]

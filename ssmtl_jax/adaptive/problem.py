@@ -10,10 +10,10 @@ from jaxtyping import Float, Int
 from ssmtl_jax._core.arrays import float_dtype
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive import additive, layouts
-from ssmtl_jax.adaptive.additive import inducing, parts
 from ssmtl_jax.adaptive.additive.inputs import Cells
 from ssmtl_jax.adaptive.output_targets import OutputCodings, fit_output_codings
 from ssmtl_jax.adaptive.prepare import Prepared
+from ssmtl_jax.adaptive.solvers import Solver
 from ssmtl_jax.adaptive.targets import Coding, fit_coding
 from ssmtl_jax.data.ledger import Ledger
 from ssmtl_jax.data.matrix_ledger import MatrixLedger
@@ -52,13 +52,25 @@ class Problem:
             return fit_output_codings(self.target, self.held.rows)
         return fit_coding(self.target, self.held.rows, self.prepared.sources.num_tasks)
 
+    @property
+    def caution(self) -> float:
+        """A few labels of a rare class let the scales run away, so their prior then tightens."""
+        few, most = self.config.few_events, self.config.most_caution
+        return float(np.clip((few / self.coding.events) ** 2, 1, most))
+
     def output_loadings(self, num_labels: int) -> Float[Array, "outputs rank"] | None:
         """A start for a label matrix's, of a rank that this many labels can bear."""
         if not self.is_matrix:
             return None
         each = num_labels // self.held.rows.num_outputs
         rank = np.clip(each // self.config.labels_per_loading, 1, self.config.output_rank)
-        return output_loadings(self.coding.as_numbers(self.held.rows), int(rank))
+        if rank not in (known := self._loadings_by_rank):
+            known[rank] = output_loadings(self.coding.as_numbers(self.held.rows), int(rank))
+        return known[rank]
+
+    @functools.cached_property
+    def _loadings_by_rank(self) -> dict[int, Array]:
+        return {}
 
     def labels(self, numbers: np.ndarray, loadings: Array) -> additive.Labels:
         """The labels `numbers`. One numbered -1 repeats the last, with no weight."""
@@ -81,7 +93,6 @@ class Problem:
         return layouts.learning_labels(self.held.rows, self.coding.family.num_latents, self.config)
 
     @functools.cached_property
-    def layout(self) -> tuple[np.ndarray, inducing.Layout | parts.Layout | None]:
-        """All labels' numbers, padded, and how to approximate the posterior if they are many."""
+    def solver(self) -> Solver:
         num_latents = self.coding.family.num_latents
-        return layouts.posterior_layout(self.held.rows, self.prepared, num_latents, self.config)
+        return layouts.choose_solver(self.held.rows, self.prepared, num_latents, self.config)

@@ -12,7 +12,6 @@ from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import bucket, full_precision, group_rows, pad_to
 from ssmtl_jax._core.shapes import Array, Positions
-from ssmtl_jax.adaptive.additive.inducing import Layout
 from ssmtl_jax.adaptive.additive.inputs import Cells, Rows
 from ssmtl_jax.adaptive.model import AdaptiveModel, locate
 from ssmtl_jax.data.identity import NONE
@@ -94,7 +93,7 @@ class Query:
 
     def _order(self) -> tuple[np.ndarray, int]:
         """Cell numbers, and the length of their runs of one task, which share inducing rows."""
-        index, has_runs = self.tasks.index, isinstance(self.model.problem.layout[1], Layout)
+        index, has_runs = self.tasks.index, self.model.problem.solver.prefers_runs
         if not has_runs or len(index) < _RUN * len(np.unique(index)) / 4:
             return np.arange(len(index) * self.num_outputs), 1
         runs = [np.resize(rows, -(-len(rows) // _RUN) * _RUN) for _, rows in group_rows(index)]

@@ -27,12 +27,14 @@ class Coding:
         base: What is added to every latent value, such as the log odds of the base rate.
         units: For real targets, each task's centre and scale, and last those of a new task.
         ranks: The family's number for each class.
+        events: For classes, the weight of the labels outside the commonest one.
     """
 
     family: additive.Family
     base: float = 0.0
     units: Float[Array, "2 _"] | None = None
     ranks: Int[Array, " classes"] = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+    events: float = np.inf
 
     @property
     def num_classes(self) -> int:
@@ -85,12 +87,13 @@ def fit_coding(target: Any, labeled: Tasks, num_tasks: int) -> Coding:
 def _code_classes(target: Any, counts: Float[Array, " classes"]) -> Coding:
     is_ordered, counts = not isinstance(target, str), counts + 0.5
     ranks = np.array(target) if is_ordered else np.arange(len(counts))
+    events = float(counts.sum() - counts.max())
     if len(counts) > 2 and not is_ordered:
-        return Coding(additive.Softmax(len(counts)), ranks=ranks)
+        return Coding(additive.Softmax(len(counts)), ranks=ranks, events=events)
     below = np.cumsum(counts[np.argsort(ranks)])[:-1]
     cuts = np.log(below / (counts.sum() - below))
     family = additive.Ordinal(np.log(np.diff(cuts))) if len(counts) > 2 else additive.Bernoulli()
-    return Coding(family, -float(cuts.mean()), ranks=ranks)
+    return Coding(family, -float(cuts.mean()), ranks=ranks, events=events)
 
 
 def _or_ones(values: Column | None, tasks: Tasks) -> Column:

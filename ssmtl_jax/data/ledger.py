@@ -1,7 +1,7 @@
 """The labels that a model holds, and what a call with more rows does to them."""
 
 import dataclasses
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from jaxtyping import Int
@@ -39,15 +39,18 @@ class Ledger:
     occurrences: Int[Array, " labels"]
     saw_equal_rows: bool
 
+    @classmethod
+    def for_table(cls, tasks: Tasks) -> Self:
+        """With none of its labels yet."""
+        nothing = np.zeros(0, int)
+        return cls(tasks.subset(nothing), nothing, identity.has_repeats(*value_keys(tasks)))
 
-def open_ledger(tasks: Tasks) -> Ledger:
-    """A ledger for the table `tasks`, with none of its labels yet."""
-    nothing = np.zeros(0, int)
-    return Ledger(tasks.subset(nothing), nothing, identity.has_repeats(*value_keys(tasks)))
+    def after(self, given: Tasks, mode: Mode) -> "Ledger":
+        """The ledger after a call."""
+        return _apply(self, given, mode)
 
 
-def apply(ledger: Ledger, given: Tasks, mode: Mode) -> Ledger:
-    """The ledger after a call."""
+def _apply(ledger: Ledger, given: Tasks, mode: Mode) -> Ledger:
     check_choice("mode", mode, get_args(Mode))
     call = Call(ledger, given)
     decide = {"auto": _infer, "add": _add, "correct": _correct, "withdraw": _withdraw}
@@ -71,7 +74,7 @@ def apply(ledger: Ledger, given: Tasks, mode: Mode) -> Ledger:
     return Ledger(rows, np.r_[ledger.occurrences[is_kept], places[added]], saw_equal_rows)
 
 
-def with_tasks(ledger: Ledger, ids: np.ndarray) -> Ledger:
+def with_tasks(ledger: Any, ids: np.ndarray) -> Any:
     """Number the tasks by the sorted order of `ids`, which names the old ones and then the new."""
     order = np.argsort(ids)
     index = np.argsort(order)[ledger.rows.index].astype(np.int32)

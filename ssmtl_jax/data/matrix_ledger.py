@@ -5,7 +5,7 @@ rows are therefore told apart by ids or by their places in the whole table, and 
 """
 
 import dataclasses
-from typing import get_args
+from typing import Self, get_args
 
 import numpy as np
 from jaxtyping import Int
@@ -36,10 +36,14 @@ class MatrixLedger:
     saw_equal_rows: bool
     table_ids: Column
 
+    @classmethod
+    def for_table(cls, tasks: Tasks) -> Self:
+        empty = ledger.Ledger.for_table(tasks)
+        return cls(empty.rows, empty.occurrences, empty.saw_equal_rows, np.zeros(0, str))
 
-def open_ledger(tasks: Tasks) -> MatrixLedger:
-    empty = ledger.open_ledger(tasks)
-    return MatrixLedger(empty.rows, empty.occurrences, empty.saw_equal_rows, np.zeros(0, str))
+    def after(self, given: Tasks, mode: ledger.Mode) -> "MatrixLedger":
+        """Each mode acts on cells, and a blank leaves its cell as it is."""
+        return _apply(self, given, mode)
 
 
 def find_rows(held: MatrixLedger, given: Tasks) -> Positions:
@@ -54,8 +58,7 @@ def find_rows(held: MatrixLedger, given: Tasks) -> Positions:
     return _sources(call)
 
 
-def apply(held: MatrixLedger, given: Tasks, mode: ledger.Mode) -> MatrixLedger:
-    """The ledger after a call. Each mode acts on cells, and a blank leaves its cell as it is."""
+def _apply(held: MatrixLedger, given: Tasks, mode: ledger.Mode) -> MatrixLedger:
     check_choice("mode", mode, get_args(ledger.Mode))
     call = ledger.Call(held, given) if mode == "add" else _recognize(held, given)
     source = _sources(call)

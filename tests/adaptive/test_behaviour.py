@@ -146,8 +146,22 @@ def test_landmine_with_20_labels():
     data = load_landmine()
     y = data.hide_labels(20)
     model = AdaptiveMTLClassifier().fit(data.X, y, data.task)
-    assert model.candidates_[0]["sharing"] == "rows"
+    foliated = np.arange(19) < 10
+    is_same = np.equal.outer(foliated, foliated)
+    assert model.sharing_[is_same].mean() > model.sharing_[~is_same].mean() + 0.15
     assert aucs(model, data, y).mean() > 0.745
+
+
+def test_a_few_labels_of_a_rare_class_keep_the_scales_near_their_prior():
+    data = linear_tasks([1] * 8)
+    y = np.where(np.arange(560) % 5, np.nan, data.X[:, 0] * data.X[:, 1] > 0.9)
+    moved = [
+        np.abs(
+            AdaptiveMTLClassifier(config=config).fit(data.X, y).model_.members[0].covariance.scales
+        )
+        for config in (None, adaptive.additive.Config(most_caution=1.0))
+    ]
+    assert moved[0].max() < 0.6 * moved[1].max()
 
 
 def test_tables_of_similar_width_share_a_compilation(compilations):

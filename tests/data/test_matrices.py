@@ -98,7 +98,7 @@ def table(x, y, ids=None):
 
 
 def start(tasks):
-    return matrix_ledger.apply(matrix_ledger.open_ledger(tasks), tasks, "auto")
+    return matrix_ledger.MatrixLedger.for_table(tasks).after(tasks, "auto")
 
 
 def cells(held, tasks):
@@ -126,11 +126,11 @@ def test_the_ledger_holds_what_a_plain_array_does(seed, steps, kind):
         rows = rng.permutation(40)[:8] if kind != "equal" else everyone
         if step == "replace":
             wanted = some(everyone, 0.4)
-            held = matrix_ledger.apply(held, call(everyone, wanted), "replace")
+            held = held.after(call(everyone, wanted), "replace")
         elif step == "withdraw":
             y = wanted[rows] + 0 * some(rows, 0.2)
             if not np.isnan(y).all():
-                held = matrix_ledger.apply(held, call(rows, y), "withdraw")
+                held = held.after(call(rows, y), "withdraw")
                 wanted[rows] = np.where(np.isnan(y), wanted[rows], np.nan)
         else:
             rows = everyone if step == "whole" else rows
@@ -138,7 +138,7 @@ def test_the_ledger_holds_what_a_plain_array_does(seed, steps, kind):
             mode = "add" if step == "add" and kind == "ids" else "auto"
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "These rows nearly equal")
-                held = matrix_ledger.apply(held, call(rows, y), mode)
+                held = held.after(call(rows, y), mode)
             wanted[rows] = np.where(np.isnan(y), wanted[rows], y)
         assert held.rows.has_label.sum() == np.sum(~np.isnan(wanted))
         assert_array_equal(cells(held, table(x, wanted)), wanted)
@@ -152,16 +152,14 @@ def test_equal_rows_are_never_matched_by_a_guess():
     with pytest.warns(UserWarning, match="another order"):
         assert np.isnan(cells(held, table(x[order], y))).all()
     with pytest.raises(ValueError, match="come again in another order"):
-        matrix_ledger.apply(held, table(x[order], y[order]), "auto")
+        held.after(table(x[order], y[order]), "auto")
     with pytest.raises(ValueError, match="120 of their labels differ"):
-        matrix_ledger.apply(held, table(x, y + 1), "auto")
+        held.after(table(x, y + 1), "auto")
     with pytest.raises(ValueError, match="no row that is known"):
-        matrix_ledger.apply(held, table(x[5:9], y[5:9]), "correct")
+        held.after(table(x[5:9], y[5:9]), "correct")
     with pytest.warns(UserWarning, match="added as new rows"):
-        assert matrix_ledger.apply(held, table(x[5:9], y[5:9] + 1), "auto").rows.num_rows == 44
-    assert_array_equal(
-        cells(matrix_ledger.apply(held, table(x, y + 1), "correct"), table(x, y)), y + 1
-    )
+        assert held.after(table(x[5:9], y[5:9] + 1), "auto").rows.num_rows == 44
+    assert_array_equal(cells(held.after(table(x, y + 1), "correct"), table(x, y)), y + 1)
 
 
 def test_a_few_equal_rows_leave_the_others_known_in_any_order():

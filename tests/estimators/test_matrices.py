@@ -85,7 +85,7 @@ def test_results_have_the_shapes_of_scikit_learns_forests(classifier):
 def test_features_are_held_once(classifier):
     problem = classifier.model_.problem
     labels = problem.labels(
-        problem.layout[0], classifier.model_.members[0].loadings(problem.prepared)
+        problem.solver.order, classifier.model_.members[0].loadings(problem.prepared)
     )
     assert len(labels.rows.rows.task) <= 128 < IS_KNOWN.sum() <= len(labels.y)
 

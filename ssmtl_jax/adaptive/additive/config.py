@@ -18,6 +18,9 @@ class Config:
         scale_spreads: A term's log scale is the typical one's plus four normal parts, with these
             deviations: one common to all kernels but the constant, one for their relation, one
             for its kernel, and its own.
+        few_events: With fewer labels outside the commonest class, that prior's precision grows
+            as (this / their number)², up to
+        most_caution: this factor.
         relevance_spread: The scale of the Student's t prior on a column's log relevance, which
             all kernels share.
         own_relevance_spreads: The same for a kernel's addition to it. The second is for kernels
@@ -67,6 +70,8 @@ class Config:
         ("manifold", (0.55, 0.15, 0.35)),
     )
     scale_spreads: tuple[float, float, float, float] = (1.0, 0.6, 0.6, 0.6)
+    few_events: float = 80.0
+    most_caution: float = 4.0
     relevance_spread: float = 0.5
     own_relevance_spreads: tuple[float, float] = (0.5, 1.3)
     width_spread: float = 0.8

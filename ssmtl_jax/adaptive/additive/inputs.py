@@ -60,6 +60,7 @@ class Sources:
         views: One where a column is in a view.
         view_features: For the blocks that are weighed view by view, each feature's view.
         output_loadings: Where those of a label matrix's outputs start.
+        caution: A factor on the precision of the scales' prior.
     """
 
     features: dict[str, Int[Array, " _"]]
@@ -71,6 +72,7 @@ class Sources:
     views: Float[Array, "columns views"] | None = None
     view_features: dict[str, Int[Array, " _"]] | None = None
     output_loadings: Float[Array, "outputs rank"] | None = None
+    caution: Scalar = 1.0
 
 
 def from_features(

@@ -135,7 +135,7 @@ class Covariance:
     def log_prior(self) -> Scalar:
         config, scales = self.config, self.scales.ravel()
         precision = config.scale_precision(self.scales.shape[1]).astype(scales.dtype)
-        squares = matmul(scales, matmul(precision, scales))
+        squares = self.sources.caution * matmul(scales, matmul(precision, scales))
         squares += jnp.sum((self.sharpness / config.width_spread) ** 2)
         if self.view_relevance is not None:
             squares += jnp.sum((self.view_relevance / config.view_spread) ** 2)
@@ -190,7 +190,10 @@ class Covariance:
             return jnp.ones((1, 1), self.scales.dtype)
         left, right = a.features[block], b.features[block]
         weights, levels = self._weights(number, block, left.shape[1])
-        product = matmul(left * weights, right.T)
+        if len(left) <= len(right):  # Weigh the side that has fewer rows.
+            product = matmul(left * weights, right.T)
+        else:
+            product = matmul(left, (right * weights).T)
         for column, weight in enumerate(levels):
             product += weight * (a.codes[:, column, None] == b.codes[:, column])
         norms = [matmul(x**2, weights) + levels.sum() for x in (left[:, None], right)]

@@ -56,6 +56,8 @@ class FeatureMaps:
     manifold: ManifoldBasis
     manifold_log_odds: float
 
+    minmax_log_odds = -np.inf
+
     def families(self, x: Table, names: Collection[str]) -> dict[str, Matrix]:
         """The features of each family in `names`, with a mean squared norm of about one."""
         linear = self.normalize(x)
