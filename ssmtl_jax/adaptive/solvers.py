@@ -25,7 +25,8 @@ class Exact:
     """Whether it predicts faster if the rows of a task come together."""
 
     def settle(self, covariance: Covariance, family: Family, labels: Labels) -> Settled:
-        return covariance, *exact.settle(covariance, family, labels)
+        family, sites = exact.settle(covariance, family, labels)
+        return covariance, family, sites
 
     def condition(self, covariance: Covariance, labels: Labels, sites: Sites) -> Any:
         """A posterior, with `marginals` and `joint`."""
@@ -40,7 +41,8 @@ class Inducing:
     is_exact, learns_scales, prefers_runs = False, False, True
 
     def settle(self, covariance: Covariance, family: Family, labels: Labels) -> Settled:
-        return covariance, *inducing.settle(covariance, family, labels, self.layout)
+        family, sites = inducing.settle(covariance, family, labels, self.layout)
+        return covariance, family, sites
 
     def condition(self, covariance: Covariance, labels: Labels, sites: Sites) -> Any:
         return inducing.condition(covariance, labels, self.layout, sites)

@@ -155,13 +155,14 @@ def test_landmine_with_20_labels():
 def test_a_few_labels_of_a_rare_class_keep_the_scales_near_their_prior():
     data = linear_tasks([1] * 8)
     y = np.where(np.arange(560) % 5, np.nan, data.X[:, 0] * data.X[:, 1] > 0.9)
-    moved = [
-        np.abs(
-            AdaptiveMTLClassifier(config=config).fit(data.X, y).model_.members[0].covariance.scales
-        )
-        for config in (None, adaptive.additive.Config(most_caution=1.0))
-    ]
-    assert moved[0].max() < 0.6 * moved[1].max()
+
+    def distance_from_prior(config):
+        model = AdaptiveMTLClassifier(config=config).fit(data.X, y).model_
+        scales = model.members[0].covariance.scales.ravel()
+        return scales @ config.scale_precision(3) @ scales
+
+    config = adaptive.additive.Config
+    assert distance_from_prior(config()) < distance_from_prior(config(most_caution=1.0)) / 2
 
 
 def test_tables_of_similar_width_share_a_compilation(compilations):
