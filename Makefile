@@ -17,7 +17,7 @@ protocol = $(common) $(if $(LABELS),--labels $(LABELS)) $(call option,--seed,SEE
 sets = $(if $(DATA),--data $(DATA))
 
 .PHONY: demo reproduce-landmine reproduce-mat reproduce-notam2 compare compare-tables studies \
-	bench test test-shapes test-slow lint
+	trust cold-start bench test test-shapes test-slow lint
 
 demo: $(call needs,experiments)
 	@"$(PYTHON)" -m experiments.ssmtl.demo $(common)
@@ -43,6 +43,12 @@ compare-tables: $(call needs,experiments) $(call needs,tables)
 studies: $(call needs,experiments) $(call needs,tables) $(call needs,chemistry)
 	@"$(PYTHON)" -m experiments.compare.studies $(common) $(call option,--seed,SEED) \
 		$(if $(ONLY),--studies $(ONLY))
+
+trust: $(call needs,experiments) $(call needs,tables)
+	@"$(PYTHON)" -m experiments.tables.trust $(common) $(sets) $(call option,--seed,SEED)
+
+cold-start: $(call needs,experiments) $(call needs,tables)
+	@"$(PYTHON)" -m experiments.tables.cold_start $(common) $(sets) $(call option,--seed,SEED)
 
 bench: $(call needs,experiments) $(call needs,tables) $(call needs,chemistry)
 	@"$(PYTHON)" -m experiments.bench.run $(call option,--out,OUT) $(ONLY)

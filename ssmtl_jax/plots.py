@@ -6,27 +6,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Shaped
 
-from ssmtl_jax._core.arrays import thinned
-from ssmtl_jax._core.shapes import (
-    Array,
-)
-
-try:
-    from matplotlib import pyplot as plt
-    from matplotlib.axes import Axes
-    from matplotlib.axis import Axis
-    from matplotlib.collections import PolyCollection
-    from matplotlib.colors import ListedColormap
-except ImportError as error:
-    raise ImportError("Plots need matplotlib: pip install matplotlib") from error
-
+from ssmtl_jax._core.shapes import Array
+from ssmtl_jax._display.axes import BLUE, RED, Axes, axes_or_new, name_ticks, plain
 from ssmtl_jax.data.columns import check_aligned
 from ssmtl_jax.data.tasks import make_tasks
 
-_BLUE, _RED = "#2166ac", "#b2182b"
 _MAX_HINTON_TASKS = 40
-_MAX_TICKS = 40
-_MAX_NAME_LENGTH = 24
 
 
 def plot_learning_curves(
@@ -43,7 +28,7 @@ def plot_learning_curves(
         scores: For each curve's name, (counts, trials), with NaN where there is none.
         styles: For a curve's name, keyword arguments of `Axes.errorbar`.
     """
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     counts = np.asarray(label_counts, float)
     gap = np.diff(np.sort(counts)).min() if len(counts) > 1 else 1
     # Curves are shifted a little sideways, so that their error bars do not hide one another.
@@ -51,14 +36,14 @@ def plot_learning_curves(
     curves = []
     for shift, (name, values) in zip(shifts, scores.items(), strict=True):
         style = {"marker": "o", "markersize": 4, "capsize": 2, "elinewidth": 0.7}
-        style.update((styles or {}).get(name, {}), label=_text(name))
+        style.update((styles or {}).get(name, {}), label=plain(name))
         has_score = ~np.isnan(values).all(axis=1)
         values = np.asarray(values)[has_score]
         mean, deviation = np.nanmean(values, axis=1), np.nanstd(values, axis=1)
         curves.append(ax.errorbar(counts[has_score] + shift, mean, deviation, **style))  # type: ignore
     ax.set(xlabel="Labels per task", ylabel="AUC", xticks=counts)
     ax.grid(alpha=0.3)
-    ax.legend(curves, [_text(name) for name in scores], fontsize="small")
+    ax.legend(curves, [plain(name) for name in scores], fontsize="small")
     return ax
 
 
@@ -66,12 +51,14 @@ def plot_hinton(
     matrix: Shaped[Array, "n n"], names: Sequence[Any] | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """A square of area |entry| for each entry of `matrix`, red where it is negative."""
-    ax, matrix = _axes(ax), _square(matrix, names)
+    from matplotlib.collections import PolyCollection
+
+    ax, matrix = axes_or_new(ax), _square(matrix, names)
     rows, columns = np.indices(matrix.shape).reshape(2, -1)
     half_sides = 0.46 * np.sqrt(np.abs(matrix.ravel()) / (np.abs(matrix).max() or 1))
     corners = half_sides[:, None, None] * np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]])
     squares = np.stack([columns, rows], axis=1)[:, None] + corners
-    colours = np.where(matrix.ravel() < 0, _RED, _BLUE).tolist()
+    colours = np.where(matrix.ravel() < 0, RED, BLUE).tolist()
     ax.add_collection(PolyCollection(list(squares), facecolors=colours, linewidths=0))
     ax.set(xlim=(-0.6, len(matrix) - 0.4), ylim=(len(matrix) - 0.4, -0.6), aspect="equal")
     _name_both_axes(ax, range(1, len(matrix) + 1) if names is None else names)
@@ -94,7 +81,7 @@ def plot_sharing(model: Any, *, cluster: bool | None = None, ax: Axes | None = N
         order = leaves_list(linkage(1 - matrix[np.triu_indices(len(names), 1)].clip(max=1), "ward"))
         matrix, names = matrix[np.ix_(order, order)], names[order]
     if is_large:
-        ax = _axes(ax)
+        ax = axes_or_new(ax)
         colours, low = ("RdBu", -1) if matrix.min() < 0 else ("Blues", 0)
         image = ax.imshow(matrix, cmap=colours, vmin=low, vmax=1, interpolation="nearest")
         ax.figure.colorbar(image, ax=ax, shrink=0.8)
@@ -108,10 +95,10 @@ def plot_sharing(model: Any, *, cluster: bool | None = None, ax: Axes | None = N
 
 def plot_view_inclusion(model: Any, *, ax: Axes | None = None) -> Axes:
     """A fitted NOTAM² estimator's probability that each view is used, beside its prior."""
-    ax, names = _axes(ax), model.views_
-    ax.barh(range(len(names)), model.view_inclusion_, color=_BLUE)
+    ax, names = axes_or_new(ax), model.views_
+    ax.barh(range(len(names)), model.view_inclusion_, color=BLUE)
     ax.axvline(0.5, color="0.3", linestyle="--", linewidth=1)
-    _name_ticks(ax.yaxis, names)
+    name_ticks(ax.yaxis, names)
     ax.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5), title="Use of the views")
     ax.set_xlabel("Posterior probability (dashed: prior)")
     return ax
@@ -122,7 +109,7 @@ def plot_view_links(model: Any, *, ax: Axes | None = None) -> Axes:
 
     Only a probability near one is a finding: unrelated views stay near one half.
     """
-    ax, links = _axes(ax), np.asarray(model.view_links_)
+    ax, links = axes_or_new(ax), np.asarray(model.view_links_)
     signed = np.where(np.eye(len(links)), np.nan, np.copysign(links, model.view_correlations_))
     ax.imshow(signed, cmap="RdBu", vmin=-1.2, vmax=1.2)
     for row, column in np.argwhere(~np.isnan(signed) & (len(links) <= 10)):
@@ -151,30 +138,28 @@ def plot_task(
         probability: Maps points (n, 2) to the probability of the second class (n,).
         labeled: (rows,), which rows to ring. Default: those with a label, if some have none.
     """
+    from matplotlib.colors import ListedColormap
+
     check_aligned(X=X, labeled=labeled)
     tasks = make_tasks(X, y)
-    points, ax = tasks.features, _axes(ax)
+    points, ax = tasks.features, axes_or_new(ax)
     if points.shape[1] != 2 or tasks.labels.max() > 1:
         raise ValueError(f"plot_task needs two features and two classes; X is {points.shape}.")
     if probability is not None:
         margin = 0.08 * np.ptp(points, axis=0) + 1e-6
         grid = np.meshgrid(*np.linspace(points.min(0) - margin, points.max(0) + margin, 120).T)
         values = np.reshape(probability(np.reshape(grid, (2, -1)).T), grid[0].shape)
-        ax.contourf(*grid, values, [0, 0.5, 1], cmap=ListedColormap([_RED, _BLUE]), alpha=0.1)
+        ax.contourf(*grid, values, [0, 0.5, 1], cmap=ListedColormap([RED, BLUE]), alpha=0.1)
         if values.min() < 0.5 < values.max():
             ax.contour(*grid, values, [0.5], colors="black", linewidths=1)
-    for label, colour, marker in ((-1, "0.6", "."), (0, _RED, "o"), (1, _BLUE, "*")):
+    for label, colour, marker in ((-1, "0.6", "."), (0, RED, "o"), (1, BLUE, "*")):
         across, up = points[tasks.labels == label].T
         ax.scatter(across, up, s=14, c=colour, marker=marker, linewidths=0.3)
     ringed = tasks.labeled & ~tasks.labeled.all() if labeled is None else np.asarray(labeled)
     ax.scatter(points[ringed, 0], points[ringed, 1], s=70, facecolors="none", edgecolors="black")
     if title is not None:
-        ax.set_title(_text(title))
+        ax.set_title(plain(title))
     return ax
-
-
-def _axes(ax: Axes | None) -> Axes:
-    return plt.subplots(figsize=(6.4, 5.4), layout="constrained")[1] if ax is None else ax
 
 
 def _square(matrix: Array, names: Sequence[Any] | None) -> np.ndarray:
@@ -185,25 +170,10 @@ def _square(matrix: Array, names: Sequence[Any] | None) -> np.ndarray:
     return matrix
 
 
-def _text(name: Any) -> str:
-    """Keep matplotlib from reading a user's dollar signs as mathematics."""
-    return str(name).replace("$", r"\$")
-
-
-def _name_ticks(axis: Axis, names: Sequence[Any], may_turn: bool = False) -> None:
-    shown = thinned(range(len(names)), _MAX_TICKS)
-    labels = [str(names[position]) for position in shown]
-    half = _MAX_NAME_LENGTH // 2
-    labels = [s if len(s) <= _MAX_NAME_LENGTH else f"{s[:half]}…{s[-half:]}" for s in labels]
-    angle = 90 if may_turn and max(map(len, labels)) * len(labels) > 44 else 0
-    size = "small" if len(labels) <= 20 else "x-small"
-    axis.set_ticks(shown, [_text(label) for label in labels], rotation=angle, fontsize=size)
-
-
 def _with_colour_key(label: str, signed: np.ndarray) -> str:
     return f"{label}. Blue: alike. Red: opposed" if (signed < 0).any() else label
 
 
 def _name_both_axes(ax: Axes, names: Sequence[Any]) -> None:
-    _name_ticks(ax.xaxis, names, may_turn=True)
-    _name_ticks(ax.yaxis, names)
+    name_ticks(ax.xaxis, names, may_turn=True)
+    name_ticks(ax.yaxis, names)

@@ -2,11 +2,12 @@
 
 import argparse
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
@@ -133,15 +134,39 @@ def figure(scores: pd.DataFrame) -> Any:
     return drawing
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=10)
+def read_options(
+    description: str | None, names: Sequence[str], trials: int, out: str, arguments: Any
+) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--trials", type=int, default=trials)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--data", nargs="+", choices=list(data.SOURCES), default=list(data.SOURCES))
-    parser.add_argument("--out", type=Path, default=Path("results/tables"))
+    parser.add_argument("--data", nargs="+", choices=names, default=names)
+    parser.add_argument("--out", type=Path, default=Path(out))
     options = parser.parse_args(arguments)
     if options.trials < 1:
         parser.error("--trials must be at least 1")
+    return options
+
+
+def each_draw(
+    options: argparse.Namespace, measure: Callable[[str, int, int], dict[str, float]], source: str
+) -> pd.DataFrame:
+    """`measure(name, trial, seed)` for each table and trial, written to scores.csv."""
+    store, rows = (
+        records.Checkpoints(options.out, {"seed": options.seed}, source, data.__file__),
+        [],
+    )
+    for name in options.data:
+        for trial in tqdm(range(options.trials), name, unit="draw"):
+            found = store.get(f"{name}-{trial}", partial(measure, name, trial, options.seed))
+            rows.append({"table": name} | found)
+        jax.clear_caches()  # A process can hold only so many compiled programs.
+    records.write_csv(options.out / "scores.csv", scores := pd.DataFrame(rows))
+    return scores
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = read_options(__doc__, list(data.SOURCES), 10, "results/tables", arguments)
     scores = run(options.data, [OURS, *peers.PEERS], options.trials, options.seed, options.out)
     records.write_csv(options.out / "scores.csv", scores)
     records.write_settings(options.out, {"trials": options.trials, "seed": options.seed})

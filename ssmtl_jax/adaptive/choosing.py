@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ssmtl_jax._core import limits
-from ssmtl_jax._core.shapes import Array, Column
+from ssmtl_jax._core.shapes import Array, Column, Mask
 from ssmtl_jax.data.identity import NONE, Pairing, value_keys
 from ssmtl_jax.data.ledger import Ledger, find_labeled
 from ssmtl_jax.data.settings import check_count
@@ -36,9 +37,18 @@ class Belief:
         weights = is_typical * self.slope**2
         return self.gains * np.einsum("i,ij,ij->j", weights, self.covariance, self.covariance)
 
+    def total(self, is_typical: np.ndarray) -> float:
+        """That variance."""
+        return float((is_typical * self.slope**2) @ self.covariance.diagonal())
+
     def observe(self, row: int) -> None:
         """Condition on a label at `row`. In a Gaussian, its value does not change the variance."""
         self.covariance -= np.outer(self.gains[row] * self.covariance[row], self.covariance[row])
+
+
+class Choice(NamedTuple):
+    picked: Int[Array, "count ..."]
+    gains: Float[Array, " count"]  # the share of the predictions' variance that each takes away
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,34 +65,41 @@ class Request:
         advice = "Label these, update, and ask again."
         limits.check_count(self.count, MAX_BATCH, "rows in a batch", advice)
 
-    def choose(self, options: np.ndarray, task: np.ndarray, seed: int) -> np.ndarray:
+    def choose(self, options: np.ndarray, task: np.ndarray, seed: int) -> Choice:
         """The best of the numbers `options`, the best first."""
-        options, picked = np.random.default_rng(seed).permutation(options), [np.zeros(0, int)]
-        budget = task * self.per_task
+        options, budget = np.random.default_rng(seed).permutation(options), task * self.per_task
+        picked, worths, total = [np.zeros(0, int)], list[float](), 0.0
         for pool, is_typical in _pools(options, task, self.doubt, self.count, self.per_task):
-            picked.append(pool[_pick(self.beliefs(pool), is_typical, budget[pool], self.count)])
-        return np.concatenate(picked)
+            beliefs = self.beliefs(pool)
+            total += sum(belief.total(is_typical) for belief in beliefs)
+            found = _pick(beliefs, is_typical, budget[pool], self.count)
+            picked.append(pool[list(found)])
+            worths += found.values()
+        return Choice(np.concatenate(picked), np.array(worths) / (total or 1))
 
 
-def choose_rows(ledger: Ledger, tasks: Tasks, request: Request) -> np.ndarray:
-    """Row numbers, the best first."""
+def choose_rows(ledger: Ledger, tasks: Tasks, request: Request, is_excluded: Mask) -> Choice:
     is_labeled, may_be_labeled = find_labeled(ledger, tasks)
-    budget = tasks.index * request.per_task
-    is_spare = np.bincount(budget, ~is_labeled & ~may_be_labeled)[budget] >= request.count
-    is_open = ~is_labeled & ~(may_be_labeled & is_spare)
-    picked = request.choose(tasks.order[is_open[tasks.order]], tasks.index, ledger.rows.num_rows)
-    return _first_of_equals(tasks, picked, is_open)
+    budget, is_free = tasks.index * request.per_task, ~is_labeled & ~is_excluded
+    is_spare = np.bincount(budget, is_free & ~may_be_labeled)[budget] >= request.count
+    is_open = is_free & ~(may_be_labeled & is_spare)
+    found = request.choose(tasks.order[is_open[tasks.order]], tasks.index, ledger.rows.num_rows)
+    return Choice(_first_of_equals(tasks, found.picked, is_open), found.gains)
 
 
 def choose_cells(
-    labeled: Tasks, known: np.ndarray, tasks: Tasks, request: Request
-) -> Int[Array, "count 2"]:
-    """Rows and outputs, the best first. `known` gives each row's number in `labeled`, if any."""
+    labeled: Tasks,
+    known: np.ndarray,
+    tasks: Tasks,
+    request: Request,
+    is_excluded: Bool[Array, "rows outputs"],
+) -> Choice:
+    """Picks are rows and outputs. `known` gives each row's number in `labeled`, if any."""
     width = labeled.num_outputs
-    is_open = ~tasks.has_label & ~(labeled.has_label[known] & (known != NONE)[:, None])
+    is_open = ~(tasks.has_label | is_excluded | labeled.has_label[known] & (known != NONE)[:, None])
     cells = (width * tasks.order[:, None] + np.arange(width))[is_open[tasks.order]]
-    picked = request.choose(cells, np.repeat(tasks.index, width), labeled.has_label.sum())
-    return np.column_stack(np.divmod(picked, width))
+    found = request.choose(cells, np.repeat(tasks.index, width), labeled.has_label.sum())
+    return Choice(np.column_stack(np.divmod(found.picked, width)), found.gains)
 
 
 def _first_of_equals(tasks: Tasks, picked: np.ndarray, is_open: np.ndarray) -> np.ndarray:
@@ -113,15 +130,15 @@ def _pools(
 
 def _pick(
     beliefs: list[Belief], is_typical: np.ndarray, budget: np.ndarray, count: int
-) -> list[int]:
-    """Greedily take `count` rows for each distinct value of `budget` (rows,)."""
-    is_open, picked = np.ones(len(budget), bool), []
+) -> dict[int, float]:
+    """Greedily take `count` rows for each distinct value of `budget`, each with its worth."""
+    is_open, picked = np.ones(len(budget), bool), {}
     while is_open.any():
-        worth = sum(belief.worth(is_typical) for belief in beliefs)
+        worth = np.sum([belief.worth(is_typical) for belief in beliefs], axis=0)
         row = int(np.where(is_open, worth, -np.inf).argmax())
-        picked.append(row)
+        picked[row] = worth[row]
         is_open[row] = False
-        if np.sum(budget[picked] == budget[row]) == count:
+        if np.sum(budget[list(picked)] == budget[row]) == count:
             is_open[budget == budget[row]] = False
         for belief in beliefs:
             belief.observe(row)

@@ -18,7 +18,7 @@ from ssmtl_jax._core.moments import correlations
 from ssmtl_jax._core.shapes import Array, TaskMatrix
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive import scores
-from ssmtl_jax.adaptive.additive.kernels import KERNELS, Covariance
+from ssmtl_jax.adaptive.additive.kernels import KERNELS, RELATIONS, Covariance, typical_covariance
 from ssmtl_jax.adaptive.additive.outputs import first_outputs
 from ssmtl_jax.adaptive.additive.sites import Sites
 from ssmtl_jax.adaptive.candidates import Candidate
@@ -55,6 +55,13 @@ class Member:
         return correlations(common + alike * loadings @ loadings.T + np.diag(own))
 
 
+def before_labels(problem: Problem) -> Member:
+    """The typical prior, for a model that has nothing to learn from yet."""
+    prior = typical_covariance(problem.prepared.sources, 1.0, problem.config, problem.dtype)
+    nothing = np.zeros((1, 0))
+    return Member(jax.device_get(prior), additive.Gaussian(), Sites(nothing, nothing), None, 1.0)
+
+
 def typical_variances(
     covariance: Covariance, loadings: Float[Array, "tasks factors"], prepared: Prepared
 ) -> dict[str, Float[Array, " relations"]]:
@@ -86,12 +93,20 @@ class _Fit(NamedTuple):
     log_weight: float
 
 
-def fit_members(problem: Problem, progress: bool) -> tuple[list[Member], list[Candidate]]:
-    """The members that have weight, and all that were compared, the heaviest first."""
+def fit_members(
+    problem: Problem, progress: bool, only: str | None = None
+) -> tuple[list[Member], list[Candidate]]:
+    """The members that have weight, and all that were compared, the heaviest first.
+
+    `only` names the one relation to keep: "none" for no sharing, or "all" for pooling.
+    """
     config, _ = problem.config, problem.solver  # which refuses a problem that is too large
     rows = problem.learning_labels()
-    fits = [_fit(problem, rows, start, progress) for start in _feature_starts(problem)]
-    if (like_labels := _like_labels(problem)) is not None:
+    starts = _feature_starts(problem)
+    if only is not None:
+        starts = [_under_one_relation(start, only, config) for start in starts]
+    fits = [_fit(problem, rows, start, progress) for start in starts]
+    if only is None and (like_labels := _like_labels(problem)) is not None:
         best = max(fits, key=lambda fit: fit.log_weight).start
         fits.append(_fit(problem, rows, _by_labels(best, like_labels, config), progress))
     fits.sort(key=lambda fit: -fit.log_weight)
@@ -119,6 +134,13 @@ def _feature_starts(problem: Problem) -> list[_Start]:
         log_odds = maps.manifold_log_odds + config.manifold_log_odds
         starts.append(_Start(stressing(("manifold",), *config.manifold_factors), log_odds))
     return starts
+
+
+def _under_one_relation(start: _Start, name: str, config: additive.Config) -> _Start:
+    """`start`, with each kernel's whole variance under that relation."""
+    typical, is_kept = config.typical_scales, np.array([own == name for own in RELATIONS])
+    factors = np.where(is_kept, np.linalg.norm(typical, axis=1, keepdims=True) / typical, 1e-3)
+    return start._replace(emphasis=start.emphasis * factors)
 
 
 def _like_labels(problem: Problem) -> LabelRelatedness | None:

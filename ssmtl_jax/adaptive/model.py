@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from ssmtl_jax._core.shapes import Array, TaskMatrix
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.candidates import Candidate
-from ssmtl_jax.adaptive.members import Member
+from ssmtl_jax.adaptive.members import Member, before_labels
 from ssmtl_jax.adaptive.prepare import Prepared
 from ssmtl_jax.adaptive.problem import Problem
 from ssmtl_jax.adaptive.version1.average import Sharing
@@ -59,6 +59,14 @@ class AdaptiveModel:
         """The labeled rows, with all task ids and classes."""
         return self.problem.held.rows
 
+    def check_trained(self) -> None:
+        if not self.candidates:
+            has = "labels of one class only" if self.labeled.num_rows else "had no labels yet"
+            raise ValueError(
+                f"This model has {has}. Ask suggest which rows to label, and give their labels "
+                "to update."
+            )
+
     @property
     def problems(self) -> Bool[Array, "problems labels"]:
         """One class against the rest."""
@@ -75,7 +83,8 @@ class AdaptiveModel:
         """The prior correlations of the tasks' rules, whatever their levels."""
         if self.version1 is not None:
             return self.version1.task_correlations(self.candidates)
-        return sum(m.weight * m.task_correlations(self.problem.prepared) for m in self.members)
+        members = self.members or [before_labels(self.problem)]
+        return sum(m.weight * m.task_correlations(self.problem.prepared) for m in members)
 
     @functools.cached_property
     def posteriors(self) -> list[Any]:

@@ -43,6 +43,9 @@ class OutputCodings:
     def events(self) -> float:
         return sum(coding.events for coding in self.each)
 
+    def of(self, output: int) -> Coding:
+        return self.each[output]
+
     def encode(self, labeled: Tasks) -> tuple[ByCell, ByCell]:
         found = [coding.encode(labeled.output(o)) for o, coding in enumerate(self.each)]
         y, weights = map(np.column_stack, zip(*found, strict=True))

@@ -71,9 +71,23 @@ def predict_numbers(
 
     A label matrix has an axis for its outputs. The members' quantiles are averaged.
     """
-    query, summary = Query(model, tasks), _mean if levels is None else _quantiles
+    return numbers(Query(model, tasks), levels)
+
+
+def numbers(query: Query, levels: Array | None = None) -> Float[Array, "rows ... k"]:
+    summary = _mean if levels is None else _quantiles
     found = query.summarize(summary, np.atleast_1d(0.5 if levels is None else levels))
-    return model.problem.coding.decode(_averaged(model, found), query.place)
+    return query.model.problem.coding.decode(_averaged(query.model, found), query.place)
+
+
+def expectations(query: Query) -> Float[Array, "rows outputs k"]:
+    """Each class's probability, or the mean of a number."""
+    model, coding = query.model, query.model.problem.coding
+    if coding.num_classes:
+        found = _averaged(model, np.exp(query.summarize(class_summary, coding.ranks)[..., 0, :]))
+    else:
+        found = numbers(query)
+    return found.reshape(query.tasks.num_rows, query.num_outputs, -1)
 
 
 def _averaged(model: AdaptiveModel, values: Float[Array, "members ..."]) -> Array:

@@ -37,6 +37,12 @@ class Problem:
     def is_matrix(self) -> bool:
         return self.held.rows.outputs is not None
 
+    @property
+    def is_learnable(self) -> bool:
+        """Whether there is a label, and for classes two to tell apart."""
+        rows = self.held.rows
+        return rows.num_rows > 0 and (rows.classes is None or rows.most_classes > 1)
+
     @functools.cached_property
     def cells(self) -> Int[Array, "2 labels"]:
         """Each label's row and output."""

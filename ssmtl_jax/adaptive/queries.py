@@ -23,20 +23,23 @@ _RUN = 32
 
 
 class Query:
-    """Rows, numbered after the model's tasks. Their cells are numbered row by row."""
+    """Rows, numbered after the model's tasks. Their cells are numbered row by row.
 
-    def __init__(self, model: AdaptiveModel, tasks: Tasks) -> None:
-        if not model.candidates:
-            raise ValueError("This model has had no labels yet. Give it some with adaptive.update.")
+    Attributes:
+        known: Each row's number among the labeled rows of a label matrix, or `NONE`. It is looked
+            up unless it is given.
+    """
+
+    def __init__(self, model: AdaptiveModel, tasks: Tasks, known: Any = None) -> None:
+        model.check_trained()
         self.model, (self.tasks, self.new) = model, locate(model, tasks)
         self.loadings = [m.loadings(model.problem.prepared, self.new) for m in model.members]
         # New tasks share the last place, which no label has moved.
         self.place: Positions = np.minimum(self.tasks.index, model.labeled.num_tasks)
         held, self.num_outputs = model.problem.held, model.labeled.num_outputs
-        self.known = np.full(tasks.num_rows, NONE)
-        """Each row's number among the labeled rows of a label matrix."""
-        if isinstance(held, MatrixLedger):
-            self.known = find_rows(held, self.tasks)
+        if known is None and isinstance(held, MatrixLedger):
+            known = find_rows(held, self.tasks)
+        self.known = np.full(tasks.num_rows, NONE if known is None else known)
 
     def points(self, cells: np.ndarray) -> list[Rows | Cells]:
         """Those cells, padded, as each member sees them. With one output they are rows."""

@@ -40,6 +40,9 @@ class Coding:
     def num_classes(self) -> int:
         return len(self.ranks)
 
+    def of(self, output: int) -> "Coding":
+        return self
+
     def encode(self, labeled: Tasks) -> tuple[Column, Column]:
         """The labels and their weights, which fade for real targets far beyond all others."""
         y, weights = labeled.labels, _or_ones(labeled.weights, labeled)

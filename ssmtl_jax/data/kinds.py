@@ -46,6 +46,11 @@ class ColumnKinds:
     def numbers(self) -> np.ndarray:
         return np.setdiff1d(np.arange(self.width), list(self.special)).astype(int)
 
+    @property
+    def owners(self) -> np.ndarray:
+        """For each column that `read` gives, the one that it came from."""
+        return np.r_[: self.width, np.repeat(self.positions("text"), WORD_COLUMNS)]
+
     def positions(self, kind: str) -> np.ndarray:
         return np.array(sorted(j for j, own in self.special.items() if own == kind), int)
 

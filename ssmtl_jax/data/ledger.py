@@ -11,6 +11,7 @@ from ssmtl_jax._core.shapes import (
     Array,
     Mask,
     Matrix,
+    Positions,
 )
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data import identity
@@ -49,6 +50,12 @@ class Ledger:
         """The ledger after a call."""
         return _apply(self, given, mode)
 
+    def places_in(self, given: Tasks) -> Positions:
+        """Each labeled row's number in that table, or `NONE`."""
+        call = Call(self, given)
+        call.pair_by_values()
+        return call.pairing.partner
+
 
 def _apply(ledger: Ledger, given: Tasks, mode: Mode) -> Ledger:
     check_choice("mode", mode, get_args(Mode))
@@ -68,7 +75,7 @@ def _apply(ledger: Ledger, given: Tasks, mode: Mode) -> Ledger:
     if new.row_ids is None and ledger.rows.row_ids is not None:
         new = dataclasses.replace(new, row_ids=np.r_[ledger.rows.row_ids, [""]][source[added]])
     rows = stack(ledger.rows.subset(is_kept), new)
-    if not rows.num_rows:
+    if ledger.rows.num_rows and not rows.num_rows:
         raise ValueError("No row would have a label. Give a few.")
     saw_equal_rows = call.saw_equal_rows or identity.has_repeats(*value_keys(rows))
     return Ledger(rows, np.r_[ledger.occurrences[is_kept], places[added]], saw_equal_rows)

@@ -84,17 +84,23 @@ def with_label_matrix(
         tasks = dataclasses.replace(tasks, labels=np.column_stack(found))
     else:
         own, labels = zip(*found, strict=True)
-        classes: Any = (
-            _completed(dict(zip(columns, own, strict=True))) if not fitted else fitted.classes
-        )
-        recoded = []
-        for name, *arguments in zip(columns, labels, own, classes, strict=True):
-            with naming(name):
-                recoded.append(targets.recode(*arguments))
+        if fitted is None:
+            classes = _completed(dict(zip(columns, own, strict=True)))
+        else:
+            classes = _joined(dict(zip(columns, own, strict=True)), fitted.classes, unlabeled)
+        recoded = list(map(targets.recode, labels, own, classes))
         tasks = dataclasses.replace(tasks, labels=np.column_stack(recoded), classes=classes)
     if fitted is None and not tasks.labeled.any():
         raise ValueError("No row has a label: y is missing or masked everywhere. Label a few rows.")
     return tasks
+
+
+def _joined(given: dict[Any, np.ndarray], fitted: tuple, unlabeled: Any) -> tuple[np.ndarray, ...]:
+    joined = []
+    for (name, own), known in zip(given.items(), fitted, strict=True):
+        with naming(name):
+            joined.append(targets.joined_classes(known, own, unlabeled))
+    return tuple(joined)
 
 
 def _completed(classes: dict[Any, np.ndarray]) -> tuple[np.ndarray, ...]:
@@ -116,14 +122,23 @@ def _completed(classes: dict[Any, np.ndarray]) -> tuple[np.ndarray, ...]:
     return tuple(completed)
 
 
-def output_ranks(ordered: Any, y: Any, tasks: Tasks) -> tuple[tuple[int, ...], ...] | None:
+def declared_orders(y: Any) -> dict[Any, list[Any]]:
+    """The classes in order, for each ordered categorical: by output, or under None for a vector."""
+    columns = {None: y}
+    if (names := tables.column_names(y)) is not None and len(names) > 1:
+        columns = {name: tables.as_table(y).get_column(name).to_native() for name in names}
+    return {name: order for name, own in columns.items() if (order := targets.declared_order(own))}
+
+
+def output_ranks(
+    ordered: Any, declared: dict[Any, list[Any]], tasks: Tasks
+) -> tuple[tuple[int, ...], ...] | None:
     """`targets.class_ranks` for each output, if those with over two classes are all ordered."""
     assert tasks.outputs is not None
-    is_frame, found = tables.column_names(y) is not None, {}
+    found = {}
     for name, classes in zip(tasks.outputs, tasks.classes, strict=True):
         with naming(name):
-            column = tables.as_table(y).get_column(name).to_native() if is_frame else None
-            ranks = targets.class_ranks(ordered, column, classes)
+            ranks = targets.class_ranks(ordered, declared.get(name), classes)
         found[name] = ranks or (None if len(classes) > 2 else (0, 1))
     unordered = [name for name, ranks in found.items() if ranks is None]
     if not unordered:

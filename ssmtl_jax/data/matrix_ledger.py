@@ -45,6 +45,9 @@ class MatrixLedger:
         """Each mode acts on cells, and a blank leaves its cell as it is."""
         return _apply(self, given, mode)
 
+    def places_in(self, given: Tasks) -> Positions:
+        return _recognize(self, given).pairing.partner
+
 
 def find_rows(held: MatrixLedger, given: Tasks) -> Positions:
     """Each given row's number among the labeled ones, or `NONE`."""

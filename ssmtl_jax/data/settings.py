@@ -32,3 +32,22 @@ def read_tails(level: float) -> tuple[float, float]:
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level!r}.")
     return (1 - level) / 2, (1 + level) / 2
+
+
+def read_selection(chosen: Any, name: str, num_rows: int, num_outputs: int) -> np.ndarray:
+    """A mask (rows, outputs), from None, a mask, row positions, or pairs of a row and an output."""
+    mask = np.zeros((num_rows, num_outputs), bool)
+    values = np.atleast_1d([] if chosen is None else [*chosen] if type(chosen) is set else chosen)
+    if values.dtype == bool and values.shape in ((num_rows,), mask.shape):
+        return mask | values.reshape(num_rows, -1)
+    if not values.size:
+        return mask
+    is_pairs = values.shape[1:] == (2,) and num_outputs > 1
+    are_positions = values.dtype.kind in "iu" and (values.ndim == 1 or is_pairs)
+    if are_positions and ((values >= 0) & (values < (mask.shape if is_pairs else num_rows))).all():
+        mask[tuple(values.T) if is_pairs else values] = True
+        return mask
+    raise ValueError(
+        f"{name} must be positions in X, from 0 to {num_rows - 1}, or a mask with one entry for "
+        "each row. For pandas labels, pass X.index.isin(labels)."
+    )

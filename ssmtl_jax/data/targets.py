@@ -81,10 +81,12 @@ def read_targets(column: Column, labeled: Mask, unlabeled: Any) -> Column:
     return targets
 
 
-def class_ranks(ordered: Any, y: Any, classes: Shaped[Array, " classes"]) -> tuple[int, ...] | None:
-    """Each class's place in the order that `ordered` or the type of `y` gives, if either does."""
+def class_ranks(
+    ordered: Any, declared: list[Any] | None, classes: Shaped[Array, " classes"]
+) -> tuple[int, ...] | None:
+    """Each class's place in the order that the setting `ordered` or the labels' type gives."""
     if ordered is None:
-        ordered = _declared_order(y)
+        ordered = declared or False
     if isinstance(ordered, bool | np.bool_):
         return tuple(range(len(classes))) if ordered else None
     order = as_column(ordered, "ordered").tolist() if np.ndim(ordered) == 1 else []
@@ -96,14 +98,14 @@ def class_ranks(ordered: Any, y: Any, classes: Shaped[Array, " classes"]) -> tup
     return tuple(np.argsort(np.argsort([order.index(name) for name in classes.tolist()])).tolist())
 
 
-def _declared_order(y: Any) -> list[Any] | bool:
+def declared_order(y: Any) -> list[Any]:
     import narwhals.stable.v2 as nw
 
     if getattr(getattr(y, "dtype", None), "ordered", False):
         return list(y.dtype.categories)  # pandas, whose bare Categorical is no series
     series = nw.from_native(y, series_only=True, pass_through=True)
     is_ordered = isinstance(series, nw.Series) and nw.is_ordered_categorical(series)
-    return is_ordered and series.cat.get_categories().to_list()
+    return series.cat.get_categories().to_list() if is_ordered else []
 
 
 def check_counts(targets: Shaped[Array, "rows ..."]) -> None:
@@ -131,6 +133,25 @@ def recode(
         )
     known = [position.get(name, unknown) for name in classes.tolist()]
     return np.array([*known, UNLABELED], np.int32)[labels]
+
+
+def joined_classes(fitted: np.ndarray, given: np.ndarray, unlabeled: Any) -> np.ndarray:
+    """The `fitted` classes and any that are new among the `given` ones, sorted."""
+    known = set(fitted.tolist())
+    new = given[[name not in known for name in given.tolist()]] if len(given) else given
+    if not len(new) or not len(fitted):
+        return given if len(new) else fitted
+    found = f"y holds the class {new.item(0)!r}, but the fit had {fitted.tolist()[:20]}."
+    kinds = {new.dtype.kind, fitted.dtype.kind}
+    if len(kinds) > 1 and not kinds <= set("iuf"):
+        raise ValueError(f"{found} Code the classes as in the fit, or fit again.")
+    classes = np.union1d(fitted, new)
+    limits.check_count(len(classes), limits.MAX_CLASSES, "classes", "Check that y is no quantity.")
+    check_markers(classes.tolist(), unlabeled)
+    check_spelling(classes, "classes")
+    if len(fitted) > 1:
+        warn(f"{found} It is added as a new class. If it is an old one miscoded, fit again.")
+    return classes
 
 
 def labeled_entries(column: Column, unlabeled: Any) -> Mask:

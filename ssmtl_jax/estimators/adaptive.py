@@ -7,8 +7,11 @@ import numpy as np
 from scipy.special import expit, ndtri
 
 from ssmtl_jax import adaptive
+from ssmtl_jax._core.warnings import warn
+from ssmtl_jax.adaptive import fitting
 from ssmtl_jax.adaptive.predictions import predict_classes
-from ssmtl_jax.data.matrices import output_ranks
+from ssmtl_jax.data.ledger import Mode
+from ssmtl_jax.data.matrices import declared_orders, output_ranks
 from ssmtl_jax.data.settings import read_tails
 from ssmtl_jax.data.targets import class_ranks
 from ssmtl_jax.data.tasks import Tasks
@@ -47,6 +50,8 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
         classes_: (classes,), sorted, whatever `ordered` says. For a label matrix, this and
             `label_distributions_` are lists by output.
         column_kinds_: What each column was taken for.
+        feature_importances_: (columns,), for those of `column_kinds_`. They sum to one, and are
+            computed on each access; see `explain.importances`.
         sharing_: (tasks, tasks), the correlations between the tasks' rules, whatever their levels.
         candidates_: What was compared and chosen: a dict for each `adaptive.Candidate`, the
             heaviest first. `pandas.DataFrame(model.candidates_)` shows it as a table.
@@ -81,17 +86,42 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
         return _one_or_all(found)
 
     def _target(self, y: Any, tasks: Tasks) -> Any:
+        self.declared_orders_ = declared_orders(y)
+        return self._ranks(tasks)
+
+    def _ranks(self, tasks: Tasks) -> Any:
+        declared = self.declared_orders_
         if tasks.outputs is not None:
-            return output_ranks(self.ordered, y, tasks) or "classes"
-        return class_ranks(self.ordered, y, self.classes_) or "classes"
+            return output_ranks(self.ordered, declared, tasks) or "classes"
+        return class_ranks(self.ordered, declared.get(None), tasks.classes) or "classes"
+
+    def _ready_for(self, y: Any, tasks: Tasks, mode: Mode) -> adaptive.AdaptiveModel:
+        if mode == "withdraw" and tasks.outputs is None:
+            return self.model_
+        classes = fitting.known_classes(self.model_, tasks, self.unlabeled)
+        if _count(classes) == _count(self.model_.labeled.classes):
+            return self.model_
+        self.declared_orders_ = getattr(self, "declared_orders_", {}) | declared_orders(y)
+        self.classes_ = classes if tasks.outputs is None else list(classes)
+        target = self._ranks(dataclasses.replace(tasks, classes=classes))
+        return fitting.with_classes(self.model_, classes, target)
 
     def _keep(self, model: adaptive.AdaptiveModel, tasks: Tasks) -> Self:
         super()._keep(model, tasks)
-        self.label_distributions_ = self._probabilities(tasks)
+        self.__dict__.pop("label_distributions_", None)
+        if model.candidates:
+            self.label_distributions_ = self._probabilities(tasks)
         return self
 
     def _probabilities(self, tasks: Tasks) -> Any:
+        if len(self.classes_) == 1:
+            warn(f"All labels so far are {self.classes_.item(0)!r}, so each row gets that.")
+            return np.ones((tasks.num_rows, 1))
         return _one_or_all([own.probabilities for own in predict_classes(self.model_, tasks)])
+
+
+def _count(classes: Any) -> int:
+    return sum(map(len, classes)) if isinstance(classes, tuple) else len(classes)
 
 
 def _one_or_all(by_output: list[np.ndarray]) -> Any:

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, Self
 
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -12,7 +12,7 @@ from ssmtl_jax import adaptive
 from ssmtl_jax._core.arrays import is_sparse
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._core.warnings import warn
-from ssmtl_jax.adaptive import additive, findings, fitting
+from ssmtl_jax.adaptive import additive, findings, fitting, importance
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import check_aligned, read_weights
 from ssmtl_jax.data.kinds import ColumnKinds, decide_kinds
@@ -36,6 +36,7 @@ class AdaptiveEstimator(MultitaskEstimator):
     views: Any = None
 
     _infers_new_tasks = True
+    _starts_without_labels = True
     _takes_label_matrices = True
 
     def __sklearn_tags__(self) -> Tags:
@@ -44,11 +45,18 @@ class AdaptiveEstimator(MultitaskEstimator):
         return tags
 
     def fit(
-        self, X: Any, y: Any, task: Any = None, sample_weight: Any = None, *, row_ids: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        task: Any = None,
+        sample_weight: Any = None,
+        *,
+        row_ids: Any = None,
     ) -> Self:
         """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`.
 
         `y` may also be (rows, outputs). A label with a `sample_weight` of 2 counts as two labels.
+        With no label, or one class so far, the model is ready to `suggest` and `update`.
         """
         self._check_settings()
         with self._all_or_nothing():
@@ -70,7 +78,8 @@ class AdaptiveEstimator(MultitaskEstimator):
     ) -> Self:
         """Add, correct or withdraw labels, or add tasks, keeping the features of the fit.
 
-        Give a new task with its unlabeled rows. A blank in `y` never takes a label back.
+        Give a new task with its unlabeled rows. A new class is added too. A blank in `y` never
+        takes a label back.
 
         Args:
             row_ids: (rows,), which row is which within its task.
@@ -80,8 +89,9 @@ class AdaptiveEstimator(MultitaskEstimator):
                 `adaptive.update`.
         """
         tasks = self._checked(self._read_labels(X, y, task, row_ids), X, sample_weight)
-        model = adaptive.update(self.model_, tasks, mode=mode, progress=self.progress)
         with self._all_or_nothing():
+            model = self._ready_for(y, tasks, mode)
+            model = adaptive.update(model, tasks, mode=mode, progress=self.progress)
             return self._keep(model, tasks)
 
     def suggest(
@@ -92,16 +102,29 @@ class AdaptiveEstimator(MultitaskEstimator):
         count: int = 1,
         per_task: bool = False,
         row_ids: Any = None,
-    ) -> Int[Array, "count ..."]:
+        exclude: Any = None,
+        return_gain: bool = False,
+    ) -> Any:
         """Positions of the rows of `X` to label next, as a diverse batch, the best first.
 
         For a label matrix they are (count, 2): each cell's row and output.
+        Rows whose labels the model holds are skipped. It knows them as `update` does.
 
-        `count` is one budget for all tasks, or with `per_task` the number for each. Rows whose
-        labels the model holds are skipped. It knows them as `update` does.
+        Args:
+            count: One budget for all tasks, or with `per_task` the number for each.
+            exclude: Rows that you passed over, as positions or a mask. For a label matrix, cells.
+            return_gain: Whether to also return the share of the predictions' variance that each
+                label is expected to take away.
         """
         tasks = self._read_labels(X, None, task, row_ids)
-        return adaptive.suggest(self.model_, tasks, count, per_task=per_task)
+        options = {"per_task": per_task, "exclude": exclude, "return_gain": return_gain}
+        return adaptive.suggest(self.model_, tasks, count, **options)
+
+    @property
+    def feature_importances_(self) -> Float[Array, " columns"]:
+        check_is_fitted(self)
+        self._require(bool(self.model_.candidates), "labels")
+        return importance.shares(fitting.current(self.model_), self._kinds().among_features())
 
     @property
     def candidates_(self) -> list[dict[str, Any]]:
@@ -111,11 +134,7 @@ class AdaptiveEstimator(MultitaskEstimator):
     @property
     def column_kinds_(self) -> dict[Any, str]:
         check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
-        if (kinds := getattr(self, "table_kinds_", None)) is None:
-            apart = [] if self.task_column is None else [self.task_column]
-            places = (tables.find_column(c, list(names), len(names), "task_column") for c in apart)
-            kinds = ColumnKinds(len(names), {}, tuple(places))
+        kinds, names = self._kinds(), getattr(self, "feature_names_in_", range(self.n_features_in_))
         kept = [j for j in range(kinds.width) if j not in kinds.apart]
         return {names[j]: kinds.special.get(j, "number") for j in kept}
 
@@ -145,6 +164,18 @@ class AdaptiveEstimator(MultitaskEstimator):
     def view_weights_(self) -> Float[Array, " views"]:
         self._require(hasattr(self, "views_"), "views")
         return findings.view_weights(self.model_)
+
+    def _kinds(self) -> ColumnKinds:
+        if hasattr(self, "table_kinds_"):
+            return self.table_kinds_
+        names = list(getattr(self, "feature_names_in_", range(self.n_features_in_)))
+        apart = [] if self.task_column is None else [self.task_column]  # A fit from format 1.
+        places = (tables.find_column(column, names, len(names), "task_column") for column in apart)
+        return ColumnKinds(len(names), {}, tuple(places))
+
+    def _ready_for(self, y: Any, tasks: Tasks, mode: Mode) -> adaptive.AdaptiveModel:
+        """The model that is to take these labels."""
+        return self.model_
 
     def _require(self, holds: bool, what: str) -> None:
         if not holds:

@@ -43,6 +43,7 @@ class MultitaskEstimator(BaseEstimator):
     _regression = False
     _allows_missing_views = False
     _infers_new_tasks = False
+    _starts_without_labels = False
     _takes_label_matrices = False
 
     def __sklearn_tags__(self) -> Tags:
@@ -85,16 +86,22 @@ class MultitaskEstimator(BaseEstimator):
         return with_labels(tasks, y, None, self.unlabeled, self._regression)
 
     def _read_labels(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
-        if y is not None and marked_entries(as_column(y, "y"), self.unlabeled).all():
-            y = None
-        return self._read_query(X, task, y=y, row_ids=row_ids)
+        return self._read_query(X, task, y=self._unless_blank(y), row_ids=row_ids)
+
+    def _unless_blank(self, y: Any, num_rows: int | None = None) -> Any:
+        is_blank = y is None or marked_entries(as_column(y, "y", num_rows), self.unlabeled).all()
+        return None if is_blank else y
 
     def _read_training(self, X: Any, y: Any, task: Any, row_ids: Any = None) -> Tasks:
-        if y is None:
+        if y is None and not self._starts_without_labels:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
         refuse_wrapper_that_counts_marker(self.unlabeled)
+        if self._starts_without_labels and not is_matrix(y):
+            check_aligned(X=X, y=y)
+            y = self._unless_blank(y, tables.checked_table(X)[0].shape[0])
         tasks = self._read(X, y, task, row_ids)
-        if tasks.outputs is None and tasks.classes is not None and len(tasks.classes) < 2:
+        has_one_class = tasks.outputs is None and np.size(tasks.classes) == 1
+        if has_one_class and not (self._regression or self._starts_without_labels):
             raise ValueError(
                 f"The labels hold one class only, {tasks.classes.item(0)!r}. Label a row of "
                 "another class, in any task."

@@ -5,12 +5,15 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from jaxtyping import Float
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from ssmtl_jax._core import limits
 from ssmtl_jax._core.arrays import float_dtype, is_sparse, row_blocks
 from ssmtl_jax._core.shapes import (
+    Array,
     Matrix,
 )
 from ssmtl_jax._core.warnings import warn
@@ -70,6 +73,9 @@ class SSMTLClassifier(MultitaskClassifier):
         coef_: (tasks, weights) on the standardized features or the basis, or (tasks, classes,
             weights) beyond two classes.
         intercept_: (tasks,) or (tasks, classes).
+        original_coef_: With the linear basis, `coef_` in the columns' own units, and
+        original_intercept_: the intercept that goes with it.
+        centres_: With the RBF basis, (weights, columns): each weight's centre, in those units.
         sharing_: (tasks, tasks), exp(-|θ_m - θ_l|² / 2), averaged over classes and outputs.
         outputs_: For a label matrix, its columns' names or positions, and
         output_sharing_: (outputs, outputs), `sharing_` between them, averaged over tasks.
@@ -105,6 +111,27 @@ class SSMTLClassifier(MultitaskClassifier):
         """Fit on `X` (rows, columns), `y` (rows,) or (rows, outputs) with blanks, and `task`."""
         with self._all_or_nothing():
             return self._fit(self._read_training(X, y, task))
+
+    @property
+    def original_coef_(self) -> Float[Array, "tasks ... columns"]:
+        self._require_basis("linear", "Each weight belongs to one of centres_.")
+        varies = True if self.scaler_.varies is None else self.scaler_.varies
+        return self.coef_ * varies / self.scaler_.scale
+
+    @property
+    def original_intercept_(self) -> Float[Array, "tasks ..."]:
+        return self.intercept_ - self.original_coef_ @ self.scaler_.mean - self.coef_ @ self.offset_
+
+    @property
+    def centres_(self) -> Float[Array, "weights columns"]:
+        self._require_basis("rbf", "See original_coef_.")
+        centres: Array = self.basis_.centres  # type: ignore[union-attr]
+        return self.scaler_.mean + self.scaler_.scale * np.asarray(centres)
+
+    def _require_basis(self, basis: str, advice: str) -> None:
+        check_is_fitted(self)
+        if (self.basis_ is None) != (basis == "linear"):
+            raise AttributeError(f"This attribute needs a fit with basis={basis!r}. {advice}")
 
     def _fit(self, tasks: Tasks) -> Self:
         self._check_parameters()

@@ -50,7 +50,7 @@ def test_a_later_frame_is_matched_by_name():
         (pd.DataFrame(ANSWERS).rename(columns={"ill": "Ill"}), "the output 'Ill'"),
         (np.zeros((4, 3)), "3 outputs, but the fit had 2"),
         (np.zeros(4), "a column for each of the fit's 2 outputs"),
-        (pd.DataFrame({"grade": [4] * 4}), "Output 'grade': y holds the class 4"),
+        (pd.DataFrame({"grade": ["A"] * 4}), "Output 'grade': y holds the class 'A'"),
     ]:
         with pytest.raises(ValueError, match=message):
             read(y, fitted)

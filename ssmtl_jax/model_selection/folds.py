@@ -1,25 +1,21 @@
-"""Cross-validation for tasks with few labels: hide labels, keep rows, and score task by task."""
+"""Folds over the labeled rows."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state
 
 from ssmtl_jax._core.shapes import (
     Positions,
 )
-from ssmtl_jax._scoring import TaskScorer, final_step, takes_task, task_scorer
-from ssmtl_jax.data.columns import as_column, check_aligned, with_one_type
+from ssmtl_jax.data.columns import as_column, check_aligned
 from ssmtl_jax.data.ids import read_task_ids
 from ssmtl_jax.data.matrices import is_matrix, output_columns, side_by_side
 from ssmtl_jax.data.settings import check_choice, check_count
 from ssmtl_jax.data.tables import take_rows, take_tasks
 from ssmtl_jax.data.targets import labeled_entries, refuse_wrapper_that_counts_marker
-
-__all__ = ["TaskKFold", "TaskScorer", "task_cross_val_predict", "task_scorer"]
 
 
 class TaskKFold(BaseCrossValidator):
@@ -72,13 +68,15 @@ class TaskKFold(BaseCrossValidator):
         for fold in range(self.n_splits):
             yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
 
+    def _tasks(self, X: Any, groups: Any) -> Any:
+        return groups if self.task_column is None else take_tasks(X, self.task_column)
+
     def _folds(self, X: Any, y: Any, groups: Any) -> Positions:
         """Each row's fold, or -1 if it has no label."""
         refuse_wrapper_that_counts_marker(self.unlabeled)
         check_aligned(X=X, y=y, groups=groups)
-        values = _read_labels(y, np.shape(X)[0])
-        task = groups if self.task_column is None else take_tasks(X, self.task_column)
-        _, index = read_task_ids(task, len(values))
+        values = read_labels(y, np.shape(X)[0])
+        _, index = read_task_ids(self._tasks(X, groups), len(values))
         columns = values.reshape(len(values), -1).T
         rows = np.flatnonzero(np.any([labeled_entries(own, self.unlabeled) for own in columns], 0))
         rng = check_random_state(self.random_state)
@@ -108,7 +106,7 @@ class TaskKFold(BaseCrossValidator):
         folds = self._folds(X, y, groups)
         labeled = np.flatnonzero(folds >= 0)
         rows, copies = np.r_[: len(folds), labeled], len(folds) + np.arange(len(labeled))
-        labels = _read_labels(y, len(folds)).astype(object)[rows]
+        labels = read_labels(y, len(folds)).astype(object)[rows]
         labels[copies] = None
         splits = [
             (
@@ -120,72 +118,8 @@ class TaskKFold(BaseCrossValidator):
         return take_rows(X, rows), labels, splits
 
 
-def task_cross_val_predict(
-    model: Any, X: Any, y: Any, task: Any = None, *, cv: Any = 5, method: str = "predict"
-) -> Any:
-    """Predict each row of `X` by a fit that has not seen its label, if it has one.
-
-    Each fit keeps all rows, and hides one fold's labels. Another library's model is fitted on the
-    labeled rows alone. Unlabeled rows are dealt over the folds.
-
-    Args:
-        model: An estimator, or a `Pipeline` that ends in one.
-        task: (rows,), for an estimator that has no `task_column`.
-        cv: A `TaskKFold`, or its number of folds.
-        method: "predict" for (rows,), or "predict_proba" for (rows, classes), the classes sorted.
-            For a label matrix these are (rows, outputs), and a list by output.
-    """
-    check_choice("method", method, ("predict", "predict_proba"))
-    last = final_step(model)
-    if not isinstance(cv, TaskKFold):
-        column = getattr(last, "task_column", None) if last is model else None
-        cv = TaskKFold(cv, task_column=column, unlabeled=getattr(last, "unlabeled", "auto"))
-    folds = cv._folds(X, y, task)
-    values = _read_labels(y, len(folds))
-    turns = np.where(folds >= 0, folds, np.cumsum(folds < 0) % cv.n_splits)
-    options = {"task": task} if task is not None and takes_task(last.fit) else {}
-    parts = []
-    for fold in range(cv.n_splits):
-        is_known = (folds >= 0) & (folds != fold)
-        if takes_task(last.fit):
-            fitted = clone(model).fit(X, _only(y, values, is_known), **options)
-        else:
-            known = with_one_type(values[is_known].ravel(), "y").reshape(-1, *values.shape[1:])
-            fitted = clone(model).fit(take_rows(X, np.flatnonzero(is_known)), known)
-        predicted = getattr(fitted, method)(X, **options)
-        if method == "predict_proba":
-            predicted = _on_all_classes(predicted, fitted.classes_, values, cv.unlabeled)
-        else:
-            predicted = [predicted]
-        parts.append([own[turns == fold] for own in predicted])
-    order = np.argsort(np.argsort(turns, kind="stable"))
-    found = [np.concatenate(own)[order] for own in zip(*parts, strict=True)]
-    return found if len(found) > 1 else found[0]
-
-
-def _read_labels(y: Any, num_rows: int) -> np.ndarray:
+def read_labels(y: Any, num_rows: int) -> np.ndarray:
     """(rows,) or (rows, outputs)."""
     if is_matrix(y):
         return side_by_side(list(output_columns(y, num_rows).values()))
     return as_column(y, "y", num_rows)
-
-
-def _only(y: Any, values: np.ndarray, is_kept: np.ndarray) -> Any:
-    """The labels of those rows, and blanks for the others."""
-    if hasattr(y, "where") and hasattr(y, "iloc"):
-        # pandas keeps its types, which may say that the classes are ordered.
-        return y.where(np.broadcast_to(is_kept, y.shape[::-1]).T)
-    kept = values.astype(object)
-    kept[~is_kept] = None
-    return kept
-
-
-def _on_all_classes(chances: Any, fitted: Any, values: np.ndarray, unlabeled: Any) -> list[Any]:
-    """For each output. A class that one fold's fit never saw has probability zero."""
-    if values.ndim == 1:
-        chances, fitted, values = [chances], [fitted], values[:, None]
-    found = []
-    for own, classes, column in zip(chances, fitted, values.T, strict=True):
-        seen = np.unique(with_one_type(column[labeled_entries(column, unlabeled)], "y"))
-        found.append(own @ (classes[:, None] == seen) if len(seen) > len(classes) else own)
-    return found

@@ -12,11 +12,11 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.warnings import warn
+from ssmtl_jax._scoring.others import read_metric, scorer_of_rows
 from ssmtl_jax.data import targets
 from ssmtl_jax.data.columns import as_column, check_aligned, read_weights
 from ssmtl_jax.data.ids import read_task_ids
 from ssmtl_jax.data.matrices import output_columns
-from ssmtl_jax.data.settings import check_choice
 from ssmtl_jax.data.tables import take_tasks
 
 _CLASS_METRICS = ("roc_auc", "neg_log_loss", "accuracy")
@@ -27,9 +27,13 @@ _REAL_METRICS = ("r2", "neg_root_mean_squared_error")
 class TaskScorer:
     """Call it as `scorer(model, X, y, task=None)`. Build one with `task_scorer`."""
 
-    metric: str
+    metric: Any
     task_column: Any = None
     unlabeled: Any = "auto"
+
+    @property
+    def name(self) -> str:
+        return self.metric if isinstance(self.metric, str) else "Score"
 
     def __call__(
         self, model: Any, X: Any, y: Any, task: Any = None, sample_weight: Any = None
@@ -93,41 +97,47 @@ class TaskScorer:
         ):
             truth, is_labeled = self._read_truth(model, columns[name], classes)
             rows = np.flatnonzero(is_labeled & (weights > 0))
+            score = self._scorer(classes, truth[rows], predicted[rows], weights[rows])
             for position, own in group_rows(index[rows]):
-                parts = (values[rows[own]] for values in (truth, predicted, weights))
-                found[ids.item(position), name] = float(self._score(*parts))
+                found[ids.item(position), name] = float(score(own))
         if not found:
             raise ValueError("No row has a label to score: y is missing everywhere.")
         return found
 
     def _predict(self, model: Any, X: Any, options: dict[str, Any]) -> list[np.ndarray]:
-        """For each output: means (rows,), or class scores (rows, classes + 1).
+        """For each output: means (rows,), or class scores (rows, classes + 2).
 
-        The last of those is for classes that were never seen.
+        The last two of those are for classes that were never seen, and the predicted class.
         """
-        is_classifier = hasattr(model, "predict_proba") or hasattr(model, "classes_")
-        lacks_probabilities = self.metric == "neg_log_loss" and not hasattr(model, "predict_proba")
-        if is_classifier == (self.metric in _REAL_METRICS) or lacks_probabilities:
+        has_chances = hasattr(model, "predict_proba")
+        is_classifier = has_chances or hasattr(model, "classes_")
+        needs_chances = self.metric in ("neg_log_loss", "neg_brier_score", "roc_auc_ovr")
+        is_misfit = self.metric in (_REAL_METRICS if is_classifier else _CLASS_METRICS)
+        if is_misfit or (needs_chances and not has_chances):
             raise ValueError(f"{self.metric} does not suit a {type(model).__name__}.")
-        if not is_classifier or self.metric == "accuracy":
+        columns = []
+        if not is_classifier or self.metric not in ("roc_auc", "neg_log_loss"):
             predicted = np.asarray(model.predict(X, **options))
             columns = list(predicted.reshape(len(predicted), -1).T)
-            if not is_classifier:
-                return columns
-            pairs = zip(columns, _classes(model, len(columns)), strict=True)
-            scores = [column[:, None] == classes for column, classes in pairs]
-        elif hasattr(model, "predict_proba"):
+        if not is_classifier:
+            return columns
+        pairs = zip(columns, _classes(model, len(columns)), strict=False)
+        scores = is_picked = [column[:, None] == classes for column, classes in pairs]
+        if self.metric != "accuracy" and has_chances:
             chances = model.predict_proba(X, **options)
             scores = chances if isinstance(chances, list) else [chances]
-        else:
+        elif self.metric != "accuracy" and hasattr(model, "decision_function"):
             margins = model.decision_function(X)
             scores = [np.c_[-margins, margins] if margins.ndim == 1 else margins]
-        return [np.pad(np.asarray(own, float), ((0, 0), (0, 1))) for own in scores]
+        return [
+            np.c_[np.asarray(own, float), np.zeros(len(own)), np.argmax(picked, axis=1)]
+            for own, picked in zip(scores, is_picked or scores, strict=True)
+        ]
 
     def _read_truth(self, model: Any, y: np.ndarray, fitted: Any) -> tuple[np.ndarray, np.ndarray]:
         """Targets or positions in the `fitted` classes (rows,), and which rows (rows,) have one."""
         unlabeled = getattr(model, "unlabeled", self.unlabeled)
-        if self.metric in _REAL_METRICS:
+        if not len(fitted):
             values = targets.read_targets(y, np.ones(len(y), bool), unlabeled)
             return values, ~np.isnan(values)
         classes, labels = targets.read_classes(y, np.ones(len(y), bool), unlabeled)
@@ -135,6 +145,14 @@ class TaskScorer:
         if strangers := set(classes.tolist()) - set(fitted.tolist()):
             targets.check_markers([*fitted.tolist(), *strangers], unlabeled)
         return labels, labels != targets.UNLABELED
+
+    def _scorer(
+        self, classes: np.ndarray, truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray
+    ) -> Callable[[np.ndarray], float]:
+        """It scores any of these rows."""
+        if self.metric in _CLASS_METRICS + _REAL_METRICS or not len(truth):
+            return lambda rows: self._score(truth[rows], predicted[rows], weights[rows])
+        return scorer_of_rows(self.metric, classes, truth, predicted, weights)
 
     def _score(self, truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Any:
         if self.metric in ("accuracy", "neg_log_loss"):
@@ -167,14 +185,15 @@ def _means(scores: dict[tuple[Any, Any], float], axis: int) -> dict[Any, float]:
 
 
 def task_scorer(
-    metric: str = "roc_auc", *, task_column: Any = None, unlabeled: Any = "auto"
+    metric: Any = "roc_auc", *, task_column: Any = None, unlabeled: Any = "auto"
 ) -> TaskScorer:
     """A scorer that skips unlabeled rows, scores each task apart, and averages over tasks.
 
     Args:
-        metric: "roc_auc" (each class against the rest), "neg_log_loss" or "accuracy" for
-            classifiers; "r2" or "neg_root_mean_squared_error" for regressors. Larger is better.
-            "roc_auc" and "r2" skip a task whose labels are all alike.
+        metric: The name of any of scikit-learn's scorers, such as "f1", "average_precision" or
+            "neg_root_mean_squared_error"; a scorer; or a metric function. Larger is better, so
+            errors and losses are negated. "roc_auc" takes each class against the rest. A task
+            whose labels leave the metric undefined is skipped.
         task_column: For another library's model, the column of X that holds the task.
         unlabeled: For another library's model, what marks unlabeled rows beside NaN and None.
 
@@ -184,8 +203,7 @@ def task_scorer(
         >>> task_scorer("accuracy").by_task(LogisticRegression().fit(X, y), X, y, list("abab"))
         {'a': 1.0, 'b': 1.0}
     """
-    check_choice("metric", metric, _CLASS_METRICS + _REAL_METRICS)
-    return TaskScorer(metric, task_column, unlabeled)
+    return TaskScorer(read_metric(metric), task_column, unlabeled)
 
 
 def takes_task(method: Callable[..., Any]) -> bool:

@@ -1,0 +1,1 @@
+"""Tables of findings, and what the plots share."""

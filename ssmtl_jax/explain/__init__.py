@@ -1,0 +1,20 @@
+"""What a fitted adaptive estimator has learnt, and how far to trust it. All on the host.
+
+Each answer is a `Table` in the user's names and units, with intervals and a `plot` method.
+"""
+
+from ssmtl_jax._display.table import Table
+from ssmtl_jax.explain.columns import breakdown, effect, importances
+from ssmtl_jax.explain.tasks import related_tasks, task_offsets
+from ssmtl_jax.explain.trust import Report, report
+
+__all__ = [
+    "Report",
+    "Table",
+    "breakdown",
+    "effect",
+    "importances",
+    "related_tasks",
+    "report",
+    "task_offsets",
+]

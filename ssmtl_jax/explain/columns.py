@@ -1,0 +1,217 @@
+"""Which columns matter, what each does, and what each did for one row."""
+
+from typing import Any
+
+import numpy as np
+
+from ssmtl_jax._core.arrays import group_rows, to_dense
+from ssmtl_jax._core.shapes import Column, Positions
+from ssmtl_jax._display.table import Table
+from ssmtl_jax.adaptive import effects, importance
+from ssmtl_jax.adaptive.predictions import expectations
+from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.data import tables
+from ssmtl_jax.data.columns import missing_entries
+from ssmtl_jax.data.extremes import extreme_values
+from ssmtl_jax.data.settings import check_count
+from ssmtl_jax.explain.subject import read_subject, trained_model, with_interval
+from ssmtl_jax.explain.tasks import find_task
+
+_GRID_POINTS = 15
+_MOST_LEVELS = 24
+_MOST_PARTS = 100
+
+
+def importances(
+    model: Any, count: int = 15, *, output: Any = None, of_class: Any = None, level: float = 0.9
+) -> Table:
+    """The `count` columns that move the predictions most, as they take other rows' values.
+
+    Args:
+        output: For a label matrix, the one to explain.
+        of_class: The class whose probability to explain. Of two, the default is the second.
+        level: That of the intervals.
+
+    Returns:
+        For each `column`, its `share` in `feature_importances_`; and the `estimate`, `low` and
+        `high` of the prediction's standard deviation as that column alone varies.
+
+    Example:
+        >>> from ssmtl_jax.estimators import AdaptiveMTLRegressor
+        >>> X = np.random.default_rng(0).normal(size=(60, 3))
+        >>> model = AdaptiveMTLRegressor().fit(X, X[:, 2] + X[:, 0] / 3, np.arange(60) % 3)
+        >>> importances(model)["column"].tolist()
+        [2, 0, 1]
+    """
+    check_count("count", count, 1, _MOST_PARTS)
+    fitted, quantity, unit = read_subject(model, output, of_class)
+    kinds, names = model._kinds().among_features(), list(model.column_kinds_)
+    shares = importance.shares(fitted, kinds)
+    top = np.argsort(-shares, kind="stable")[:count]
+    found = with_interval(effects.typical_changes(fitted, kinds, top, quantity), level)
+    columns = {"column": [names[j] for j in top], "share": shares[top]} | found
+    columns["low"] = found["low"].clip(0)
+    return Table(columns, "Which columns matter", f"Typical change in {unit}")
+
+
+def effect(
+    model: Any,
+    X: Any,
+    column: Any,
+    task: Any = None,
+    *,
+    by_task: Any = False,
+    output: Any = None,
+    of_class: Any = None,
+    level: float = 0.9,
+) -> Table:
+    """How the mean prediction for the rows of `X` changes if all take one value in `column`.
+
+    This is the partial dependence, less its mean over `X`. It shows what the model predicts, which
+    need not be a cause.
+
+    Args:
+        by_task: True for a curve in each task, from that task's rows; or a list of tasks.
+        output: As in `importances`, like `of_class` and `level`.
+
+    Returns:
+        Up to 15 of a number's values and any blank, or a category's 24 commonest levels. Each
+        `value` has the `rows` of `X` that lie nearest, and an `estimate`, `low` and `high`.
+    """
+    fitted, quantity, unit = read_subject(model, output, of_class)
+    tasks, kinds, names = model._read_query(X, task), model._kinds(), list(model.column_kinds_)
+    place = tables.find_column(column, _all_names(model), kinds.width, "effect")
+    kind = "a task or an id" if place in kinds.apart else kinds.special.get(place, "number")
+    if kind not in ("number", "category", "group"):
+        raise ValueError(
+            f"Column {column!r} is {kind}, so has no curve. See task_offsets for the tasks, and "
+            "importances or breakdown for text."
+        )
+    j = place - sum(apart < place for apart in kinds.apart)
+    values = to_dense(tasks.features[:, [j]])[:, 0]
+    grid, counts = _number_grid(values) if kind == "number" else _level_grid(values)
+    shown = tables.column_at(tables.as_table(X), place)[grid]
+    if kind != "number" or len(grid) <= 2:
+        shown = np.where(missing_entries(shown), "(blank)", shown.astype(object))
+    elif shown.dtype.kind not in "iufM" and not isinstance(shown[0], str):
+        shown = _as_typed(shown, values[grid])
+    columns: dict[str, Any] = {"value": shown, "rows": counts}
+    groups = [tasks.order]
+    if by_task is not False:
+        present = {
+            number: tasks.order[rows] for number, rows in group_rows(tasks.index[tasks.order])
+        }
+        chosen = list(present) if by_task is True else _chosen(by_task, tasks.ids, present)
+        groups = [present[number] for number in chosen]
+        columns = {name: np.tile(own, len(chosen)) for name, own in columns.items()}
+        columns = {"task": np.repeat(tasks.ids[chosen], len(grid))} | columns
+    part = importance.parts(kinds.among_features(), np.array([j]))
+    found = effects.curves(fitted, tasks, groups, part, grid, counts / counts.sum(), quantity)
+    title = f"The effect of {names[j]}" + ("" if by_task is False else " in each task")
+    return Table(columns | with_interval(found, level), title, f"Change in {unit}", "curves")
+
+
+def breakdown(
+    model: Any,
+    row: Any,
+    task: Any = None,
+    *,
+    count: int = 10,
+    output: Any = None,
+    of_class: Any = None,
+    level: float = 0.9,
+) -> Table:
+    """One prediction as a sum: a typical one, the task's level, and each column's Shapley value.
+
+    Args:
+        row: A table of one row, such as `X.iloc[[7]]`.
+        count: How many columns to show apart. The others make one part.
+        of_class: By default, of more than two, the predicted class.
+        output: As in `importances`, like `level`.
+
+    Returns:
+        For each `part`, the row's `value`; the `estimate`, `low` and `high` of what it adds; and
+        how much of that is `shared` with the average task, and how much is this task's `own`.
+    """
+    check_count("count", count, 1, _MOST_PARTS)
+    fitted, tasks = trained_model(model), model._read_query(row, task)
+    if tasks.num_rows != 1:
+        raise ValueError(f"breakdown takes one row, such as X.iloc[[7]], not {tasks.num_rows:,}.")
+    predicted = expectations(Query(fitted, tasks))[0]
+    if of_class is None and predicted.shape[0] == 1 and predicted.shape[1] > 2:
+        of_class = model.classes_.item(predicted.argmax())
+    _, quantity, unit = read_subject(model, output, of_class)
+    kinds, names = model._kinds(), list(model.column_kinds_)
+    own_kinds, donors = kinds.among_features(), importance.typical_rows(fitted, 64).features
+    changes = importance.squared_changes(fitted, own_kinds, tasks.subset(np.zeros(64, int)), donors)
+    top = np.argsort(-changes[:, quantity.output], kind="stable")[:count]
+    has_rest = len(top) < len(names)
+    total, shared = effects.breakdown(
+        fitted, tasks, importance.parts(own_kinds, top), len(top) + has_rest, quantity
+    )
+    places, table = np.delete(np.arange(kinds.width), kinds.apart)[top], tables.as_table(row)
+    cells = [_cell(tables.column_at(table, place)) for place in places.tolist()]
+    columns: dict[str, Any] = {
+        "part": ["typical row", "task", *(names[j] for j in top), *["other columns"] * has_rest],
+        "value": [None, tasks.ids.item(tasks.index[0]), *cells, *[None] * has_rest],
+        **with_interval(total, level),
+        "shared": shared,
+        "own": total.mean - shared,
+    }
+    if fitted.problem.is_matrix:
+        rest = float(predicted[quantity] - total.mean.sum())
+        last = "its known outputs", None, rest, np.nan, np.nan, rest, 0.0
+        pairs = zip(columns.items(), last, strict=True)
+        columns = {name: [*own, extra] for (name, own), extra in pairs}
+    order = np.r_[0, 1, 2 + np.argsort(-np.abs(total.mean[2 : 2 + len(top)]), kind="stable")]
+    found = Table(columns, "The parts of one prediction", unit[0].upper() + unit[1:], "parts")
+    return found.take(np.r_[order, len(order) : found.num_rows])
+
+
+def _all_names(model: Any) -> list[Any] | None:
+    names = getattr(model, "feature_names_in_", None)
+    return None if names is None else names.tolist()
+
+
+def _cell(column: Column) -> Any:
+    if missing_entries(column)[0]:
+        return "(blank)"
+    if column.dtype.kind == "M":
+        return str(np.datetime_as_string(column[0], "auto"))
+    value = column.item(0)
+    return float(f"{value:.6g}") if isinstance(value, float) else value
+
+
+def _as_typed(cells: Column, numbers: Column) -> Column:
+    """Objects as dates if that is what they are, and otherwise as the numbers that were read."""
+    return cells.astype("datetime64[s]") if hasattr(cells[0], "isoformat") else numbers
+
+
+def _chosen(names: Any, ids: np.ndarray, present: dict[int, Positions]) -> list[int]:
+    chosen = [find_task(ids, name) for name in (names if np.ndim(names) else [names])]
+    if not chosen or set(chosen) - set(present):
+        raise ValueError(f"by_task must list tasks that have rows in X, not {names!r}.")
+    return list(dict.fromkeys(chosen))
+
+
+def _number_grid(values: Column) -> tuple[Positions, Positions]:
+    """A row for each point of the curve, and how many rows lie nearest to it."""
+    is_blank = np.isnan(values)
+    present = np.sort(values[~is_blank])
+    usual = present[~np.isin(present, extreme_values(present))] if len(present) else present
+    points = np.unique(usual)
+    if len(points) > _GRID_POINTS:
+        points = np.unique(
+            np.quantile(usual, np.linspace(0.02, 0.98, _GRID_POINTS), method="lower")
+        )
+    rows = [np.argmax(values == point) for point in points]
+    counts = np.bincount(np.searchsorted((points[1:] + points[:-1]) / 2, usual), None, len(points))
+    if is_blank.any():
+        return np.r_[rows, is_blank.argmax()].astype(int), np.r_[counts, is_blank.sum()]
+    return np.array(rows), counts
+
+
+def _level_grid(codes: Column) -> tuple[Positions, Positions]:
+    _, rows, counts = np.unique(codes, return_index=True, return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+    return rows[commonest], counts[commonest]

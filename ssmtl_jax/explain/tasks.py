@@ -1,0 +1,58 @@
+"""Which tasks differ, and which share with which."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from ssmtl_jax._display.table import Table
+from ssmtl_jax.adaptive import effects
+from ssmtl_jax.data.ids import locate_ids, read_task_ids
+from ssmtl_jax.data.settings import check_count
+from ssmtl_jax.explain.subject import read_subject, with_interval
+
+
+def task_offsets(
+    model: Any, *, output: Any = None, of_class: Any = None, level: float = 0.9
+) -> Table:
+    """How far each task lies above the average one on its labeled rows, the highest first.
+
+    It is a mixed model's random intercept, in the units of the prediction. The arguments are those
+    of `importances`.
+
+    Returns:
+        For each `task`, its `labels`, and an `estimate`, `low` and `high`.
+    """
+    fitted, quantity, unit = read_subject(model, output, of_class)
+    found, labeled = effects.offsets(fitted, quantity), fitted.labeled
+    counts = np.bincount(
+        labeled.index[labeled.has_label[:, quantity.output]], None, len(labeled.ids)
+    )
+    columns = {"task": labeled.ids, "labels": counts} | with_interval(found, level)
+    table = Table(columns, "How the tasks differ from the average one", f"Offset in {unit}")
+    return table.take(np.argsort(-found.mean, kind="stable"))
+
+
+def related_tasks(model: Any, task: Any, count: int = 5) -> Table:
+    """The `count` tasks that share most with `task`, and then the `count` that share least.
+
+    It takes any of our estimators. An `estimate` is an entry of its `sharing_`, and a negative one
+    marks an opposed task.
+    """
+    check_is_fitted(model)
+    check_count("count", count)
+    own = find_task(model.tasks_, task)
+    sharing = np.asarray(model.sharing_[own], float)
+    order = np.argsort(-sharing, kind="stable")
+    order = order[order != own]
+    if len(order) > 2 * count:
+        order = np.r_[order[:count], order[-count:]]
+    columns = {"task": model.tasks_[order], "estimate": sharing[order]}
+    return Table(columns, f"The tasks most and least like {model.tasks_[own]}", "Sharing")
+
+
+def find_task(ids: np.ndarray, task: Any) -> int:
+    position = int(locate_ids(ids, read_task_ids([task], 1)[0])[1][0])
+    if position >= len(ids):
+        raise ValueError(f"There is no task {task!r}. The tasks include {ids[:10].tolist()}.")
+    return position

@@ -1,0 +1,197 @@
+"""How far to trust a model, from its own labels."""
+
+import dataclasses
+import html
+import textwrap
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from ssmtl_jax._core.arrays import group_rows
+from ssmtl_jax._core.shapes import Column
+from ssmtl_jax._display.table import Table, as_html
+from ssmtl_jax.adaptive import AdaptiveModel, fitting
+from ssmtl_jax.adaptive.leaving_out import LEVELS, LeftOut, leave_out
+from ssmtl_jax.adaptive.skill import Judge
+from ssmtl_jax.data.settings import read_tails
+from ssmtl_jax.explain import doubts
+from ssmtl_jax.explain.subject import trained_model
+
+_FEWEST_LABELS = 10
+_ALTERNATIVES = {"no sharing": "none", "pooling": "all"}
+_SHOWN_ROWS = 5
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """Print it, or show it in a notebook. Each attribute but the first is a `Table`.
+
+    Attributes:
+        summary: The findings, in sentences.
+        scores: The expected skill on the table's rows: of this `model`, and of each alternative.
+            `lead`, with `lead_low` and `lead_high`, is how far this model is ahead of that one.
+        by_task: The expected skill in each task, the worst first. Each is against the constant's
+            loss in the whole table, so that they can be compared.
+        calibration: How often a class occurs, by its `stated` probability. For numbers, how often
+            an interval holds the label, by its level.
+        suspects: The twentieth of the labels that the others explain worst, the worst first.
+        unfamiliar_tasks: Those without labels, or with over a fifth of their rows unfamiliar.
+        unfamiliar_rows: Rows of `X` that lie far from all labeled ones, the furthest first.
+    """
+
+    summary: tuple[str, ...]
+    scores: Table
+    by_task: Table
+    calibration: Table
+    suspects: Table
+    unfamiliar_tasks: Table
+    unfamiliar_rows: Table
+
+    def __repr__(self) -> str:
+        sentences = "\n".join(textwrap.fill(sentence, 88) for sentence in self.summary)
+        return "\n\n".join([sentences, *map(repr, self._heads())])
+
+    def _repr_html_(self) -> str:
+        items = "".join(f"<li>{html.escape(sentence)}</li>" for sentence in self.summary)
+        return as_html(f"<ul>{items}</ul>") + "".join(own._repr_html_() for own in self._heads())
+
+    def _heads(self) -> list[Table]:
+        found = [self.scores, self.calibration]
+        for table in (self.by_task, self.suspects, self.unfamiliar_tasks, self.unfamiliar_rows):
+            if table.num_rows:
+                found.append(table.take(slice(_SHOWN_ROWS)))
+            if table.num_rows > _SHOWN_ROWS:
+                found[-1].title += f" ({_SHOWN_ROWS} of {table.num_rows:,})"
+        return found
+
+
+def report(
+    model: Any, X: Any = None, task: Any = None, *, level: float = 0.9, compare: bool = True
+) -> Report:
+    """Check a fitted adaptive estimator against its own labels, each predicted from the others.
+
+    Args:
+        X: The table of the fit, or any other rows. With it, suspects get their positions in it,
+            and its unfamiliar rows are found.
+        level: That of the intervals.
+        compare: Whether to also fit without sharing and with tasks pooled, which costs two fits.
+
+    Example:
+        >>> from ssmtl_jax.estimators import AdaptiveMTLRegressor
+        >>> X = np.random.default_rng(0).normal(size=(60, 3))
+        >>> y = np.where(np.arange(60) == 7, 4, X[:, 0] + X[:, 1] / 3)
+        >>> model = AdaptiveMTLRegressor().fit(X, y)
+        >>> int(report(model, X).suspects["row"][0])
+        7
+    """
+    fitted, z = trained_model(model), stats.norm.ppf(read_tails(level)[1])
+    if fitted.problem.num_labels < _FEWEST_LABELS:
+        raise ValueError(f"A report needs {_FEWEST_LABELS} labels. Ask suggest which to add.")
+    rows = None if X is None else model._read_query(X, task, y=None, row_ids=None)
+    judge, found = Judge(fitted.problem), leave_out(fitted)
+    losses = {"this model": judge.losses(found.expected)}
+    if compare and np.count_nonzero(fitted.labeled.sizes) > 1:
+        for name, relation in _ALTERNATIVES.items():
+            other = fitting.learn(fitted.problem, model.progress, relation)
+            losses[name] = judge.losses(leave_out(other).expected)
+    scores, calibration = _scores(judge, losses, z), _calibration(judge, found, z)
+    unfamiliar = doubts.unfamiliar(fitted, rows)
+    return Report(
+        _summary(fitted, scores, calibration, *unfamiliar, level),
+        scores,
+        _by_task(judge, losses["this model"], z),
+        calibration,
+        doubts.suspects(judge, found, rows),
+        *unfamiliar,
+    )
+
+
+def _skill(ratio: Any, relative_error: Any, z: float) -> dict[str, Any]:
+    """A loss is positive and skewed, so its interval is even on the log scale."""
+    factor = np.exp(z * relative_error)
+    return {"estimate": 1 - ratio, "low": 1 - ratio * factor, "high": 1 - ratio / factor}
+
+
+def _scores(judge: Judge, losses: dict[str, Column], z: float) -> Table:
+    ours, baseline = losses["this model"], judge.losses(None)
+    ratio, error = np.transpose([judge.ratio(own, baseline) for own in losses.values()])
+    columns = {"model": list(losses)} | _skill(ratio, error / np.maximum(ratio, 1e-12), z)
+    if len(losses) > 1:
+        lead, error = np.transpose([judge.ratio(own - ours, baseline) for own in losses.values()])
+        lead[0] = np.nan
+        columns |= {"lead": lead, "lead_low": lead - z * error, "lead_high": lead + z * error}
+    return Table(columns, "Expected skill", "Skill: 0 is a constant's, and 1 is perfect")
+
+
+def _by_task(judge: Judge, losses: Column, z: float) -> Table:
+    ids = judge.problem.held.rows.ids
+    counts, totals, squares = (
+        np.bincount(judge.task, judge.weights**power, len(ids)) for power in (0, 1, 2)
+    )
+    kept = np.flatnonzero(totals > 0)
+    means = np.bincount(judge.task, judge.weights * losses, len(ids))[kept] / totals[kept]
+    # A few labels cannot tell their own spread, so all tasks' is used.
+    spread = losses.std() / (losses.mean() or 1)
+    columns = {"task": ids[kept], "labels": counts[kept].astype(int)}
+    columns |= _skill(means, spread * np.sqrt(squares[kept]) / totals[kept], z)
+    return Table(columns, "Expected skill by task, the worst first", "Skill").take(
+        np.argsort(-means)
+    )
+
+
+def _calibration(judge: Judge, found: LeftOut, z: float) -> Table:
+    is_used = judge.weights > 0
+    if found.quantiles.size:
+        quantiles, y = found.quantiles[is_used], judge.labels[is_used, None]
+        half = len(LEVELS) // 2
+        bins = list(((quantiles[:, :half] <= y) & (y <= quantiles[:, :half:-1])).T[::-1])
+        stated, title = 1 - 2 * LEVELS[:half][::-1], "How often the intervals hold the label"
+    else:
+        classes = slice(1 if found.expected.shape[1] == 2 else 0, None)
+        chances, truth = (own[is_used, classes].ravel() for own in (found.expected, judge.truth))
+        # Narrower at the ends, where a rare class has all its probabilities.
+        groups = group_rows(np.digitize(chances, [0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97]))
+        bins, title = [truth[own] for _, own in groups], "How often a class occurs"
+        stated = np.array([chances[own].mean() for _, own in groups])
+    hits, counts = np.array([own.sum() for own in bins]), np.array([*map(len, bins)])
+    low, high = stats.beta(hits + 0.5, counts - hits + 0.5).ppf(stats.norm.cdf([[-z], [z]]))
+    observed = hits / counts
+    columns = {"stated": stated, "cases": counts, "observed": observed}
+    columns |= {"low": np.minimum(low, observed), "high": np.maximum(high, observed)}
+    return Table(columns, title, chart="calibration")
+
+
+def _summary(
+    model: AdaptiveModel, scores: Table, calibration: Table, tasks: Table, rows: Table, level: float
+) -> tuple[str, ...]:
+    skill, low, high = (scores[name][0] for name in ("estimate", "low", "high"))
+    found = [
+        f"From {model.problem.num_labels:,} labels, the expected skill is {skill:z.2f} "
+        f"({level:.0%} interval {low:z.2f} to {high:z.2f}). A constant scores 0, and a perfect "
+        "model 1."
+    ]
+    if low <= 0:
+        found.append("The model is not clearly better than a constant.")
+    if scores.num_rows > 1:
+        leads, are_clear = scores["lead"], scores["lead_low"] > 0
+        found.append(
+            f"Sharing helps: it is {leads[1]:.2f} ahead of fitting each task alone."
+            if are_clear[1]
+            else "Sharing does not clearly help: each task alone does about as well, or better."
+        )
+        found.append(
+            f"The tasks differ: the model is {leads[2]:.2f} ahead of pooling them."
+            if are_clear[2]
+            else "Pooling all tasks does about as well, or better."
+        )
+    gap = np.average(
+        np.abs(calibration["observed"] - calibration["stated"]), 0, calibration["cases"]
+    )
+    found.append(f"Stated probabilities lie {gap:.1%} from the observed shares, on average.")
+    if tasks.num_rows or rows.num_rows:
+        found.append(
+            f"{tasks.num_rows:,} task(s) and {rows.num_rows:,} row(s) are unlike the labeled ones, "
+            "so these figures say little about them."
+        )
+    return tuple(found)
