@@ -36,7 +36,17 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "module", ["", ".estimators", ".adaptive", ".adaptive.additive", ".notam2", ".datasets"]
+    "module",
+    [
+        "",
+        ".estimators",
+        ".explain",
+        ".model_selection",
+        ".adaptive",
+        ".adaptive.additive",
+        ".notam2",
+        ".datasets",
+    ],
 )
 def test_every_public_name_is_in_the_reference(module):
     sections = (ROOT / "docs/api.md").read_text(encoding="utf-8").split("\n## ")

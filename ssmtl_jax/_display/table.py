@@ -11,9 +11,8 @@ from ssmtl_jax._display.names import printable, shortened
 
 _MOST_ROWS = 24
 _MOST_CHARACTERS = 40
-_IN_THE_UNIT = (
-    ["estimate", "low", "high", "shared", "own", "lead", "lead_low", "lead_high", "observed", "label", "expected"]
-)
+_IN_THE_UNIT = {"estimate", "low", "high", "shared", "own", "observed", "label", "expected"}
+_IN_THE_UNIT |= {"lead", "lead_low", "lead_high"}
 
 
 class Table(dict[str, np.ndarray]):

@@ -110,10 +110,10 @@ def with_classes(model: AdaptiveModel, classes: Any, target: Any) -> AdaptiveMod
     return AdaptiveModel(dataclasses.replace(problem, target=target, held=held))
 
 
-def learn(problem: Problem, progress: bool = False, only: str | None = None) -> AdaptiveModel:
+def learn(problem: Problem, progress: bool = False) -> AdaptiveModel:
     if not problem.is_learnable:
         return AdaptiveModel(problem)
-    members, candidates = fit_members(problem, progress, only)
+    members, candidates = fit_members(problem, progress)
     return AdaptiveModel(problem, tuple(members), tuple(candidates))
 
 

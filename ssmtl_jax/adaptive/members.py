@@ -15,13 +15,14 @@ from tqdm.auto import trange
 
 from ssmtl_jax._core.arrays import pad_to
 from ssmtl_jax._core.moments import correlations
-from ssmtl_jax._core.shapes import Array, TaskMatrix
+from ssmtl_jax._core.shapes import Array, Mask, TaskMatrix
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive import scores
 from ssmtl_jax.adaptive.additive.kernels import KERNELS, RELATIONS, Covariance, typical_covariance
 from ssmtl_jax.adaptive.additive.outputs import first_outputs
 from ssmtl_jax.adaptive.additive.sites import Sites
 from ssmtl_jax.adaptive.candidates import Candidate
+from ssmtl_jax.adaptive.layouts import padded
 from ssmtl_jax.adaptive.prepare import Prepared
 from ssmtl_jax.adaptive.problem import Problem
 from ssmtl_jax.data.multiclass import base_log_odds, one_versus_rest, positive_classes
@@ -94,19 +95,22 @@ class _Fit(NamedTuple):
 
 
 def fit_members(
-    problem: Problem, progress: bool, only: str | None = None
+    problem: Problem, progress: bool, only: str | None = None, teaches: Mask | None = None
 ) -> tuple[list[Member], list[Candidate]]:
     """The members that have weight, and all that were compared, the heaviest first.
 
     `only` names the one relation to keep: "none" for no sharing, or "all" for pooling.
+    `teaches` marks the labels that may shape the hyperparameters. The posterior has all labels.
     """
     config, _ = problem.config, problem.solver  # which refuses a problem that is too large
     rows = problem.learning_labels()
+    if teaches is not None:
+        rows = padded(rows[(rows >= 0) & teaches[rows]])
     starts = _feature_starts(problem)
     if only is not None:
         starts = [_under_one_relation(start, only, config) for start in starts]
     fits = [_fit(problem, rows, start, progress) for start in starts]
-    if only is None and (like_labels := _like_labels(problem)) is not None:
+    if only is None and (like_labels := _like_labels(problem, teaches)) is not None:
         best = max(fits, key=lambda fit: fit.log_weight).start
         fits.append(_fit(problem, rows, _by_labels(best, like_labels, config), progress))
     fits.sort(key=lambda fit: -fit.log_weight)
@@ -143,11 +147,12 @@ def _under_one_relation(start: _Start, name: str, config: additive.Config) -> _S
     return start._replace(emphasis=start.emphasis * factors)
 
 
-def _like_labels(problem: Problem) -> LabelRelatedness | None:
+def _like_labels(problem: Problem, teaches: Mask | None) -> LabelRelatedness | None:
     """How the tasks' labels relate them, if that is other than all agreeing."""
     labeled = problem.held.rows
     if np.count_nonzero(labeled.sizes) < 2 or problem.is_matrix:
         return None
+    labeled = labeled if teaches is None else labeled.subset(teaches)
     x = problem.prepared.maps(labeled.features, np.float32)[0]["scores"]
     targets = problem.coding.as_numbers(labeled)
     found = fit_label_relatedness(x, targets, labeled.index, labeled.num_tasks)

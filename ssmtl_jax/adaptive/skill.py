@@ -68,6 +68,15 @@ class Judge:
             gaps = gaps[:, np.argsort(self.problem.coding.of(output).ranks)].cumsum(axis=1)
         return np.sum(gaps**2, axis=1)
 
+    def corrected(self, left_out: Column, cross_fitted: Column) -> Column:
+        """Losses as new rows would have them.
+
+        Tuning lowers the loss of the labels that it saw by some d, and raises that of others by d.
+        Tuning on half as many raises it by 2d, so the truth lies two thirds of the way there.
+        """
+        taught = np.isin(np.arange(len(left_out)), self.problem.learning_labels())
+        return left_out + taught * 2 / 3 * (cross_fitted - left_out)
+
     def ratio(self, losses: Column, baseline: Column) -> tuple[float, float]:
         """The mean of `losses` over that of `baseline`, and its standard error."""
         scale = self.weights @ baseline or np.inf

@@ -11,15 +11,14 @@ from scipy import stats
 from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.shapes import Column
 from ssmtl_jax._display.table import Table, as_html
-from ssmtl_jax.adaptive import AdaptiveModel, fitting
-from ssmtl_jax.adaptive.leaving_out import LEVELS, LeftOut, leave_out
+from ssmtl_jax.adaptive import AdaptiveModel
+from ssmtl_jax.adaptive.leaving_out import LEVELS, LeftOut, cross_fit, leave_out
 from ssmtl_jax.adaptive.skill import Judge
 from ssmtl_jax.data.settings import read_tails
 from ssmtl_jax.explain import doubts
 from ssmtl_jax.explain.subject import trained_model
 
 _FEWEST_LABELS = 10
-_ALTERNATIVES = {"no sharing": "none", "pooling": "all"}
 _SHOWN_ROWS = 5
 
 
@@ -75,7 +74,7 @@ def report(
         X: The table of the fit, or any other rows. With it, suspects get their positions in it,
             and its unfamiliar rows are found.
         level: That of the intervals.
-        compare: Whether to also fit without sharing and with tasks pooled, which costs two fits.
+        compare: Whether to also score fits without sharing, and with all tasks pooled.
 
     Example:
         >>> from ssmtl_jax.estimators import AdaptiveMTLRegressor
@@ -90,17 +89,20 @@ def report(
         raise ValueError(f"A report needs {_FEWEST_LABELS} labels. Ask suggest which to add.")
     rows = None if X is None else model._read_query(X, task, y=None, row_ids=None)
     judge, found = Judge(fitted.problem), leave_out(fitted)
-    losses = {"this model": judge.losses(found.expected)}
+    relations: dict[str, str | None] = {"this model": None}
     if compare and np.count_nonzero(fitted.labeled.sizes) > 1:
-        for name, relation in _ALTERNATIVES.items():
-            other = fitting.learn(fitted.problem, model.progress, relation)
-            losses[name] = judge.losses(leave_out(other).expected)
-    scores, calibration = _scores(judge, losses, z), _calibration(judge, found, z)
+        relations |= {"no sharing": "none", "pooling": "all"}
+    rivals = {
+        name: judge.losses(cross_fit(fitted.problem, only, model.progress).expected)
+        for name, only in relations.items()
+    }
+    losses = judge.corrected(judge.losses(found.expected), rivals["this model"])
+    scores, calibration = _scores(judge, losses, rivals, z), _calibration(judge, found, z)
     unfamiliar = doubts.unfamiliar(fitted, rows)
     return Report(
         _summary(fitted, scores, calibration, *unfamiliar, level),
         scores,
-        _by_task(judge, losses["this model"], z),
+        _by_task(judge, losses, z),
         calibration,
         doubts.suspects(judge, found, rows),
         *unfamiliar,
@@ -113,12 +115,19 @@ def _skill(ratio: Any, relative_error: Any, z: float) -> dict[str, Any]:
     return {"estimate": 1 - ratio, "low": 1 - ratio * factor, "high": 1 - ratio / factor}
 
 
-def _scores(judge: Judge, losses: dict[str, Column], z: float) -> Table:
-    ours, baseline = losses["this model"], judge.losses(None)
-    ratio, error = np.transpose([judge.ratio(own, baseline) for own in losses.values()])
-    columns = {"model": list(losses)} | _skill(ratio, error / np.maximum(ratio, 1e-12), z)
-    if len(losses) > 1:
-        lead, error = np.transpose([judge.ratio(own - ours, baseline) for own in losses.values()])
+def _scores(judge: Judge, losses: Column, rivals: dict[str, Column], z: float) -> Table:
+    """`rivals` holds each model's cross-fitted losses, which give the gaps between them."""
+    baseline, count = judge.losses(None), len(losses)
+    gaps = [own - rivals["this model"] for own in rivals.values()]
+    ratio, error = np.transpose([judge.ratio(losses + gap, baseline) for gap in gaps])
+    # The rows without labels are a sample too, taken as no smaller than that of the labels.
+    others = max(
+        judge.problem.prepared.num_rows * judge.problem.held.rows.num_outputs - count, count
+    )
+    error *= np.sqrt(1 + count / others)
+    columns = {"model": list(rivals)} | _skill(ratio, error / np.maximum(ratio, 1e-12), z)
+    if len(rivals) > 1:
+        lead, error = np.transpose([judge.ratio(gap, baseline) for gap in gaps])
         lead[0] = np.nan
         columns |= {"lead": lead, "lead_low": lead - z * error, "lead_high": lead + z * error}
     return Table(columns, "Expected skill", "Skill: 0 is a constant's, and 1 is perfect")
