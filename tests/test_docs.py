@@ -61,6 +61,7 @@ def test_every_public_name_is_in_the_reference(module):
         "quick_start",
         pytest.param("landmine", marks=[pytest.mark.data("landmine"), pytest.mark.slow]),
         pytest.param("notam2", marks=pytest.mark.slow),
+        pytest.param("guide", marks=pytest.mark.slow),
         "composing",
     ],
 )
