@@ -4,6 +4,7 @@ Every explanation is such a sum, over rows that are made by mixing the columns o
 """
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,9 +22,12 @@ from ssmtl_jax.adaptive.model import AdaptiveModel
 from ssmtl_jax.adaptive.queries import Query
 from ssmtl_jax.data.identity import NONE
 from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.relations.groupings import TASK
 
 BLOCK = 1024
 """The most rows in one call."""
+
+_OFF = -20  # the log of a scale that switches its term off
 
 
 class Quantity(NamedTuple):
@@ -83,10 +87,11 @@ def contrast(
     )
     found = []
     points = query.points(numbers * query.num_outputs + quantity.output)
-    for number, member in enumerate(model.members):
-        average = query.loadings[number][: model.labeled.num_tasks].mean(axis=0).astype(dtype)
-        own = points[number], _on_rows(points[number], is_average), average
-        values, variance = _linearized(model.posteriors[number], member.family, *own, *given)
+    for member, posterior, own, placed in zip(
+        model.members, model.posteriors, points, query.loadings, strict=True
+    ):
+        own = _in_average_task(model, own, is_average, placed)
+        values, variance = _linearized(posterior, member.family, own, *given)
         values = (zero + (one - zero) * values)[:count]
         found.append((values, weights @ values, np.maximum(variance[: len(weights)], 0)))
     shares = np.array([member.weight for member in model.members])
@@ -95,10 +100,25 @@ def contrast(
     return Contrasts(shares @ values, mean, shares @ (variances + (means - mean) ** 2))
 
 
-def _on_rows(points: Rows | Cells, of_cells: Mask) -> Mask:
-    if isinstance(points, Rows):
-        return of_cells
-    return np.bincount(points.row, of_cells, len(points.rows.task)) > 0
+def _in_average_task(
+    model: AdaptiveModel, points: Rows | Cells, is_average: Mask, loadings: Array
+) -> Rows | Cells:
+    """Move those points to the task of `_with_average_task`, which has the mean loadings."""
+    if isinstance(points, Cells):
+        is_average = np.bincount(points.row, is_average, len(points.rows.task)) > 0
+        rows: Any = _in_average_task(model, points.rows, is_average, loadings)
+        return dataclasses.replace(points, rows=rows)
+    prepared, last = model.problem.prepared, model.problem.prepared.sources.num_tasks + 1
+    mean = loadings[: model.labeled.num_tasks].mean(axis=0).astype(points.loadings.dtype)
+    # A group within a task is the task's own, so each such row gets one that nobody has.
+    unknown = -1 - np.arange(len(is_average), dtype=np.int32)
+    pairs = zip(prepared.groupings, points.groups, strict=True)
+    return dataclasses.replace(
+        points,
+        task=np.where(is_average, last, np.minimum(points.task, last - 1)),
+        loadings=np.where(is_average[:, None], mean, points.loadings),
+        groups=tuple(np.where(is_average & (TASK in own), unknown, level) for own, level in pairs),
+    )
 
 
 @jax.jit
@@ -107,21 +127,20 @@ def _linearized(
     posterior: Any,
     family: Any,
     points: Rows | Cells,
-    is_average: Mask,
-    average_loadings: Float[Array, " factors"],
     place: Positions,
     offset: Column,
     weights: Float[Array, "sums rows"],
     rank: Float[Array, " _"],
 ) -> tuple[Column, Float[Array, " sums"]]:
-    posterior, points = _with_average_task(posterior, points, is_average, average_loadings)
+    posterior = _edited(posterior, _with_average_task)
+    of_rules = _edited(posterior, _without_row_effects)
     mean, variance = posterior.marginals(points)
     predict = jax.vmap(jax.value_and_grad(partial(_prediction, family, rank)))
     values, slopes = predict((mean + offset).T, variance.T, place)
 
     def one_latent(latent: Array) -> Array:
         own = weights * slopes[:, latent]
-        return jnp.sum(matmul(own, posterior.joint(points, latent[None])[0]) * own, axis=1)
+        return jnp.sum(matmul(own, of_rules.joint(points, latent[None])[0]) * own, axis=1)
 
     return values, jax.lax.map(one_latent, jnp.arange(len(mean))).sum(axis=0)
 
@@ -134,27 +153,21 @@ def _prediction(family: Any, rank: Array, mean: Array, variance: Array, place: A
     return matmul(weights, chances)
 
 
-def _with_average_task(
-    posterior: Any, points: Rows | Cells, is_average: Mask, loadings: Array
-) -> tuple[Any, Rows | Cells]:
-    """Add a last task whose own terms are switched off, and move those rows into it."""
+def _edited(posterior: Any, edit: Callable[[Covariance], Covariance]) -> Any:
+    leaves, structure = jax.tree.flatten(posterior, lambda node: isinstance(node, Covariance))
+    edited = [edit(own) if isinstance(own, Covariance) else own for own in leaves]
+    return jax.tree.unflatten(structure, edited)
 
-    def is_covariance(node: Any) -> bool:
-        return isinstance(node, Covariance)
 
-    (covariance,) = filter(is_covariance, jax.tree.leaves(posterior, is_covariance))
-    scales = jnp.append(covariance.task_scales, -30)
-    covariance, last = dataclasses.replace(covariance, task_scales=scales), len(scales) - 1
-    rows = points if isinstance(points, Rows) else points.rows
-    rows = dataclasses.replace(
-        rows,
-        task=jnp.where(is_average, last, jnp.minimum(rows.task, last - 1)),
-        loadings=jnp.where(is_average[:, None], loadings, rows.loadings),
-    )
-    if rows.identity is not None and rows.missing is None:
-        # As copies of one unknown row, so that what is its own cancels in a difference.
-        rows = dataclasses.replace(rows, identity=jnp.full_like(rows.identity, NONE))
-    leaves, structure = jax.tree.flatten(posterior, is_covariance)
-    leaves = [covariance if is_covariance(own) else own for own in leaves]
-    posterior = jax.tree.unflatten(structure, leaves)
-    return posterior, rows if isinstance(points, Rows) else dataclasses.replace(points, rows=rows)
+def _with_average_task(covariance: Covariance) -> Covariance:
+    # The place just past the tasks' must keep its scale: `parts` evaluates their own terms there.
+    scales = jnp.append(jnp.pad(covariance.task_scales, (0, 1), "edge"), _OFF)
+    return dataclasses.replace(covariance, task_scales=scales)
+
+
+def _without_row_effects(covariance: Covariance) -> Covariance:
+    """Made-up rows are copies of one another, so what is a row's own cancels in a difference."""
+    if covariance.outputs is None:
+        return covariance
+    outputs = dataclasses.replace(covariance.outputs, row_scale=covariance.outputs.row_scale + _OFF)
+    return dataclasses.replace(covariance, outputs=outputs)
