@@ -87,7 +87,7 @@ def figure(scores: pd.DataFrame) -> Any:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    options = run.read_options(__doc__, TABLES, 10, "results/cold-start", arguments)
+    options = run.read_options(__doc__, TABLES, 8, "results/cold-start", arguments)
     scores = run.each_draw(options, measure, __file__)
     records.write_text(options.out / "report.md", report(scores) + "\n")
     records.write_figure(options.out / "cold-start.png", figure(scores))

@@ -12,7 +12,7 @@ from experiments.tables import data, peers, run
 from ssmtl_jax import explain
 
 WRONG_SHARE = 0.05
-TRIALS_WITH_WRONG_LABELS = 2
+TRIALS_WITH_WRONG_LABELS = 1
 
 
 def measure(name: str, trial: int, seed: int) -> dict[str, float]:
@@ -51,7 +51,7 @@ def report(scores: pd.DataFrame) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    options = run.read_options(__doc__, list(data.SOURCES), 5, "results/trust", arguments)
+    options = run.read_options(__doc__, list(data.SOURCES), 4, "results/trust", arguments)
     text = report(run.each_draw(options, measure, __file__))
     records.write_text(options.out / "report.md", text + "\n")
     print(text)
