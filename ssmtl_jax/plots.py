@@ -82,7 +82,7 @@ def plot_sharing(model: Any, *, cluster: bool | None = None, ax: Axes | None = N
         matrix, names = matrix[np.ix_(order, order)], names[order]
     if is_large:
         ax = axes_or_new(ax)
-        colours, low = ("RdBu", -1) if matrix.min() < 0 else ("Blues", 0)
+        colours, low = ("RdBu", -1) if matrix.min() < 0 else ("Blues", min(matrix.min(), 0.9))
         image = ax.imshow(matrix, cmap=colours, vmin=low, vmax=1, interpolation="nearest")
         ax.figure.colorbar(image, ax=ax, shrink=0.8)
         _name_both_axes(ax, names.tolist())

@@ -137,5 +137,5 @@ def test_learning_curves_share_their_draws_and_never_train_on_a_scored_label():
     assert seen[:6] == seen[6:]
     assert found["model"].tolist() == ["weak", "weak", "strong", "strong"]
     assert found["estimate"][1] > found["estimate"][3] > found["estimate"][2]
-    assert len(found.plot().lines) == 2
+    assert len(found.plot().get_legend().texts) == 2
     assert learning_curves(Ridge(), X, X[:, 0], task)["labels"].tolist() == [2, 4, 8, 16, 33]

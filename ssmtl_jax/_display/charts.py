@@ -21,6 +21,7 @@ from ssmtl_jax._display.names import shortened
 Columns = Mapping[str, np.ndarray]
 
 _NAMED_CURVES = 8
+_BANDED_CURVES = 4
 
 
 def intervals(table: Columns, title: str, unit: str, ax: Axes | None) -> Axes:
@@ -71,7 +72,7 @@ def curves(table: Columns, title: str, unit: str, ax: Axes | None) -> Axes:
         colour = f"C{turn}" if before else BLUE
         if is_line:
             handles += ax.plot(x, mean[own], ".-", color=colour)
-            if len(named) == len(names):
+            if len(names) <= _BANDED_CURVES:
                 ax.fill_between(x, low[own], high[own], color=colour, alpha=0.15, linewidth=0)
         else:
             shifted = places + 0.5 * (turn - (len(named) - 1) / 2) / len(named)
@@ -79,11 +80,15 @@ def curves(table: Columns, title: str, unit: str, ax: Axes | None) -> Axes:
             ax.vlines(shifted, low[own], high[own], colour, alpha=0.6)
     if before:
         labels = [plain(shortened(names[own], MAX_NAME_LENGTH)) for own in named]
-        ax.legend(handles, labels, fontsize="small")
+        ax.legend(handles, labels, fontsize="small", framealpha=0.5)
     if x.dtype.kind == "M":
         ax.tick_params(axis="x", labelrotation=30)
-    ax.set(xlabel="" if along == "value" else along, ylabel=_wrapped(unit, 45))
-    ax.set_title(_wrapped(title, 55))
+    if along == "value":
+        ax.axhline(0, color="0.3", linewidth=0.8, zorder=1)
+    if is_line and not before and np.isnan(x[-1]):
+        ax.legend([ax.axhline(mean[0, -1], color=RED, linestyle=":")], ["blank"], fontsize="small")
+    ax.set_ylabel(wrapped(unit, 45))
+    ax.set_title(wrapped(title, 55))
     ax.grid(alpha=0.3)
     return ax
 
@@ -93,18 +98,18 @@ def calibration(table: Columns, title: str, unit: str, ax: Axes | None) -> Axes:
     ax.axline((stated[0], stated[0]), slope=1, color="0.5", linewidth=0.8)
     ax.vlines(stated, table["low"], table["high"], BLUE, alpha=0.6)
     ax.plot(stated, table["observed"], "o", color=BLUE)
-    ax.set(xlabel="Stated probability", ylabel="Observed share", title=_wrapped(title, 55))
+    ax.set(xlabel="Stated probability", ylabel="Observed share", title=wrapped(title, 55))
     return ax
 
 
 def _with_rows(ax: Axes | None, names: Any, title: str, unit: str) -> Axes:
     ax = axes_or_new(ax, 1.6 + min(0.26 * len(names), 5.4))
     name_ticks(ax.yaxis, list(names))
-    ax.set(ylim=(len(names) - 0.4, -0.6), xlabel=_wrapped(unit, 50))
-    ax.set_title(_wrapped(title, 45))
+    ax.set(ylim=(len(names) - 0.4, -0.6), xlabel=wrapped(unit, 50))
+    ax.set_title(wrapped(title, 45))
     ax.grid(axis="x", alpha=0.3)
     return ax
 
 
-def _wrapped(text: str, width: int) -> str:
+def wrapped(text: str, width: int) -> str:
     return "\n".join(map(plain, textwrap.wrap(text, width, max_lines=3)))

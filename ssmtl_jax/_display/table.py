@@ -24,10 +24,15 @@ class Table(dict[str, np.ndarray]):
     """
 
     def __init__(
-        self, columns: Mapping[str, Any], title: str, unit: str = "", chart: str = "intervals"
+        self,
+        columns: Mapping[str, Any],
+        title: str,
+        unit: str = "",
+        chart: str = "intervals",
+        along: str = "",
     ) -> None:
         super().__init__({name: _as_column(values) for name, values in columns.items()})
-        self.title, self.unit, self._chart = title, unit, chart
+        self.title, self.unit, self._chart, self._along = title, unit, chart, along
 
     @property
     def num_rows(self) -> int:
@@ -36,7 +41,7 @@ class Table(dict[str, np.ndarray]):
     def take(self, rows: Any) -> "Table":
         """The rows that positions, a slice or a mask select."""
         columns = {name: values[rows] for name, values in self.items()}
-        return Table(columns, self.title, self.unit, self._chart)
+        return Table(columns, self.title, self.unit, self._chart, self._along)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw on `ax` or on a new figure, and return the axes. It needs matplotlib."""
@@ -44,22 +49,29 @@ class Table(dict[str, np.ndarray]):
 
         if not self._chart:
             raise ValueError("This table is a list, and has no plot.")
-        return getattr(charts, self._chart)(self, self.title, self.unit, ax)
+        ax = getattr(charts, self._chart)(self, self.title, self.unit, ax)
+        if self._along:
+            ax.set_xlabel(charts.wrapped(self._along, 60))
+        return ax
 
     def __repr__(self) -> str:
-        return f"{printable(self.title)}\n{self._formatted('simple')}"
+        return f"{printable(self._heading)}\n{self._formatted('simple')}"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))  # IPython would show any dict as a dict.
 
     def _repr_html_(self) -> str:
-        return as_html(f"<b>{html.escape(self.title)}</b>{self._formatted('html')}")
+        return as_html(f"<b>{html.escape(self._heading)}</b>{self._formatted('html')}")
+
+    @property
+    def _heading(self) -> str:
+        return f"{self.title}. {self.unit}" if self.unit else self.title
 
     def _formatted(self, style: str) -> str:
         """A long table shows its two ends. `tabulate` escapes HTML."""
         is_long, half = self.num_rows > _MOST_ROWS, _MOST_ROWS // 2
         shown = self.take(np.r_[:half, -half:0] if is_long else slice(None))
-        cells = (_cells(own, shown._alike(name)) for name, own in shown.items())
+        cells = (_cells(own, shown._alike(name), name == "value") for name, own in shown.items())
         rows = [*zip(*cells, strict=True)]
         if not rows:
             return "(none)" if style == "simple" else "<p>(none)</p>"
@@ -88,7 +100,7 @@ def _as_column(values: Any) -> np.ndarray:
     return np.fromiter(values, object)
 
 
-def _cells(values: np.ndarray, alike: np.ndarray) -> list[str]:
+def _cells(values: np.ndarray, alike: np.ndarray, names_blanks: bool) -> list[str]:
     if values.dtype.kind == "M":
         return np.datetime_as_string(values, "auto").tolist()
     if values.dtype.kind != "f":
@@ -98,4 +110,6 @@ def _cells(values: np.ndarray, alike: np.ndarray) -> list[str]:
     decimals = max(0, 2 - int(np.floor(np.log10(largest / 3)))) if (finite % 1).any() else 0
     decimals = min(decimals, 3) if largest > 0.03 else decimals
     style = f"z{',' * int(largest >= 1e4)}.{decimals}f" if decimals < 8 else ".2e"
-    return ["" if np.isnan(value) else format(value, style) for value in values]
+    return [
+        "(blank)" * names_blanks if np.isnan(value) else format(value, style) for value in values
+    ]

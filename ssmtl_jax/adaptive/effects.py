@@ -19,6 +19,7 @@ from ssmtl_jax.data.tasks import Tasks
 
 _FEWEST_ROWS = 8
 _BREAKDOWN_BLOCKS = 6
+_COMPARED_CELLS = 2**14
 
 
 class Estimates(NamedTuple):
@@ -67,9 +68,9 @@ def curves(
     """
     size, loadings = len(grid), Query(model, tasks, NONE).loadings
     each = max(BLOCK // size // len(groups), _FEWEST_ROWS)
-    centring, rng, found = np.eye(size) - shares, np.random.default_rng(0), []
+    centring, found = np.eye(size) - shares, []
     for batch in _batches(groups, BLOCK // size // each):
-        chosen = [rng.permutation(rows)[:each] for rows in batch]
+        chosen = [thinned(rows, each) for rows in batch]
         row, point = np.repeat(np.concatenate(chosen), size), np.tile(grid, sum(map(len, chosen)))
         takes = np.tile([True, False], (len(row), 1))
         features = mixed(tasks.features[row], tasks.features[point], takes, part)
@@ -90,7 +91,7 @@ def curves(
 def offsets(model: AdaptiveModel, quantity: Quantity) -> Estimates:
     """For each task, its predictions on its labeled rows less those of the average task.
 
-    A task without labels borrows rows from the others.
+    They are centred. A task without labels borrows rows from the others.
     """
     labeled, found = model.labeled, []
     each = int(np.clip(BLOCK // 2 // labeled.num_tasks, 2 * _FEWEST_ROWS, 64))
@@ -100,9 +101,28 @@ def offsets(model: AdaptiveModel, quantity: Quantity) -> Estimates:
         row, index = np.concatenate(chosen), np.repeat(task, [*map(len, chosen)])
         rows = dataclasses.replace(labeled.subset(np.tile(row, 2)), index=np.tile(index, 2))
         weights = np.kron([1, -1], _averaging(list(chosen)))
+        if len(batch) == len(groups):
+            # With few tasks, the doubt about their mean would swamp that about their differences.
+            weights -= weights.mean(axis=0)
         is_average = np.repeat([False, True], len(row))
         found.append(contrast(model, rows, weights, quantity, is_average)[1:])
-    return Estimates(*np.concatenate(found, axis=1))
+    mean, variance = np.concatenate(found, axis=1)
+    return Estimates(mean - mean.mean(), variance)
+
+
+def agreement(model: AdaptiveModel, task: int) -> Float[Array, " tasks"]:
+    """The correlation of each task's predictions with that one's, on the same typical rows."""
+    num_tasks = model.labeled.num_tasks
+    count = int(np.clip(_COMPARED_CELLS // num_tasks, 32, 256))
+    rows, found = importance.typical_rows(model, count), []
+    for batch in _batches([task, *range(num_tasks)], 4 * BLOCK // count):
+        copies = rows.subset(np.tile(np.arange(count), len(batch)))
+        copies = dataclasses.replace(copies, index=np.repeat(batch, count))
+        values = expectations(Query(model, copies, NONE)).reshape(len(batch), count, -1)
+        values = (values - values.mean(axis=1, keepdims=True)).reshape(len(batch), -1)
+        found.append(values / np.linalg.norm(values, axis=1, keepdims=True).clip(1e-30))
+    directions = np.concatenate(found)
+    return directions[1:] @ directions[0]
 
 
 def breakdown(

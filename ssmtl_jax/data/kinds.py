@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ssmtl_jax._core.arrays import is_sparse
+from ssmtl_jax._core.arrays import is_sparse, to_dense
 from ssmtl_jax._core.shapes import Column, Table
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data import cells, tables
@@ -79,6 +79,26 @@ class ColumnKinds:
                 words.append(cells.read_words(column, WORD_COLUMNS))
         values = np.stack(columns, axis=1)
         return sparse.csr_array(sparse.hstack([values, *words])) if words else values
+
+    def warn_of_other_case(self, table: Any, features: Table, known: Table) -> None:
+        """Such a level would silently pass for a new one. Both tables are as `read` gives them."""
+        for j in (j for j, kind in self.special.items() if kind in ("category", "group")):
+            place = [j - sum(own < j for own in self.apart)]
+            codes, fitted = to_dense(features[:, place])[:, 0], to_dense(known[:, place])[:, 0]
+            if (is_known := np.isin(codes, fitted)).all():
+                continue
+            frame, names = tables.checked_table(table)
+            texts = cells.distinct_cells(tables.column_at(frame, j)[~is_known])[0]
+            for change in (str.lower, str.upper, str.title, str.capitalize):
+                others = np.array([change(text) for text in texts], object)
+                if (is_twin := np.isin(cells.read_levels(others), fitted)).any():
+                    warn(
+                        f"Column {names[j] if names else j!r} has the level "
+                        f"{texts[is_twin.argmax()]!r}, where the fit had "
+                        f"{others[is_twin.argmax()]!r}. It is taken as another level. If they are "
+                        "the same, spell them alike."
+                    )
+                    break
 
     def among_features(self) -> "ColumnKinds":
         """The same for the table without the columns `apart`."""

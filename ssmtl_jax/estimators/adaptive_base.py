@@ -116,6 +116,7 @@ class AdaptiveEstimator(MultitaskEstimator):
             return_gain: Whether to also return the share of the predictions' variance that each
                 label is expected to take away.
         """
+        check_aligned(X=X, exclude=exclude)
         tasks = self._read_labels(X, None, task, row_ids)
         options = {"per_task": per_task, "exclude": exclude, "return_gain": return_gain}
         return adaptive.suggest(self.model_, tasks, count, **options)
@@ -229,7 +230,10 @@ class AdaptiveEstimator(MultitaskEstimator):
     def _read_query(self, X: Any, task: Any, **labels: Any) -> Tasks:
         if hasattr(self, "outputs_") and not labels:
             labels = {"y": None, "row_ids": None}  # Ids say whose known outputs are whose.
-        return super()._read_query(X, task, **labels)
+        tasks = super()._read_query(X, task, **labels)
+        if hasattr(self, "table_kinds_"):
+            self.table_kinds_.warn_of_other_case(X, tasks.features, self.model_.labeled.features)
+        return tasks
 
     def _checked(self, tasks: Tasks, X: Any, sample_weight: Any) -> Tasks:
         check_aligned(X=X, sample_weight=sample_weight)

@@ -33,7 +33,8 @@ def importances(
         level: That of the intervals.
 
     Returns:
-        For each `column`, its `share` in `feature_importances_`; and the `estimate`, `low` and
+        For each `column`, its `share` in `feature_importances_`, which covers all classes; and
+        the `estimate`, `low` and
         `high` of the prediction's standard deviation as that column alone varies.
 
     Example:
@@ -76,7 +77,7 @@ def effect(
 
     Returns:
         Up to 15 of a number's values and any blank, or a category's 24 commonest levels. Each
-        `value` has the `rows` of `X` that lie nearest, and an `estimate`, `low` and `high`.
+        `value` has how many `rows` lie nearest, and an `estimate`, `low` and `high`.
     """
     fitted, quantity, unit = read_subject(model, output, of_class)
     tasks, kinds, names = model._read_query(X, task), model._kinds(), list(model.column_kinds_)
@@ -89,13 +90,17 @@ def effect(
         )
     j = place - sum(apart < place for apart in kinds.apart)
     values = to_dense(tasks.features[:, [j]])[:, 0]
-    grid, counts = _number_grid(values) if kind == "number" else _level_grid(values)
+    grid, nearest = _number_grid(values) if kind == "number" else _level_grid(values)
+
+    def counts(rows: Positions) -> Positions:
+        return np.bincount(nearest[rows], minlength=len(grid) + 1)[:-1]
+
     shown = tables.column_at(tables.as_table(X), place)[grid]
     if kind != "number" or len(grid) <= 2:
         shown = np.where(missing_entries(shown), "(blank)", shown.astype(object))
     elif shown.dtype.kind not in "iufM" and not isinstance(shown[0], str):
         shown = _as_typed(shown, values[grid])
-    columns: dict[str, Any] = {"value": shown, "rows": counts}
+    columns: dict[str, Any] = {"value": shown, "rows": counts(tasks.order)}
     groups = [tasks.order]
     if by_task is not False:
         present = {
@@ -103,12 +108,18 @@ def effect(
         }
         chosen = list(present) if by_task is True else _chosen(by_task, tasks.ids, present)
         groups = [present[number] for number in chosen]
-        columns = {name: np.tile(own, len(chosen)) for name, own in columns.items()}
-        columns = {"task": np.repeat(tasks.ids[chosen], len(grid))} | columns
+        columns = {
+            "task": np.repeat(tasks.ids[chosen], len(grid)),
+            "value": np.tile(shown, len(chosen)),
+            "rows": np.concatenate([counts(rows) for rows in groups]),
+        }
+    shares = counts(tasks.order) / counts(tasks.order).sum()
     part = importance.parts(kinds.among_features(), np.array([j]))
-    found = effects.curves(fitted, tasks, groups, part, grid, counts / counts.sum(), quantity)
+    found = effects.curves(fitted, tasks, groups, part, grid, shares, quantity)
     title = f"The effect of {names[j]}" + ("" if by_task is False else " in each task")
-    return Table(columns | with_interval(found, level), title, f"Change in {unit}", "curves")
+    return Table(
+        columns | with_interval(found, level), title, f"Change in {unit}", "curves", str(names[j])
+    )
 
 
 def breakdown(
@@ -134,9 +145,9 @@ def breakdown(
         how much of that is `shared` with the average task, and how much is this task's `own`.
     """
     check_count("count", count, 1, _MOST_PARTS)
+    if len(shape := tables.as_table(row).shape) != 2 or shape[0] != 1:
+        raise ValueError(f"breakdown takes one row as a table, such as X.iloc[[7]], not {shape}.")
     fitted, tasks = trained_model(model), model._read_query(row, task)
-    if tasks.num_rows != 1:
-        raise ValueError(f"breakdown takes one row, such as X.iloc[[7]], not {tasks.num_rows:,}.")
     predicted = expectations(Query(fitted, tasks))[0]
     if of_class is None and predicted.shape[0] == 1 and predicted.shape[1] > 2:
         of_class = model.classes_.item(predicted.argmax())
@@ -164,7 +175,8 @@ def breakdown(
         pairs = zip(columns.items(), last, strict=True)
         columns = {name: [*own, extra] for (name, own), extra in pairs}
     order = np.r_[0, 1, 2 + np.argsort(-np.abs(total.mean[2 : 2 + len(top)]), kind="stable")]
-    found = Table(columns, "The parts of one prediction", unit[0].upper() + unit[1:], "parts")
+    title = f"The parts of a prediction of {predicted[quantity]:.4g}"
+    found = Table(columns, title, unit[0].upper() + unit[1:], "parts")
     return found.take(np.r_[order, len(order) : found.num_rows])
 
 
@@ -195,7 +207,7 @@ def _chosen(names: Any, ids: np.ndarray, present: dict[int, Positions]) -> list[
 
 
 def _number_grid(values: Column) -> tuple[Positions, Positions]:
-    """A row for each point of the curve, and how many rows lie nearest to it."""
+    """A row for each point of the curve, and each row's nearest point, or one past the last."""
     is_blank = np.isnan(values)
     present = np.sort(values[~is_blank])
     usual = present[~np.isin(present, extreme_values(present))] if len(present) else present
@@ -205,13 +217,14 @@ def _number_grid(values: Column) -> tuple[Positions, Positions]:
             np.quantile(usual, np.linspace(0.02, 0.98, _GRID_POINTS), method="lower")
         )
     rows = [np.argmax(values == point) for point in points]
-    counts = np.bincount(np.searchsorted((points[1:] + points[:-1]) / 2, usual), None, len(points))
-    if is_blank.any():
-        return np.r_[rows, is_blank.argmax()].astype(int), np.r_[counts, is_blank.sum()]
-    return np.array(rows), counts
+    rows += [is_blank.argmax()] if is_blank.any() else []
+    nearest = np.where(
+        is_blank, len(points), np.searchsorted((points[1:] + points[:-1]) / 2, values)
+    )
+    return np.array(rows), np.where(is_blank | np.isin(values, usual), nearest, len(rows))
 
 
 def _level_grid(codes: Column) -> tuple[Positions, Positions]:
-    _, rows, counts = np.unique(codes, return_index=True, return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-    return rows[commonest], counts[commonest]
+    _, rows, level, counts = np.unique_all(codes)
+    order = np.argsort(-counts, kind="stable")
+    return rows[order[:_MOST_LEVELS]], np.argsort(order)[level].clip(max=_MOST_LEVELS)

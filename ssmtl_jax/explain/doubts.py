@@ -63,5 +63,10 @@ def unfamiliar(model: AdaptiveModel, given: Tasks | None) -> tuple[Table, Table]
     rows = {"row": remote, "task": given.ids[given.index[remote]], "remoteness": distances[remote]}
     return (
         Table(tasks, "Tasks unlike the labeled ones", chart=""),
-        Table(rows, "Rows unlike the labeled ones", chart=""),
+        Table(
+            rows,
+            "Rows unlike the labeled ones",
+            "A labeled one's remoteness is seldom over 1",
+            chart="",
+        ),
     )

@@ -9,7 +9,8 @@ from ssmtl_jax._display.table import Table
 from ssmtl_jax.adaptive import effects
 from ssmtl_jax.data.ids import locate_ids, read_task_ids
 from ssmtl_jax.data.settings import check_count
-from ssmtl_jax.explain.subject import read_subject, with_interval
+from ssmtl_jax.estimators.adaptive_base import AdaptiveEstimator
+from ssmtl_jax.explain.subject import read_subject, trained_model, with_interval
 
 
 def task_offsets(
@@ -34,21 +35,25 @@ def task_offsets(
 
 
 def related_tasks(model: Any, task: Any, count: int = 5) -> Table:
-    """The `count` tasks that share most with `task`, and then the `count` that share least.
+    """The `count` tasks whose rules are most like that of `task`, and then the least like it.
 
-    It takes any of our estimators. An `estimate` is an entry of its `sharing_`, and a negative one
-    marks an opposed task.
+    It takes any of our estimators. A negative `estimate` marks an opposed task. For an adaptive
+    one it is the correlation of the two tasks' predictions on the same rows, and `sharing` is their
+    entry in `sharing_`: how much each borrows from the other. For the others it is that entry.
     """
     check_is_fitted(model)
     check_count("count", count)
     own = find_task(model.tasks_, task)
     sharing = np.asarray(model.sharing_[own], float)
-    order = np.argsort(-sharing, kind="stable")
+    columns, unit = {"task": model.tasks_, "estimate": sharing}, "Sharing"
+    if isinstance(model, AdaptiveEstimator):
+        columns |= {"estimate": effects.agreement(trained_model(model), own), "sharing": sharing}
+        unit = "Correlation of their predictions"
+    order = np.argsort(-columns["estimate"], kind="stable")
     order = order[order != own]
     if len(order) > 2 * count:
         order = np.r_[order[:count], order[-count:]]
-    columns = {"task": model.tasks_[order], "estimate": sharing[order]}
-    return Table(columns, f"The tasks most and least like {model.tasks_[own]}", "Sharing")
+    return Table(columns, f"The tasks most and least like {model.tasks_[own]}", unit).take(order)
 
 
 def find_task(ids: np.ndarray, task: Any) -> int:

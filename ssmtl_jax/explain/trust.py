@@ -130,7 +130,8 @@ def _scores(judge: Judge, losses: Column, rivals: dict[str, Column], z: float) -
         lead, error = np.transpose([judge.ratio(gap, baseline) for gap in gaps])
         lead[0] = np.nan
         columns |= {"lead": lead, "lead_low": lead - z * error, "lead_high": lead + z * error}
-    return Table(columns, "Expected skill", "Skill: 0 is a constant's, and 1 is perfect")
+    title = "Expected skill" + ", and this model's lead" * (len(rivals) > 1)
+    return Table(columns, title, "0 is a constant's, and 1 is perfect")
 
 
 def _by_task(judge: Judge, losses: Column, z: float) -> Table:
@@ -144,9 +145,7 @@ def _by_task(judge: Judge, losses: Column, z: float) -> Table:
     spread = losses.std() / (losses.mean() or 1)
     columns = {"task": ids[kept], "labels": counts[kept].astype(int)}
     columns |= _skill(means, spread * np.sqrt(squares[kept]) / totals[kept], z)
-    return Table(columns, "Expected skill by task, the worst first", "Skill").take(
-        np.argsort(-means)
-    )
+    return Table(columns, "Expected skill by task, the worst first").take(np.argsort(-means))
 
 
 def _calibration(judge: Judge, found: LeftOut, z: float) -> Table:
@@ -155,13 +154,16 @@ def _calibration(judge: Judge, found: LeftOut, z: float) -> Table:
         quantiles, y = found.quantiles[is_used], judge.labels[is_used, None]
         half = len(LEVELS) // 2
         bins = list(((quantiles[:, :half] <= y) & (y <= quantiles[:, :half:-1])).T[::-1])
-        stated, title = 1 - 2 * LEVELS[:half][::-1], "How often the intervals hold the label"
+        stated, title = (
+            1 - 2 * LEVELS[:half][::-1],
+            "Calibration: how often intervals hold the label",
+        )
     else:
         classes = slice(1 if found.expected.shape[1] == 2 else 0, None)
         chances, truth = (own[is_used, classes].ravel() for own in (found.expected, judge.truth))
         # Narrower at the ends, where a rare class has all its probabilities.
         groups = group_rows(np.digitize(chances, [0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97]))
-        bins, title = [truth[own] for _, own in groups], "How often a class occurs"
+        bins, title = [truth[own] for _, own in groups], "Calibration: how often a class occurs"
         stated = np.array([chances[own].mean() for _, own in groups])
     hits, counts = np.array([own.sum() for own in bins]), np.array([*map(len, bins)])
     low, high = stats.beta(hits + 0.5, counts - hits + 0.5).ppf(stats.norm.cdf([[-z], [z]]))
@@ -192,15 +194,14 @@ def _summary(
         found.append(
             f"The tasks differ: the model is {leads[2]:.2f} ahead of pooling them."
             if are_clear[2]
-            else "Pooling all tasks does about as well, or better."
+            else "Pooling all tasks does about as well: so far, the labels show little difference "
+            "between them."
         )
     gap = np.average(
         np.abs(calibration["observed"] - calibration["stated"]), 0, calibration["cases"]
     )
     found.append(f"Stated probabilities lie {gap:.1%} from the observed shares, on average.")
-    if tasks.num_rows or rows.num_rows:
-        found.append(
-            f"{tasks.num_rows:,} task(s) and {rows.num_rows:,} row(s) are unlike the labeled ones, "
-            "so these figures say little about them."
-        )
+    counts = {"task": tasks.num_rows, "row": rows.num_rows}
+    if odd := [f"{count:,} {name}{'s' * (count > 1)}" for name, count in counts.items() if count]:
+        found.append(f"These figures say little of {' and '.join(odd)} unlike the labeled ones.")
     return tuple(found)

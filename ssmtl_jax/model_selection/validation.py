@@ -132,7 +132,7 @@ def learning_curves(
         "model": [name for name in models for _ in label_counts],
         "labels": np.tile(label_counts, len(models)),
     } | {"estimate": mean, "low": mean - margin, "high": mean + margin}
-    return Table(columns, "Learning curves, by the labels in each task", scorer.name, "curves")
+    return Table(columns, "Learning curves", scorer.name, "curves", "Labels in each task")
 
 
 def _draw(cv: TaskKFold, X: Any, y: Any, task: Any, index: Positions) -> tuple[np.ndarray, Mask]:

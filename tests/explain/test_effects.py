@@ -64,6 +64,14 @@ def test_the_parts_of_a_prediction_sum_to_it(fitted):
     assert abs(parts.own["task"] - levels[0] + levels.mean()) < 3
 
 
+def test_opposed_tasks_come_last_whatever_the_prior_shares(fitted):
+    X = fitted[0]
+    y = (X.line * np.where(X.site % 3, 1, -1) + X.step / 2).where(X.index < 250)
+    found = explain.related_tasks(AdaptiveMTLRegressor(task_column="site").fit(X, y), 1, 4)
+    assert {*found["task"][4:]} == {0, 3, 6, 9}
+    assert_allclose(found["estimate"], [1] * 4 + [-0.6] * 4, atol=0.15)
+
+
 def test_an_effect_is_the_partial_dependence_of_predict(fitted):
     X, model, _ = fitted
     rows = X.head(40)
@@ -71,8 +79,18 @@ def test_an_effect_is_the_partial_dependence_of_predict(fitted):
         for by_task, own in ((False, rows), ([3], rows[rows.site == 3])):
             found = explain.effect(model, rows, column, by_task=by_task)
             means = [model.predict(own.assign(**{column: v})).mean() for v in found["value"]]
-            centred = means - np.average(means, weights=found["rows"])
+            centred = means - np.average(means, weights=explain.effect(model, rows, column)["rows"])
+            assert found["rows"].sum() == len(own)
             assert_allclose(found["estimate"], centred, atol=2e-3)
+
+
+def test_a_level_in_another_case_or_a_mask_in_another_order_is_named(fitted):
+    X, model, _ = fitted
+    with pytest.warns(UserWarning, match="'kind' has the level 'B', where the fit had 'b'"):
+        model.predict(X.head(3).assign(kind=["a", "B", "new"]))
+    rows = X.sample(frac=1, random_state=0)
+    with pytest.raises(ValueError, match="exclude"):
+        model.suggest(rows, exclude=X.site == 1)
 
 
 def test_a_variance_is_that_of_the_posteriors_draws(fitted):
@@ -100,7 +118,7 @@ def test_intervals_cover_the_planted_effects_and_offsets():
             truth = truth - np.average(truth, weights=found["rows"])
             covered[name] += [*((found["low"] < truth) & (truth < found["high"]))]
         found = explain.task_offsets(model)
-        truth = levels[found["task"]]
+        truth = levels[found["task"]] - levels.mean()
         covered["offsets"] += [*((found["low"] < truth) & (truth < found["high"]))]
     print(rates := {name: np.mean(own) for name, own in covered.items()})
     assert all(0.8 < rates[name] < 0.98 for name in ("line", "kind", "offsets"))
