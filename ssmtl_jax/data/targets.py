@@ -99,13 +99,15 @@ def class_ranks(
 
 
 def declared_order(y: Any) -> list[Any]:
+    """The categories of an ordered categorical, spelt as its classes are; or none."""
     import narwhals.stable.v2 as nw
 
+    series, order = nw.from_native(y, series_only=True, pass_through=True), []
     if getattr(getattr(y, "dtype", None), "ordered", False):
-        return list(y.dtype.categories)  # pandas, whose bare Categorical is no series
-    series = nw.from_native(y, series_only=True, pass_through=True)
-    is_ordered = isinstance(series, nw.Series) and nw.is_ordered_categorical(series)
-    return series.cat.get_categories().to_list() if is_ordered else []
+        order = y.dtype.categories.tolist()  # pandas, whose bare Categorical is no series
+    elif isinstance(series, nw.Series) and nw.is_ordered_categorical(series):
+        order = series.cat.get_categories().to_list()
+    return [name if isinstance(name, str | int | float) else str(name) for name in order]
 
 
 def check_counts(targets: Shaped[Array, "rows ..."]) -> None:

@@ -96,11 +96,11 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
         return class_ranks(self.ordered, declared.get(None), tasks.classes) or "classes"
 
     def _ready_for(self, y: Any, tasks: Tasks, mode: Mode) -> adaptive.AdaptiveModel:
-        if mode == "withdraw" and tasks.outputs is None:
-            return self.model_
         classes = fitting.known_classes(self.model_, tasks, self.unlabeled)
         if _count(classes) == _count(self.model_.labeled.classes):
             return self.model_
+        if mode == "withdraw":
+            raise ValueError("y holds a class that no label has, so there is none to withdraw.")
         self.declared_orders_ = getattr(self, "declared_orders_", {}) | declared_orders(y)
         self.classes_ = classes if tasks.outputs is None else list(classes)
         target = self._ranks(dataclasses.replace(tasks, classes=classes))

@@ -70,6 +70,15 @@ def test_a_late_class_that_is_doubtful_changes_nothing(settings, late, message):
     assert (model.classes_.tolist(), model.model_.labeled.num_rows) == (["mid"], 2)
 
 
+def test_the_bins_of_pandas_cut_are_ordered_classes(tmp_path):
+    y = pd.cut(pd.Series(CLUSTER * 5), [-1, 5, 15, 30]).where(np.arange(240) % 7 == 0)
+    model = AdaptiveMTLClassifier().fit(X, y, TASK)
+    sj.save(model, tmp_path / "bins")
+    assert model.classes_.tolist() == ["(-1, 5]", "(15, 30]", "(5, 15]"]
+    assert sj.load(tmp_path / "bins").model_.problem.target == (0, 2, 1)
+
+
+@pytest.mark.slow
 def test_a_label_matrix_takes_a_late_class():
     y = np.where(np.arange(240)[:, None] < 12, np.c_[CLUSTER % 2, CLUSTER // 3], np.nan)
     model = AdaptiveMTLClassifier().fit(X, y)
