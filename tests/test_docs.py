@@ -58,7 +58,7 @@ def test_every_public_name_is_in_the_reference(module):
 @pytest.mark.parametrize(
     "name",
     [
-        "quick_start",
+        pytest.param("quick_start", marks=pytest.mark.slow),
         pytest.param("landmine", marks=[pytest.mark.data("landmine"), pytest.mark.slow]),
         pytest.param("notam2", marks=pytest.mark.slow),
         pytest.param("guide", marks=pytest.mark.slow),

@@ -294,6 +294,7 @@ def test_vmap_over_draws_of_labels_equals_leaving_rows_out():
     assert np.abs(together[0] - together[1]).max() > 0.05
 
 
+@pytest.mark.slow
 def test_gradients_reach_the_features_through_the_whole_fit(float64):
     @jax.jit
     @jax.value_and_grad

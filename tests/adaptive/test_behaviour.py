@@ -174,6 +174,7 @@ def test_tables_of_similar_width_share_a_compilation(compilations):
     assert not compilations
 
 
+@pytest.mark.slow
 def test_noise_in_many_small_tasks_is_not_taken_for_opposed_rules():
     task, weights = np.repeat(range(30), 8), []
     for seed in range(8):

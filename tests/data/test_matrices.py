@@ -15,7 +15,7 @@ from scipy import sparse
 
 import ssmtl_jax as sj
 from ssmtl_jax.data import matrix_ledger
-from ssmtl_jax.data.matrices import output_ranks, with_label_matrix
+from ssmtl_jax.data.matrices import declared_orders, output_ranks, with_label_matrix
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 ROWS = sj.make_tasks(np.arange(4.0)[:, None])
@@ -85,11 +85,11 @@ def test_a_doubtful_matrix_is_refused_with_its_cause(y, regression, message):
 def test_ordered_categoricals_give_each_outputs_order():
     sizes = pd.Categorical(["S", "L", "M", "S"], ["S", "M", "L"], ordered=True)
     y = pd.DataFrame({"size": sizes, "ill": ANSWERS["ill"]})
-    assert output_ranks(None, y, read(y)) == ((2, 1, 0), (0, 1))
+    assert output_ranks(None, declared_orders(y), read(y)) == ((2, 1, 0), (0, 1))
     y["grade"] = ANSWERS["grade"]
     with pytest.raises(ValueError, match="'size' has ordered classes, but 'grade' has not"):
-        output_ranks(None, y, read(y))
-    assert output_ranks(False, y, read(y)) is None
+        output_ranks(None, declared_orders(y), read(y))
+    assert output_ranks(False, declared_orders(y), read(y)) is None
 
 
 def table(x, y, ids=None):

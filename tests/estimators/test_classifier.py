@@ -97,6 +97,7 @@ def test_a_candidate_predicts_each_label_from_the_others(ordered):
     assert own.mean() < fitted.probabilities[np.arange(160), labeled.labels].mean()
 
 
+@pytest.mark.slow
 def test_calibration_sharpens_clear_classes_and_leaves_noise_alone():
     def loss(y, **settings):
         chances = fit(y, config=additive.Config(**settings)).label_distributions_
@@ -116,6 +117,7 @@ def test_files_and_pickles_keep_the_order(ordered, tmp_path):
 
 
 @pytest.mark.parametrize("most_exact", [1000, 100])
+@pytest.mark.slow
 def test_labels_beyond_those_that_train_the_kernel_still_count(most_exact):
     sizes = {"max_exact_labels": most_exact, "shared_inducing_rows": 64, "own_inducing_rows": 8}
     config = additive.Config(max_learning_labels=160, **sizes)

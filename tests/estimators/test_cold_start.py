@@ -71,10 +71,10 @@ def test_a_late_class_that_is_doubtful_changes_nothing(settings, late, message):
 
 
 def test_the_bins_of_pandas_cut_are_ordered_classes(tmp_path):
-    y = pd.cut(pd.Series(CLUSTER * 5), [-1, 5, 15, 30]).where(np.arange(240) % 7 == 0)
+    y = pd.cut(pd.Series(CLUSTER * 5), [-1.0, 5, 15, 30]).where(np.arange(240) % 7 == 0)
     model = AdaptiveMTLClassifier().fit(X, y, TASK)
     sj.save(model, tmp_path / "bins")
-    assert model.classes_.tolist() == ["(-1, 5]", "(15, 30]", "(5, 15]"]
+    assert model.classes_.tolist() == ["(-1.0, 5.0]", "(15.0, 30.0]", "(5.0, 15.0]"]
     assert sj.load(tmp_path / "bins").model_.problem.target == (0, 2, 1)
 
 

@@ -109,6 +109,7 @@ def test_the_labelling_loop_goes_cell_by_cell(regressor, tmp_path):
     assert model.model_.labeled.num_rows == (IS_KNOWN | is_new).any(axis=1).sum()
 
 
+@pytest.mark.slow
 def test_many_labels_give_the_same_answers_by_iteration(regressor, tmp_path):
     config = additive.Config(max_exact_labels=100)
     model = AdaptiveMTLRegressor(task_column="site", config=config).fit(
@@ -122,6 +123,7 @@ def test_many_labels_give_the_same_answers_by_iteration(regressor, tmp_path):
     assert_array_equal(sj.load(tmp_path / "model").predict(TABLE), predicted)
 
 
+@pytest.mark.slow
 def test_ordered_outputs_may_differ_in_their_classes():
     grades = np.c_[np.digitize(LATENT[:, :3], [-1, 0, 1]), LATENT[:, 3] > 0]
     model = AdaptiveMTLClassifier(task_column="site", ordered=True)

@@ -65,6 +65,7 @@ def test_saving_pickling_plots_and_arviz(fitted, tmp_path):
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_three_classes_on_sparse_text_with_a_task_column():
     rng = np.random.default_rng(0)
     y, rates = np.arange(120) % 3, 0.05 * rng.gamma(0.3, 3, (3, 400))

@@ -189,6 +189,7 @@ def test_counts_with_an_exposure():
     assert 0.86 < coverage(model, counts, table=table) < 0.98
 
 
+@pytest.mark.slow
 def test_many_labels_go_through_inducing_rows(tmp_path):
     config = additive.Config(
         max_learning_labels=128, max_exact_labels=128, shared_inducing_rows=96, own_inducing_rows=16
@@ -203,6 +204,7 @@ def test_many_labels_go_through_inducing_rows(tmp_path):
     assert_array_equal(sj.load(tmp_path / "model").predict(TABLE), model.predict(TABLE))
 
 
+@pytest.mark.slow
 def test_free_text_and_an_id_with_many_levels(tmp_path):
     rng, words = np.random.default_rng(3), [f"word{number}" for number in range(30)]
     is_good, maker = rng.random(ROWS) < 0.5, rng.integers(40, size=ROWS)
@@ -216,6 +218,7 @@ def test_free_text_and_an_id_with_many_levels(tmp_path):
 
 
 @pytest.mark.parametrize("width", [200, 512, 900])
+@pytest.mark.slow
 def test_measurements_beside_a_wide_code_keep_their_weight(width):
     code = sparse.eye_array(width, format="csr")[
         np.random.default_rng(4).integers(width, size=ROWS)

@@ -53,6 +53,7 @@ def test_it_is_saved_and_updated(model, tmp_path):
     assert loaded.update(TABLE.iloc[rows], Y.iloc[rows], mode="add").model_.labeled.num_rows == 125
 
 
+@pytest.mark.slow
 def test_a_view_of_sparse_counts_beside_a_shuffled_one(tmp_path):
     y = np.arange(200) % 2
     counts = RNG.poisson(np.where(np.arange(600) // 20 == y[:, None], 0.6, 0.05))

@@ -17,6 +17,7 @@ from tests import problems
 from tests.datasets.test_matfile import cells
 
 
+@pytest.mark.slow
 def test_the_protocol_on_a_mat_file_resumes_and_keeps_settings_apart(tmp_path, monkeypatch):
     data = make_six_tasks(30)
     parts = {"A": data.X, "b": data.y}
@@ -88,6 +89,7 @@ def test_the_simulated_tasks_fall_into_their_groups(tmp_path):
     assert run.table.auc.mean() > 0.93
 
 
+@pytest.mark.slow
 def test_the_walk_helps_on_digits():
     X, digit = load_digits(return_X_y=True)
     data = Dataset(X, (digit >= 5).astype(int), np.zeros(len(X), int))
@@ -106,6 +108,7 @@ def test_the_walk_helps_on_digits():
 
 
 @pytest.mark.data("landmine")
+@pytest.mark.slow
 def test_landmine_sharing_beats_single_tasks_and_finds_the_terrains(tmp_path):
     single = protocol.PROPOSED._replace(prior="independent")
     variants = [protocol.PROPOSED, single]

@@ -102,7 +102,10 @@ def test_a_variance_is_that_of_the_posteriors_draws(fitted):
     draws = np.random.default_rng(0).multivariate_normal(
         np.array(mean), np.array(joint), 20_000, tol=1e-4
     )
-    values = model.model_.members[0].family.unwarp(draws) * model.model_.problem.coding.units[1, 0]
+    values = (
+        model.model_.members[0].family.unwarp(draws.astype(np.float32))
+        * model.model_.problem.coding.units[1, 0]
+    )
     assert_allclose(found.variance, np.var(values @ weights[0]), rtol=0.07)
 
 
@@ -142,6 +145,7 @@ def test_school_offsets_are_a_mixed_models():
     assert (np.diff(found["estimate"]) <= 0).all()
 
 
+@pytest.mark.slow
 def test_classes_dates_blanks_and_text_keep_their_names():
     rng = np.random.default_rng(0)
     day = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(365, size=120), "D")

@@ -53,6 +53,7 @@ def check(found, devices):
     assert_allclose(found["objective"], wanted.objective, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_four_devices_match_one():
     check(*finish(start(4, "fit")), devices=4)
 
