@@ -14,6 +14,7 @@ from experiments.tables import data, peers, run
 from ssmtl_jax.datasets import load_landmine
 
 TABLES = ["landmine", "contraception", "churn", "vote", "exam", "ames", "jobs", "stay"]
+TABLES += ["train", "star", "remifentanil"]
 COUNTS = (16, 32, 64, 128)
 WAYS = ("chosen", "random")
 

@@ -59,6 +59,7 @@ def test_rows_that_equal_labeled_ones_can_be_suggested():
 
 
 @pytest.mark.parametrize("sends_whole_table", [True, False])
+@pytest.mark.slow
 def test_the_loop_never_asks_twice_among_equal_rows(sends_whole_table):
     X, truth = answers(150)
     y = np.where(np.random.default_rng(1).random(150) < 0.4, truth, np.nan)

@@ -93,6 +93,7 @@ def test_a_level_in_another_case_or_a_mask_in_another_order_is_named(fitted):
         model.suggest(rows, exclude=X.site == 1)
 
 
+@pytest.mark.slow
 def test_a_variance_is_that_of_the_posteriors_draws(fitted):
     X, model, _ = fitted
     tasks, weights = model._read_query(X.tail(6), None), np.array([[1, -1, 0, 2, -1, -1.0]])

@@ -9,8 +9,10 @@ from ssmtl_jax.notam2 import sticks
 PAIR = {(v + 1, w + 1): n for n, (w, v) in enumerate(zip(*np.tril_indices(4), strict=True))}
 
 
-@pytest.mark.parametrize("alpha", [0.1, 1.0, 3.0])
-@pytest.mark.parametrize("count", [40_000, pytest.param(400_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("alpha", "count"),
+    [(1.0, 40_000), *(pytest.param(a, 400_000, marks=pytest.mark.slow) for a in (0.1, 1.0, 3.0))],
+)
 def test_tie_frequencies(alpha, count, optimized):
     def draw(key):
         stick_key, choice_key = jax.random.split(key)
