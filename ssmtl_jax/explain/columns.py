@@ -34,8 +34,8 @@ def importances(
 
     Returns:
         For each `column`, its `share` in `feature_importances_`, which covers all classes; and
-        the `estimate`, `low` and
-        `high` of the prediction's standard deviation as that column alone varies.
+        the `estimate`, `low` and `high` of the prediction's standard deviation as that column
+        alone varies.
 
     Example:
         >>> from ssmtl_jax.estimators import AdaptiveMTLRegressor

@@ -29,6 +29,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         ...     sj.load(path)["prior"].alpha
         0.5
     """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"save takes the model and then a path, not a {type(path).__name__}.")
     content, path = to_records(model), Path(path).expanduser().resolve()
     if path.is_file() and _holds_unfitted(model):
         warn(f"{path} is being replaced by an estimator that has not been fitted.")

@@ -116,6 +116,8 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     sj.save("old", tmp_path / "x")
     with pytest.raises(TypeError, match="Cannot save a function"):
         sj.save([lambda: 1], tmp_path / "x")
+    with pytest.raises(TypeError, match="the model and then a path"):
+        sj.save(tmp_path / "x", sj.SoftDP())
 
     def full_disk(*arguments, **options):
         raise OSError("No space left")
