@@ -20,6 +20,9 @@ from ssmtl_jax.explain.subject import trained_model
 
 _FEWEST_LABELS = 10
 _SHOWN_ROWS = 5
+# Two labels each help to predict the other, so their losses are not independent. That can double
+# the variance of a mean loss.
+_DEPENDENCE = 2
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -96,9 +99,10 @@ def report(
         name: judge.losses(cross_fit(fitted.problem, only, model.progress).expected)
         for name, only in relations.items()
     }
-    losses = judge.corrected(judge.losses(found.expected), rivals["this model"])
-    scores, calibration = _scores(judge, losses, rivals, z), _calibration(judge, found, z)
-    unfamiliar = doubts.unfamiliar(fitted, rows)
+    flattered = judge.losses(found.expected)
+    losses = judge.corrected(flattered, rivals["this model"])
+    scores = _scores(judge, losses, flattered, rivals, z)
+    calibration, unfamiliar = _calibration(judge, found, z), doubts.unfamiliar(fitted, rows)
     return Report(
         _summary(fitted, scores, calibration, *unfamiliar, level),
         scores,
@@ -115,8 +119,13 @@ def _skill(ratio: Any, relative_error: Any, z: float) -> dict[str, Any]:
     return {"estimate": 1 - ratio, "low": 1 - ratio * factor, "high": 1 - ratio / factor}
 
 
-def _scores(judge: Judge, losses: Column, rivals: dict[str, Column], z: float) -> Table:
-    """`rivals` holds each model's cross-fitted losses, which give the gaps between them."""
+def _scores(
+    judge: Judge, losses: Column, flattered: Column, rivals: dict[str, Column], z: float
+) -> Table:
+    """`flattered` is `losses` before their correction for tuning.
+
+    `rivals` holds each model's cross-fitted losses, which give the gaps between them.
+    """
     baseline, count = judge.losses(None), len(losses)
     gaps = [own - rivals["this model"] for own in rivals.values()]
     ratio, error = np.transpose([judge.ratio(losses + gap, baseline) for gap in gaps])
@@ -124,11 +133,13 @@ def _scores(judge: Judge, losses: Column, rivals: dict[str, Column], z: float) -
     others = max(
         judge.problem.prepared.num_rows * judge.problem.held.rows.num_outputs - count, count
     )
-    error *= np.sqrt(1 + count / others)
+    # The correction for tuning is a rule of thumb, which may be wrong by half.
+    correction = judge.ratio(losses, baseline)[0] - judge.ratio(flattered, baseline)[0]
+    error = np.hypot(error * np.sqrt(_DEPENDENCE + count / others), correction / 2)
     columns = {"model": list(rivals)} | _skill(ratio, error / np.maximum(ratio, 1e-12), z)
     if len(rivals) > 1:
         lead, error = np.transpose([judge.ratio(gap, baseline) for gap in gaps])
-        lead[0] = np.nan
+        lead[0], error = np.nan, error * np.sqrt(_DEPENDENCE)
         columns |= {"lead": lead, "lead_low": lead - z * error, "lead_high": lead + z * error}
     title = "Expected skill" + ", and this model's lead" * (len(rivals) > 1)
     return Table(columns, title, "0 is a constant's, and 1 is perfect")
@@ -142,7 +153,7 @@ def _by_task(judge: Judge, losses: Column, z: float) -> Table:
     kept = np.flatnonzero(totals > 0)
     means = np.bincount(judge.task, judge.weights * losses, len(ids))[kept] / totals[kept]
     # A few labels cannot tell their own spread, so all tasks' is used.
-    spread = losses.std() / (losses.mean() or 1)
+    spread = np.sqrt(_DEPENDENCE) * losses.std() / (losses.mean() or 1)
     columns = {"task": ids[kept], "labels": counts[kept].astype(int)}
     columns |= _skill(means, spread * np.sqrt(squares[kept]) / totals[kept], z)
     return Table(columns, "Expected skill by task, the worst first").take(np.argsort(-means))
