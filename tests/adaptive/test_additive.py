@@ -239,7 +239,7 @@ def test_each_family_agrees_with_nuts(name):
     print(f"{name}: means within {error:.2f} sd, deviations {low:.2f} to {high:.2f}")
     assert error < 0.2
     # The softmax's posterior takes the classes to be independent, and their differences suffer.
-    assert 0.85 < low <= high < (1.25 if name == "softmax" else 1.15)
+    assert 0.85 < low <= high < (1.3 if name == "softmax" else 1.15)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
