@@ -5,22 +5,17 @@ from typing import Any, Self
 
 from jaxtyping import Float
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import adaptive
-from ssmtl_jax._core.arrays import is_sparse
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.adaptive import additive, findings, fitting, importance
-from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import check_aligned, read_weights
-from ssmtl_jax.data.kinds import ColumnKinds, decide_kinds
 from ssmtl_jax.data.ledger import Mode
 from ssmtl_jax.data.matrices import with_label_matrix
-from ssmtl_jax.data.tasks import Tasks, read_rows
-from ssmtl_jax.data.views import among_features, read_views, refuse_columns
-from ssmtl_jax.estimators.base import MultitaskEstimator
+from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.estimators.any_table import AnyTableEstimator
 from ssmtl_jax.features.views import ViewMaps
 from ssmtl_jax.relations.groupings import TASK
 
@@ -28,21 +23,15 @@ _SHOWN = "features sharing strength scale weight log_evidence loo_log_likelihood
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class AdaptiveEstimator(MultitaskEstimator):
-    categorical_features: Any = None
-    column_kinds: Any = None
+class AdaptiveEstimator(AnyTableEstimator):
     config: additive.Config | None = None
     id_column: Any = None
     views: Any = None
 
     _infers_new_tasks = True
     _starts_without_labels = True
+    _takes_groupings = True
     _takes_label_matrices = True
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
-        return tags
 
     def fit(
         self,
@@ -60,7 +49,7 @@ class AdaptiveEstimator(MultitaskEstimator):
         """
         self._check_settings()
         with self._all_or_nothing():
-            views = self._decide_columns(X)
+            views = self._decide_columns(X, self.views)
             tasks = self._checked(self._read_training(X, y, task, row_ids), X, sample_weight)
             kinds, config = self.table_kinds_.among_features(), self.config or additive.Config()
             model = fitting.start(self._key(), tasks, kinds, self._target(y, tasks), config, views)
@@ -133,13 +122,6 @@ class AdaptiveEstimator(MultitaskEstimator):
         return [{name: getattr(c, name) for name in _SHOWN.split()} for c in self.model_.candidates]
 
     @property
-    def column_kinds_(self) -> dict[Any, str]:
-        check_is_fitted(self)
-        kinds, names = self._kinds(), getattr(self, "feature_names_in_", range(self.n_features_in_))
-        kept = [j for j in range(kinds.width) if j not in kinds.apart]
-        return {names[j]: kinds.special.get(j, "number") for j in kept}
-
-    @property
     def output_correlations_(self) -> Float[Array, "outputs outputs"]:
         self._require(hasattr(self, "outputs_"), "a y of several columns")
         return findings.output_correlations(self.model_)
@@ -166,14 +148,6 @@ class AdaptiveEstimator(MultitaskEstimator):
         self._require(hasattr(self, "views_"), "views")
         return findings.view_weights(self.model_)
 
-    def _kinds(self) -> ColumnKinds:
-        if hasattr(self, "table_kinds_"):
-            return self.table_kinds_
-        names = list(getattr(self, "feature_names_in_", range(self.n_features_in_)))
-        apart = [] if self.task_column is None else [self.task_column]  # A fit from format 1.
-        places = (tables.find_column(column, names, len(names), "task_column") for column in apart)
-        return ColumnKinds(len(names), {}, tuple(places))
-
     def _ready_for(self, y: Any, tasks: Tasks, mode: Mode) -> adaptive.AdaptiveModel:
         """The model that is to take these labels."""
         return self.model_
@@ -182,23 +156,6 @@ class AdaptiveEstimator(MultitaskEstimator):
         if not holds:
             raise AttributeError(f"This attribute needs a fit with {what}.")
 
-    def _decide_columns(self, X: Any) -> dict[Any, list[int]] | None:
-        """Set each column's kind, and give any views as positions among the features."""
-        groupings = tables.task_columns(self.task_column, X)
-        apart = groupings[:1] + ([] if self.id_column is None else [self.id_column])
-        chosen, views = self._chosen_kinds(), None
-        if self.views is not None:
-            table, names = tables.checked_table(X)
-            views = read_views(self.views, names, table.shape[1])
-            if not is_sparse(table):
-                unused = set(range(table.shape[1])).difference(*views.values())
-                chosen |= {names[j] if names else j: "ignored" for j in sorted(unused)}
-        self.table_kinds_ = kinds = decide_kinds(X, apart, chosen, groupings[1:])
-        if views is None:
-            return None
-        refuse_columns(views, [*kinds.apart, *kinds.positions("group")], "a task or id column")
-        return among_features(views, kinds.apart)
-
     def _check_settings(self) -> None:
         if not isinstance(self.config, additive.Config | None):
             raise ValueError(f"config must be an adaptive.additive.Config, not {self.config!r}.")
@@ -206,19 +163,6 @@ class AdaptiveEstimator(MultitaskEstimator):
     def _target(self, y: Any, tasks: Tasks) -> Any:
         """As `adaptive.targets.fit_coding` takes it."""
         raise NotImplementedError
-
-    def _chosen_kinds(self) -> dict[Any, str]:
-        named = () if self.categorical_features is None else self.categorical_features
-        chosen = dict.fromkeys([named] if isinstance(named, str) else named, "category")
-        return chosen | (self.column_kinds or {})
-
-    def _rows(self, X: Any, task: Any) -> Tasks:
-        if not hasattr(self, "table_kinds_"):
-            return super()._rows(X, task)  # A fit from format 1 takes numbers only.
-        if tables.checked_table(X)[0].shape[1] != self.table_kinds_.width:
-            self._check_columns(X)
-        first = next(iter(tables.task_columns(self.task_column, X)), None)
-        return read_rows(X, task, first, self.id_column, True, self.table_kinds_.read)
 
     def _read_labels(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
         if not hasattr(self, "outputs_"):

@@ -6,32 +6,36 @@ from typing import Any, Self
 import jax
 import numpy as np
 from jaxtyping import Float
+from scipy.special import expit, logit
 from sklearn.base import RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import notam2
-from ssmtl_jax._core.shapes import (
-    Array,
-    Column,
-)
+from ssmtl_jax._core.shapes import Array, Column
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax._scoring import task_scorer
-from ssmtl_jax.data import tables
 from ssmtl_jax.data.extremes import warn_of_unlike_targets
 from ssmtl_jax.data.multiclass import class_probabilities, one_versus_rest
 from ssmtl_jax.data.settings import check_choice, check_count
+from ssmtl_jax.data.targets import recode
 from ssmtl_jax.data.tasks import Tasks
-from ssmtl_jax.data.views import among_features, read_views, refuse_columns
-from ssmtl_jax.estimators.base import MultitaskClassifier, MultitaskEstimator
-from ssmtl_jax.storage.records import for_estimator
+from ssmtl_jax.estimators.any_table import AnyTableEstimator
+from ssmtl_jax.estimators.base import MultitaskClassifier
+from ssmtl_jax.notam2 import calibration, diagnostics, likeness, new_tasks
+from ssmtl_jax.notam2.views import fit_to_kinds
+from ssmtl_jax.relations.rows import TaskMeans
+from ssmtl_jax.storage.records import for_estimator, parts
 
 _SLOW_OPERATIONS = 5e13
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class _NOTAM2(MultitaskEstimator):
-    """A view that a row lacks is NaN in all its columns. Columns in no view are not used.
+class _NOTAM2(AnyTableEstimator):
+    """Views may hold categories, text and blank cells. Columns in no view are not used.
+
+    A view that a row lacks is blank in all its columns, and is inferred from the row's other views.
+    A task that was not in the fit is predicted from its rows, or from labels too: see `add_tasks`.
 
     Args:
         views: A list of column lists, or a dict of them by name. Columns are names, or
@@ -43,13 +47,15 @@ class _NOTAM2(MultitaskEstimator):
         num_chains: How many chains to run.
         num_warmup: Sweeps of each chain that tune the sampler.
         num_samples: Sweeps that are used. Default: 1,000, or 2,500 for classes.
+        categorical_features: And
+        column_kinds: as for `AdaptiveMTLClassifier`.
         task_column: The name or position of the column of X that holds the task.
         unlabeled: What marks unlabeled rows beside NaN and None; see `make_tasks`.
         progress: Whether to show a progress bar.
         random_state: Seeds the sampler.
 
     Attributes:
-        tasks_: (tasks,), the sorted task ids.
+        tasks_: (tasks,), the sorted task ids, followed by any that were added.
         views_: The views' names, or their numbers.
         sharing_: (tasks, tasks), the posterior mean of the tasks' correlations.
         view_inclusion_: (views,), the probability that each view is used.
@@ -71,20 +77,40 @@ class _NOTAM2(MultitaskEstimator):
     num_samples: int | None = None
 
     _allows_missing_views = True
+    _infers_new_tasks = True
 
     def fit(self, X: Any, y: Any, task: Any = None) -> Self:
         """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
         with self._all_or_nothing():
-            return self._fit(X, self._read_training(X, y, task))
+            views = self._decide_columns(X, self.views)
+            return self._fit(self._read_training(X, y, task), views)
 
-    def _fit(self, X: Any, tasks: Tasks) -> Self:
+    def add_tasks(self, X: Any, y: Any = None, task: Any = None) -> Self:
+        """Add tasks that were not in the fit, from their rows and any labels, with no new chains.
+
+        The stored draws are conditioned on them, and say the same of the other tasks as before.
+        """
+        tasks = self._read_labels(X, y, task, None)
+        if (is_known := tasks.index < len(self.tasks_)).any():
+            raise ValueError(
+                f"The model already has the task {tasks.ids.item(tasks.index[is_known][0])!r}. "
+                "Pass the rows of new tasks only, or fit again to change a task's labels."
+            )
+        with self._all_or_nothing():
+            draws = self._draws_for(self._as_fitted(tasks))
+            self.draws_, self.tasks_ = draws, tasks.ids
+            self.sharing_ = np.mean([own.task_correlations for own in draws], axis=0)
+        return self
+
+    def _fit(self, tasks: Tasks, views: dict[Any, list[int]] | None) -> Self:
         settings = notam2.Settings(self.mode, self.atoms, self.truncation, self.rank)
         check_count("num_chains", self.num_chains)
         check_count("num_warmup", self.num_warmup, 0)
         if self.num_samples is not None:
             check_count("num_samples", self.num_samples, 8)
-        self.scaler_ = notam2.fit_view_scaler(tasks, self._feature_views(X, tasks))
-        problems = [None] if self._regression else one_versus_rest(tasks.labels, len(self.classes_))
+        kinds = self.table_kinds_.among_features()
+        self.scaler_ = fit_to_kinds(tasks, views or {0: list(range(kinds.width))}, kinds)
+        problems = [None] if self._regression else self._problems(tasks)
         graph_key, *keys = jax.random.split(self._key(), 1 + len(problems))
         options: dict[str, Any] = {
             name: getattr(self, name)
@@ -98,44 +124,45 @@ class _NOTAM2(MultitaskEstimator):
             self.draws_.append(notam2.sample(key, design, **options))
 
         self.diagnostics_ = [notam2.diagnose(draws) for draws in self.draws_]
-        if advice := next((found.advice for found in self.diagnostics_ if found.advice), None):
+        if advice := diagnostics.combined(self.diagnostics_).advice:
             warn(" ".join(advice), ConvergenceWarning)
         self.views_ = list(self.scaler_.names)
         self.view_inclusion_ = np.mean([draws.view_inclusion for draws in self.draws_], axis=0)
         self.view_links_ = np.mean([draws.link_probabilities for draws in self.draws_], axis=0)
         self.view_correlations_ = np.mean([d.view_correlations for d in self.draws_], (0, 1, 2))
         self.sharing_ = np.mean([draws.task_correlations for draws in self.draws_], axis=0)
-        if isinstance(self, NOTAM2Classifier):
-            self.label_distributions_ = self._probabilities(tasks)
+        self.task_means_ = parts(likeness.mean_rows(self.scaler_, tasks), "means counts scatter")
         return self
 
-    def predict_interval(self, X: Any, task: Any = None, level: float = 0.9) -> np.ndarray:
-        """A central interval (rows, 2) for y, or for the probability of the second class.
+    def _problems(self, tasks: Tasks) -> Any:
+        """The labels of each of `draws_`."""
+        raise NotImplementedError
 
-        With more classes it is (rows, classes, 2), for each class against the rest.
-        """
-        tasks = self._read_query(X, task)
-        x = self.scaler_(tasks)
-        bounds = [draws.interval(x, tasks.index, level) for draws in self.draws_]
-        return bounds[0] if len(bounds) == 1 else np.stack(bounds, axis=1)
+    def _as_fitted(self, tasks: Tasks) -> Tasks:
+        """New tasks, with their labels coded as those of the fit were."""
+        raise NotImplementedError
+
+    def _draws_for(self, tasks: Tasks) -> list[notam2.Draws]:
+        """`draws_`, with any new ones among the `tasks`."""
+        if (new := tasks.beyond(len(self.tasks_))) is None:
+            return self.draws_
+        if not hasattr(self, "task_means_"):
+            raise ValueError(
+                f"Task {new.ids.item(0)!r} was not in the fit, which is from file format 1 and "
+                "cannot place a new task. Fit again."
+            )
+        rows = new.order[new.labeled[new.order]]
+        x, means = self.scaler_(new)[rows], likeness.mean_rows(self.scaler_, new)
+        chances = likeness.likeness(TaskMeans(*self.task_means_), means)
+        return [
+            new_tasks.add_tasks(draws, x, new.index[rows], labels[rows], chances)
+            for draws, labels in zip(self.draws_, self._problems(new), strict=True)
+        ]
 
     def to_arviz(self, problem: int = 0) -> Any:
         """`draws_[problem]` for ArviZ, with the names of the tasks and views."""
         check_is_fitted(self)
         return self.draws_[problem].to_arviz(self.tasks_.tolist(), self.views_)
-
-    def _feature_views(self, X: Any, tasks: Tasks) -> dict[Any, list[int]] | None:
-        """`views` as positions among the features, which do not count the task column."""
-        if self.views is None:
-            return None
-        names, width = tables.column_names(X), tasks.features.shape[1]
-        if self.task_column is None:
-            return read_views(self.views, names, width)
-        (column,) = tables.task_columns(self.task_column, X)
-        skipped = [tables.find_column(column, names, width + 1, "task_column")]
-        views = read_views(self.views, names, width + 1)
-        refuse_columns(views, skipped, "the task column")
-        return among_features(views, skipped)
 
     def _warn_if_slow(self, design: notam2.Design, num_problems: int) -> None:
         sweeps = self.num_warmup + (self.num_samples or (2500 if design.is_binary else 1000))
@@ -150,11 +177,46 @@ class _NOTAM2(MultitaskEstimator):
 class NOTAM2Classifier(MultitaskClassifier, _NOTAM2):
     __doc__ = f"""NOTAM² with a probit likelihood, and one class against the rest beyond two.
 
+    On wide views the probabilities are calibrated by leaving out each label. `sharpness_` then
+    holds the factors on the two parts of the log odds: the task's level, and what the row adds.
+
     {_NOTAM2.__doc__}"""
 
+    def predict_interval(self, X: Any, task: Any = None, level: float = 0.9) -> np.ndarray:
+        """A central interval (rows, 2) for the probability of the second class.
+
+        With more classes it is (rows, classes, 2), for each class against the rest.
+        """
+        tasks = self._read_query(X, task)
+        x, bounds = self.scaler_(tasks), []
+        for draws in self._draws_for(tasks):
+            bounds.append(draws.interval(x, tasks.index, level))
+            if (sharpness := getattr(self, "sharpness_", None)) is not None:
+                shift = calibration.log_odds_parts(draws, x, tasks.index) @ (sharpness - 1)
+                bounds[-1] = expit(logit(bounds[-1]) + shift[:, None])
+        return bounds[0] if len(bounds) == 1 else np.stack(bounds, axis=1)
+
+    def _fit(self, tasks: Tasks, views: dict[Any, list[int]] | None) -> Self:
+        super()._fit(tasks, views)
+        wide = [own for own in self.draws_ if isinstance(own, calibration.LabelSpaceDraws)]
+        is_calibrated = wide and self.mode != "literal"
+        self.sharpness_ = calibration.fit_sharpness(wide) if is_calibrated else None
+        self.label_distributions_ = self._probabilities(tasks)
+        return self
+
+    def _problems(self, tasks: Tasks) -> Any:
+        return one_versus_rest(tasks.labels, len(self.classes_))
+
+    def _as_fitted(self, tasks: Tasks) -> Tasks:
+        labels = recode(tasks.labels, tasks.classes, self.classes_)
+        return dataclasses.replace(tasks, labels=labels, classes=self.classes_)
+
     def _probabilities(self, tasks: Tasks) -> np.ndarray:
-        x = self.scaler_(tasks)
-        return class_probabilities(np.stack([d.log_odds(x, tasks.index) for d in self.draws_], 1))
+        x, problems = self.scaler_(tasks), self._draws_for(tasks)
+        if (sharpness := getattr(self, "sharpness_", None)) is None:
+            return class_probabilities(np.stack([d.log_odds(x, tasks.index) for d in problems], 1))
+        both = np.stack([calibration.log_odds_parts(d, x, tasks.index) for d in problems], 1)
+        return np.exp(calibration.log_probabilities(both @ sharpness))
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -174,35 +236,48 @@ class NOTAM2Regressor(RegressorMixin, _NOTAM2):
     def predict(self, X: Any, task: Any = None) -> Column:
         """The predictive mean."""
         tasks = self._read_query(X, task)
-        return self._in_units(self.draws_[0].mean(self.scaler_(tasks), tasks.index), tasks)
+        (draws,) = self._draws_for(tasks)
+        return self._in_units(draws.mean(self.scaler_(tasks), tasks.index), tasks)
 
     def predict_interval(self, X: Any, task: Any = None, level: float = 0.9) -> np.ndarray:
         """A central interval (rows, 2) for a new target."""
         tasks = self._read_query(X, task)
-        bounds = self.draws_[0].interval(self.scaler_(tasks), tasks.index, level)
-        return self._in_units(bounds.T, tasks).T
+        (draws,) = self._draws_for(tasks)
+        return self._in_units(draws.interval(self.scaler_(tasks), tasks.index, level).T, tasks).T
 
     def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
         """R² on the labeled rows within each task, averaged over the tasks whose y varies."""
         return task_scorer("r2")(self, X, y, task, sample_weight)
 
-    def _fit(self, X: Any, tasks: Tasks) -> Self:
+    def _fit(self, tasks: Tasks, views: dict[Any, list[int]] | None) -> Self:
         check_choice("target_scaling", self.target_scaling, ("shared", "task"))
-        self.target_units_: np.ndarray | None = None
-        if self.target_scaling == "task":
-            self.target_units_ = _units_by_task(tasks)
-            mean, scale = self.target_units_[:, tasks.index]
-            tasks = dataclasses.replace(tasks, labels=(tasks.labels - mean) / scale)
+        self.target_units_ = np.zeros((2, 0)) if self.target_scaling == "task" else None
+        tasks = self._as_fitted(tasks)
         warn_of_unlike_targets(tasks.labels[tasks.labeled], tasks.index[tasks.labeled], tasks.ids)
-        return super()._fit(X, tasks)
+        return super()._fit(tasks, views)
+
+    def _problems(self, tasks: Tasks) -> Any:
+        return [tasks.labels]
+
+    def _as_fitted(self, tasks: Tasks) -> Tasks:
+        if (units := getattr(self, "target_units_", None)) is None:
+            return tasks
+        self.target_units_ = np.c_[units, _units_by_task(tasks.beyond(units.shape[1]))]
+        mean, scale = self.target_units_[:, tasks.index]
+        return dataclasses.replace(tasks, labels=(tasks.labels - mean) / scale)
 
     def _in_units(self, values: np.ndarray, tasks: Tasks) -> np.ndarray:
         if (units := getattr(self, "target_units_", None)) is None:
             return values
+        if tasks.num_tasks > units.shape[1]:
+            raise ValueError(
+                f"Task {tasks.ids.item(units.shape[1])!r} was not in the fit, so its units are "
+                "unknown. Give a few of its labels to add_tasks first."
+            )
         return units[0, tasks.index] + units[1, tasks.index] * values
 
 
-def _units_by_task(tasks: Tasks) -> Float[Array, "2 tasks"]:
+def _units_by_task(tasks: Any) -> Float[Array, "2 tasks"]:
     """The mean and the deviation of each task's targets."""
     units = np.zeros((2, tasks.num_tasks))
     for task, rows in enumerate(tasks.task_rows):

@@ -1,6 +1,8 @@
 """The labeled rows and the task graph, laid out for the cheaper form of the likelihood."""
 
+import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import jax
@@ -10,68 +12,22 @@ from jaxtyping import Float, Int
 from scipy.special import ndtri
 
 from ssmtl_jax._core import limits
-from ssmtl_jax._core.arrays import (
-    bucket,
-    float_dtype,
-    is_sparse,
-    matmul,
-    pad_to,
-    pytree,
-    static,
-    to_dense,
-)
-from ssmtl_jax._core.distances import inner_products
-from ssmtl_jax._core.shapes import (
-    Array,
-    Column,
-    Key,
-    TaskMatrix,
-    Weights,
-)
+from ssmtl_jax._core.arrays import bucket, float_dtype, group_rows, pad_to, pytree, static
+from ssmtl_jax._core.shapes import Array, Column, Key, Positions, TaskMatrix
 from ssmtl_jax.data.settings import check_choice
 from ssmtl_jax.data.tasks import Tasks
-from ssmtl_jax.notam2.parameters import Settings, TaskGraph
-from ssmtl_jax.notam2.views import ScaledViews, ViewScaler
+from ssmtl_jax.notam2.factored import Factored, view_products
+from ssmtl_jax.notam2.parameters import Parameters, Settings, TaskGraph, assemble
+from ssmtl_jax.notam2.rows import DenseRows, SparseRows, padded_rows
+from ssmtl_jax.notam2.views import ViewScaler
 from ssmtl_jax.relations.graph import task_graph
 
 MAX_EXACT_GRAPH_TASKS = 16
 """With more tasks, all but the graph's four smoothest modes share one eigenvalue."""
 
 _SMOOTH_MODES = 4
-
-
-@pytree
-class DenseRows:
-    task: Int[Array, " labels"]
-    values: Float[Array, "labels weights"]  # column 0 is one, or zero for padding
-
-    def times(self, weights: Weights) -> Column:
-        """Each row times its own task's `weights`."""
-        return jnp.sum(self.values * weights[self.task], axis=1)
-
-    def gather(self, duals: Column, num_tasks: int) -> Weights:
-        """The transpose of `times`."""
-        return jax.ops.segment_sum(self.values * duals[:, None], self.task, num_tasks)
-
-
-@pytree
-class SparseRows:
-    """As `DenseRows`, for the table values - present @ offsets."""
-
-    task: Int[Array, " labels"]
-    values: Float[Array, "labels entries"]  # entry 0 is the constant
-    columns: Int[Array, "labels entries"]
-    present: Float[Array, "labels views"]
-    offsets: Float[Array, "views weights"]
-
-    def times(self, weights: Weights) -> Column:
-        stored = jnp.sum(self.values * weights[self.task[:, None], self.columns], axis=1)
-        return stored - jnp.sum(self.present * matmul(weights, self.offsets.T)[self.task], axis=1)
-
-    def gather(self, duals: Column, num_tasks: int) -> Weights:
-        by_view = jax.ops.segment_sum(self.present * duals[:, None], self.task, num_tasks)
-        centring = -matmul(by_view, self.offsets)
-        return centring.at[self.task[:, None], self.columns].add(self.values * duals[:, None])
+_MAX_LEVEL_RATIO = 30
+_MIN_LABEL_SPACE_WIDTH = 32
 
 
 @pytree
@@ -83,11 +39,14 @@ class Design:
     label_mean: Array  # what was taken from the targets, or the probit's offset u₀
     label_scale: Array
     graph: TaskGraph
-    task_grams: Float[Array, "tasks weights weights"] | None  # in the coefficient form
+    task_grams: Float[Array, "groups weights weights"] | None  # in the coefficient form
     view_grams: Float[Array, "pairs labels labels"] | None  # in the isotropic row form
     widths: tuple[int, ...] = static()
     is_binary: bool = static()
     settings: Settings = static()
+    unknown: Float[Array, "labels views"] | None = None  # as in `ScaledViews`, if any is
+    # Then `task_grams` are by groups of rows that lack the same, and this has a row of each.
+    gram_rows: Int[Array, " groups"] | None = None
 
     @property
     def num_tasks(self) -> int:
@@ -97,6 +56,22 @@ class Design:
     def is_real(self) -> Column:
         """One, or zero for padding."""
         return self.rows.values[:, 0]
+
+    @property
+    def counts(self) -> Float[Array, " tasks"]:
+        """Each task's number of labels."""
+        return jax.ops.segment_sum(self.is_real, self.rows.task, self.num_tasks)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a draw is much smaller as a value for each label than as weights."""
+        width = sum(self.widths)
+        is_smaller = self.num_tasks * width > 2 * len(self.labels)
+        return self.view_grams is not None and width > _MIN_LABEL_SPACE_WIDTH and is_smaller
+
+    def parameters(self, sites: Mapping[str, Array]) -> Parameters:
+        """From the values of the sample sites. Traceable."""
+        return assemble(sites, self.graph, self.counts, self.settings.mode)
 
     @property
     def form(self) -> str:
@@ -118,7 +93,7 @@ def prepare(
     labels: Column | None = None,
     form: Literal["auto", "row", "coefficient"] = "auto",
 ) -> Design:
-    """Build the model's argument. Unlabeled rows enter the task graph only. On the host.
+    """Build the model's argument. Unlabeled rows enter the task graph. On the host.
 
     Args:
         key: Seeds the rows from which the task graph is found.
@@ -137,37 +112,65 @@ def prepare(
         >>> prepare(jax.random.key(0), tasks, scaler).num_tasks
         2
     """
-    widths = tuple(map(len, scaler.columns))
-    settings = (settings or Settings()).resolve(widths)
+    settings = (settings or Settings()).resolve(scaler.widths)
     used = tasks.order[tasks.labeled[tasks.order]]
-    # Finer than `bucket`, since the row form's cost is cubic in the padding.
-    grain = max(16, bucket(len(used)) // 12)
-    size = math.ceil(max(len(used), 1) / grain) * grain
-    form = _choose_form(form, size, tasks.num_tasks, widths, settings)
-
+    form = choose_form(form, len(used), tasks.num_tasks, scaler.widths, settings)
     scaled = scaler(tasks)
-    x, task = scaled[used], tasks.index[used]
-    use_view_grams = form == "row" and settings.atoms == "isotropic"
-    rows = _rows(x, task, size, keep_sparse=use_view_grams)
-    task_grams = None
-    if form == "coefficient":
-        parts = np.split(rows.values[: len(used)], np.searchsorted(task, range(1, tasks.num_tasks)))
-        task_grams = np.stack([part.T @ part for part in parts])
-    values, mean, scale = _scale_labels(tasks, labels, used)
-    design = Design(
-        rows,
-        pad_to(values, size),
-        np.float64(mean),
-        np.float64(scale),
+    x = scaled[used].inferred(settings.mode != "literal")
+    values, mean, scale = _scale_labels(tasks, labels, used, settings)
+    blank = Design(
+        *(None, None, np.float64(mean), np.float64(scale)),  # type: ignore[arg-type]
         _laplacian_modes(task_graph(key, tasks, scaled.values)),
-        task_grams,
-        _view_grams(x, size) if use_view_grams else None,
-        widths,
-        tasks.classes is not None,
-        settings,
+        *(None, None, scaler.widths, tasks.classes is not None, settings),
     )
-    dtype = float_dtype(tasks.features)
+    rows = x.completed, x.unknown, tasks.index[used], values
+    return with_rows(blank, *rows, form, float_dtype(tasks.features))
+
+
+def with_rows(
+    design: Design,
+    x: Factored,
+    unknown: Float[Array, "rows views"],
+    task: Positions,
+    labels: Column,
+    form: str,
+    dtype: Any,
+) -> Design:
+    """`design` for these labeled rows instead, as JAX arrays. On the host."""
+    size, has_gaps = _padded_size(len(task)), unknown.any()
+    use_view_grams = form == "row" and design.settings.atoms == "isotropic"
+    rows = padded_rows(x, task, size, keep_sparse=use_view_grams)
+    task_grams = view_grams = gram_rows = None
+    if use_view_grams:
+        pairs = math.comb(len(design.widths) + 1, 2)
+        limits.check_memory(12.0 * pairs * size**2, "The views' Gram matrices", "Merge views.")
+        view_grams = pad_to(view_products(x, x, design.widths), pairs, size, size)
+    elif form == "coefficient":
+        group, count = task, design.num_tasks
+        if has_gaps:
+            _, first, group = np.unique(np.c_[task, unknown], True, True, axis=0)
+            gram_rows = pad_to(first, count := bucket(len(first)))
+        width = rows.values.shape[1]
+        limits.check_memory(24.0 * count * width**2, "The Gram matrices", "Fill in blank cells.")
+        task_grams = np.zeros((count, width, width))
+        for number, own in group_rows(group):
+            task_grams[number] = rows.values[own].T @ rows.values[own]
+    design = dataclasses.replace(
+        design,
+        rows=rows,
+        labels=pad_to(labels, size),
+        task_grams=task_grams,
+        view_grams=view_grams,
+        unknown=pad_to(unknown, size) if has_gaps else None,
+        gram_rows=gram_rows,
+    )
     return jax.tree.map(lambda a: jnp.asarray(a, dtype if a.dtype.kind == "f" else None), design)
+
+
+def _padded_size(labels: int) -> int:
+    # Finer than `bucket`, since the row form's cost is cubic in the padding.
+    grain = max(16, bucket(labels) // 12)
+    return math.ceil(max(labels, 1) / grain) * grain
 
 
 def _costs(labels: int, tasks: int, widths: tuple[int, ...], settings: Settings) -> dict[str, Any]:
@@ -186,10 +189,11 @@ def _costs(labels: int, tasks: int, widths: tuple[int, ...], settings: Settings)
     return {form: cost * max(1, pairs / 40) for form, cost in costs.items()}
 
 
-def _choose_form(
+def choose_form(
     form: str, labels: int, tasks: int, widths: tuple[int, ...], settings: Settings
 ) -> Any:
-    costs = _costs(labels, tasks, widths, settings)
+    """`form`, or for "auto" the cheaper one. A problem that would take hours is refused."""
+    costs = _costs(labels := _padded_size(labels), tasks, widths, settings)
     check_choice("form", form, ("auto", *costs))
     form = min(costs, key=costs.__getitem__) if form == "auto" else form
     if costs[form] > limits.MAX_GRADIENT_OPERATIONS:
@@ -204,7 +208,9 @@ def _choose_form(
     return form
 
 
-def _scale_labels(tasks: Tasks, labels: Array, used: np.ndarray) -> tuple[np.ndarray, Any, Any]:
+def _scale_labels(
+    tasks: Tasks, labels: Array, used: np.ndarray, settings: Settings
+) -> tuple[np.ndarray, Any, Any]:
     if tasks.classes is not None:
         positive = np.asarray(tasks.binary_labels() if labels is None else labels)[used] > 0
         return 2.0 * positive - 1, ndtri((positive.sum() + 0.5) / (len(used) + 1)), 1
@@ -216,40 +222,21 @@ def _scale_labels(tasks: Tasks, labels: Array, used: np.ndarray) -> tuple[np.nda
             f"The {len(used)} sample(s) with a label hold one value, so they set no scale. "
             "Label more rows."
         )
-    return (targets - targets.mean()) / targets.std(), targets.mean(), targets.std()
-
-
-def _rows(x: ScaledViews, task: np.ndarray, size: int, keep_sparse: bool) -> Any:
-    task = pad_to(task, size)
-    if not (keep_sparse and is_sparse(x.values)):
-        values = np.c_[np.ones(len(x.present)), to_dense(x.values) - x.present @ x.view_offsets]
-        return DenseRows(task, pad_to(values, size))
-    counts = np.diff(x.values.indptr)
-    is_entry = np.arange(bucket(counts.max())) < counts[:, None]
-    values, columns = np.zeros(is_entry.shape), np.zeros(is_entry.shape, np.int32)
-    values[is_entry], columns[is_entry] = x.values.data, 1 + x.values.indices
-    return SparseRows(
-        task,
-        pad_to(np.c_[np.ones(len(counts)), values], size),
-        pad_to(np.pad(columns, ((0, 0), (1, 0))), size),
-        pad_to(x.present.astype(float), size),
-        np.pad(x.view_offsets, ((0, 0), (1, 0))),
+    scale = (
+        targets.std() if settings.mode == "literal" else _within_tasks(targets, tasks.index[used])
     )
+    return (targets - targets.mean()) / scale, targets.mean(), scale
 
 
-def _view_grams(x: ScaledViews, size: int) -> Float[Array, "pairs labels labels"]:
-    """For each pair v ≥ w, the inner products of view v's rows with view w's, made symmetric."""
-    pairs = np.tril_indices(len(x.widths))
-    limits.check_memory(12.0 * len(pairs[0]) * size**2, "The views' Gram matrices", "Merge views.")
-    starts, grams = np.cumsum([0, *x.widths]), []
-    for v, w in zip(*pairs, strict=True):
-        # The narrower view is padded with zeros, so only the leading columns meet.
-        left, right = (slice(starts[u], starts[u] + min(x.widths[v], x.widths[w])) for u in (v, w))
-        a, b, p, q = x.values[:, left], x.values[:, right], x.offset[left], x.offset[right]
-        gram = inner_products(a, b) - np.outer(x.present[:, v], b @ p)
-        gram -= np.outer(a @ q - x.present[:, v] * (p @ q), x.present[:, w])
-        grams.append(pad_to(gram if v == w else gram + gram.T, size, size))
-    return np.stack(grams)
+def _within_tasks(targets: Column, task: Positions) -> float:
+    """The deviation about the tasks' means, so that levels leave the other priors as they are."""
+    deviations = [targets[own] - targets[own].mean() for _, own in group_rows(task)]
+    freedom = len(targets) - len(deviations)
+    if freedom < 3:
+        return targets.std()
+    # Levels much further apart than this would be lost to rounding in float32.
+    least = targets.std() / _MAX_LEVEL_RATIO
+    return max(np.sqrt(np.sum(np.concatenate(deviations) ** 2) / freedom), least)
 
 
 def _laplacian_modes(weights: TaskMatrix) -> TaskGraph:

@@ -1,6 +1,7 @@
 """Whether the chains can be trusted, and what to do if not."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float, Shaped
@@ -53,10 +54,9 @@ class Diagnostics:
                 f"{MIN_EFFECTIVE_SIZE}. Raise num_samples or num_chains."
             )
         if self.divergences:
-            found.append(
-                f"{self.divergences} NUTS steps diverged. Raise num_warmup; if y is almost free "
-                "of noise, fit within jax.enable_x64()."
-            )
+            found.append(f"{self.divergences} NUTS steps diverged. Raise num_warmup.")
+        if self.divergences and "noise_scale" in self.r_hat:  # Classes have no noise to sample.
+            found.append("If y is almost free of noise, fit within jax.enable_x64().")
         if self.last_atom_share > MAX_LAST_ATOM_SHARE:
             found.append(
                 f"{self.last_atom_share:.0%} of view pairs sit on the last atom. Raise truncation."
@@ -66,13 +66,13 @@ class Diagnostics:
 
 def diagnose(draws: Draws) -> Diagnostics:
     """Check each quantity, or 500 evenly spaced entries of a larger one. On the host."""
-    pairs = np.stack(np.triu_indices(draws.weights.shape[2], 1))
+    pairs = np.stack(np.triu_indices(draws.num_tasks, 1))
     left, right = pairs[:, _spaced(pairs.shape[1])]
     loadings = draws.task_loadings
     quantities = {
         "predictions": draws.fitted,
-        "weights": draws.weights,
-        "noise_scale": draws.noise_scale,
+        "weights": draws.checked_weights,
+        "noise_scale": draws.task_noise_scale,
         "task_correlations": np.sum(loadings[:, :, left] * loadings[:, :, right], axis=-1),
         "view_on": draws.view_on,
         "view_links": draws.view_links,
@@ -91,6 +91,17 @@ def diagnose(draws: Draws) -> Diagnostics:
             effective_size[name] = float(np.where(sizes > 0, sizes, scores[..., 0].size).min())
     return Diagnostics(
         r_hat, effective_size, int(draws.divergences.sum()), float(draws.last_atom_share.mean())
+    )
+
+
+def combined(problems: Sequence[Diagnostics]) -> Diagnostics:
+    """The worst of each figure over the classes, and all their divergences."""
+    names = dict.fromkeys(name for found in problems for name in found.r_hat)
+    return Diagnostics(
+        {name: max(found.r_hat.get(name, 0) for found in problems) for name in names},
+        {name: min(found.effective_size.get(name, np.inf) for found in problems) for name in names},
+        sum(found.divergences for found in problems),
+        max(found.last_atom_share for found in problems),
     )
 
 

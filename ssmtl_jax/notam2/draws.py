@@ -1,24 +1,34 @@
 """Posterior draws, and what a person reads from them."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import log_ndtr, logsumexp, ndtr, ndtri
 
 from ssmtl_jax._core.arrays import group_rows, row_blocks
-from ssmtl_jax._core.shapes import (
-    Array,
-    Column,
-    Positions,
-    TaskMatrix,
-)
+from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, TaskMatrix
 from ssmtl_jax.data.settings import read_tails
-from ssmtl_jax.notam2.views import ScaledViews
+from ssmtl_jax.notam2.parameters import Parameters
+from ssmtl_jax.notam2.scaled import ScaledViews
 
 _BISECTIONS = 24
+
+
+class Signal(NamedTuple):
+    """u without the task's noise, which is Gaussian in each draw. `level` is the task's part."""
+
+    mean: Float[Array, "rows draws"]
+    variance: Float[Array, "rows draws"]
+    level: Array
+
+    @property
+    def scores(self) -> Float[Array, "rows draws"]:
+        """Φ of these is the chance of class 1."""
+        return self.mean / np.sqrt(1 + self.variance)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,13 +38,15 @@ class Draws:
     Attributes:
         weights: An intercept, then the coefficients of the scaled
             views, in the units of y or of the probit.
-        noise_scale: s, in the units of y. One for classes.
+        noise_scale: s, that of a typical task, in the units of y. One for classes.
         fitted: (..., at most 500), predictions for labeled rows, by which to judge convergence.
         task_loadings: Whose products are the tasks' correlations.
         view_on: Boolean.
         view_links: The sign of each link, or zero.
         last_atom_share: The share of view pairs on the last atom, where the sticks are cut.
         divergences: How many NUTS steps diverged since the draw before.
+        parameters: All that the weights were drawn from, for standardized targets, and
+        label_units: the mean and scale of those. Both are None in a fit from file format 1.
     """
 
     weights: Float[Array, "chains draws tasks weights"]
@@ -47,11 +59,35 @@ class Draws:
     last_atom_share: Float[Array, "chains draws"]
     divergences: Int[Array, "chains draws"]
     is_binary: bool
+    parameters: Parameters | None = None
+    label_units: tuple[float, float] | None = None
+
+    @property
+    def num_tasks(self) -> int:
+        return self.task_loadings.shape[2]
+
+    @property
+    def task_noise_scale(self) -> Float[Array, "chains draws tasks"]:
+        """Each task's own noise, in the units of y."""
+        factors = None if self.parameters is None else self.parameters.noise_factors
+        return self.noise_scale[..., None] * (
+            np.ones(self.num_tasks) if factors is None else factors
+        )
+
+    @property
+    def infers_views(self) -> bool:
+        """If not, as in the literal mode, what a row lacks counts as its mean."""
+        return self.parameters is not None and self.parameters.shares_coefficients
+
+    @property
+    def checked_weights(self) -> Array:
+        """Those by which to judge convergence."""
+        return self.weights
 
     @property
     def task_correlations(self) -> TaskMatrix:
         """The posterior mean. Trust its signs: its sizes are shrunk."""
-        loadings = np.moveaxis(self.task_loadings, 2, 0).reshape(self.weights.shape[2], -1)
+        loadings = np.moveaxis(self.task_loadings, 2, 0).reshape(self.num_tasks, -1)
         correlations = (loadings @ loadings.T).astype(float) / self.noise_scale.size
         np.fill_diagonal(correlations, 1)
         return correlations
@@ -74,26 +110,26 @@ class Draws:
         """The predictive mean of y for task positions `task`, or the chance of class 1."""
         if self.is_binary:
             return np.exp(-np.logaddexp(0, -self.log_odds(x, task)))
-        return self._summarize(x, task, lambda signal: signal.mean(axis=1))
+        return self.summarize(x, task, lambda signal, _: signal.mean.mean(axis=1))
 
     def log_odds(self, x: ScaledViews, task: Positions) -> Column:
         """The log odds of the mean of Φ(signal) over the draws."""
-        return self._summarize(
-            x, task, lambda s: logsumexp(log_ndtr(s), axis=1) - logsumexp(log_ndtr(-s), axis=1)
-        )
+        return self.summarize(x, task, lambda signal, _: mean_log_odds(signal.scores))
 
     def interval(
         self, x: ScaledViews, task: Positions, level: float = 0.9
     ) -> Float[Array, "rows 2"]:
         """A central interval for y, noise included, or for the chance of class 1."""
-        tails, noise = read_tails(level), self.noise_scale.ravel()
+        tails, noise = read_tails(level), end_to_end(self.task_noise_scale).T
 
-        def bounds(signal: np.ndarray) -> np.ndarray:
-            if self.is_binary:
-                return ndtr(np.quantile(signal, tails, axis=1).T)
-            return np.stack([_mixture_quantile(signal, noise, tail) for tail in tails], axis=1)
+        def bounds(signal: Signal, task: np.ndarray) -> np.ndarray:
+            if self.is_binary and not signal.variance.any():
+                return np.quantile(signal.mean, tails, axis=1).T
+            scales = np.sqrt(signal.variance + (1e-12 if self.is_binary else noise[task] ** 2))
+            return np.stack([_mixture_quantile(signal.mean, scales, tail) for tail in tails], 1)
 
-        return self._summarize(x, task, bounds)
+        found = self.summarize(x, task, bounds)
+        return ndtr(found) if self.is_binary else found
 
     def to_arviz(
         self, tasks: Sequence[Any] | None = None, views: Sequence[Any] | None = None
@@ -108,10 +144,12 @@ class Draws:
             "view_links": ["view", "other_view"],
             "view_correlations": ["view", "other_view"],
             "noise_scale": [],
+            "task_noise_scale": ["task"],
         }
         correlations = self.task_loadings @ self.task_loadings.swapaxes(-1, -2)
-        correlations[..., np.eye(self.weights.shape[2], dtype=bool)] = 1
-        values = vars(self) | {"task_correlations": correlations, "view_on": self.view_on * 1}
+        correlations[..., np.eye(self.num_tasks, dtype=bool)] = 1
+        values = {name: getattr(self, name) for name in dims}
+        values |= {"task_correlations": correlations, "view_on": self.view_on * 1}
         groups: dict[str, Any] = {"posterior": {name: values[name] for name in dims}}
         groups["sample_stats"] = {"diverging": self.divergences > 0}
         names = {"task": tasks, "other_task": tasks, "view": views, "other_view": views}
@@ -123,20 +161,43 @@ class Draws:
             return arviz.from_dict(**groups, **options)
         return arviz.from_dict(groups, **options)
 
-    def _summarize(
-        self, x: ScaledViews, task: np.ndarray, summary: Callable[[np.ndarray], np.ndarray]
+    def summarize(
+        self, x: ScaledViews, task: Positions, summary: Callable[[Signal, np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        """Apply `summary` to the signal (rows, draws), a block of one task's rows at a time."""
-        parts = []
+        """Join `summary(signal, task)` over blocks of the rows."""
+        blocks = self._signals(x.inferred(self.infers_views), task := np.asarray(task))
+        rows, parts = zip(*((own, summary(s, task[own])) for own, s in blocks), strict=True)
+        return np.concatenate(parts)[np.argsort(np.concatenate(rows))]
+
+    def in_units(self, weights: Float[Array, "*batch weights"]) -> Float[Array, "*batch weights"]:
+        """From those of standardized targets."""
+        offset, scale = self.label_units  # type: ignore[misc]
+        weights = scale * weights
+        weights[..., 0] += offset
+        return weights
+
+    def _signals(self, x: ScaledViews, task: Positions) -> Iterator[tuple[Array, Signal]]:
         for own, rows in group_rows(task):
-            weights = self.weights[:, :, own].reshape(self.noise_scale.size, -1).T.astype(float)
-            for block in row_blocks(len(rows), 4 * weights.shape[1]):
-                parts.append(summary(weights[0] + x[rows[block]].times(weights[1:])))
-        return np.concatenate(parts)[np.argsort(np.argsort(task, kind="stable"))]
+            weights = end_to_end(self.weights[:, :, own]).T.astype(float)
+            for block in row_blocks(len(rows), 8 * weights.shape[1]):
+                part = x[rows[block]]
+                mean = weights[0] + part.times(weights[1:])
+                yield rows[block], Signal(mean, part.variance(weights[1:]), weights[:1])
+
+
+def end_to_end(draws: PyTree) -> PyTree:
+    """With the axes of chains and of draws as one."""
+    return jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), draws)
+
+
+def mean_log_odds(scores: Float[Array, "rows draws"], log_weights: Array = 0) -> Column:
+    """Of the weighted mean of Φ(scores)."""
+    for_it, against = (logsumexp(log_weights + log_ndtr(s), axis=1) for s in (scores, -scores))
+    return for_it - against
 
 
 def _mixture_quantile(
-    means: Float[Array, "rows draws"], scales: Float[Array, " draws"], tail: float
+    means: Float[Array, "rows draws"], scales: Float[Array, "rows draws"], tail: float
 ) -> Column:
     """A quantile of the normal mixture with these `means` and `scales`."""
     own_quantiles = means + scales * ndtri(tail)

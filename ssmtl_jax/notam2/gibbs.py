@@ -23,7 +23,7 @@ from ssmtl_jax.notam2.model import (
     latent_scale,
     site_log_likelihood,
 )
-from ssmtl_jax.notam2.parameters import Parameters, assemble
+from ssmtl_jax.notam2.parameters import Parameters
 
 Sites = dict[str, Array]
 
@@ -105,23 +105,29 @@ def update_kinds(
 
 def update_latent(key: Key, design: Design, sites: Sites) -> Sites:
     """The probit's variables, each on its label's side of zero."""
-    params = assemble(sites, design.graph, design.settings.mode)
-    update = _one_row_at_a_time if design.form == "row" else _through_weights
-    values = update(key, design, params, gaussian_values(design, params, sites["latent"]))
+    params = design.parameters(sites)
+    values = redraw_values(key, design, params, gaussian_values(design, params, sites["latent"]))
     latent = jnp.abs(values + design.label_mean) / latent_scale(design, params)
     return {"latent": jnp.where(design.is_real > 0, latent, 1)}
+
+
+def redraw_values(key: Key, design: Design, params: Parameters, values: Column) -> Column:
+    """A few Gibbs passes over u - u₀. The offset u₀ may differ from row to row."""
+    update = _one_row_at_a_time if design.form == "row" else _through_weights
+    return design.is_real * update(key, design, params, values)
 
 
 def _through_weights(key: Key, design: Design, params: Parameters, values: Column) -> Column:
     """Albert and Chib's rounds: the weights given u, then u given the weights."""
     draw_weights = marginal.weight_sampler(design, params)
+    deviations = jnp.sqrt(marginal.row_noise(design, params))
 
     def one_round(values: Array, key: Key) -> tuple[Array, None]:
         weight_key, noise_key = jax.random.split(key)
         means = design.rows.times(draw_weights(weight_key, values))
-        bounds = -design.labels * (means + design.label_mean)
+        bounds = -design.labels * (means + design.label_mean) / deviations
         noise = normal_above(bounds, _open_uniform(noise_key, values.shape, values.dtype))
-        return means + design.labels * noise, None
+        return means + design.labels * deviations * noise, None
 
     return jax.lax.scan(one_round, values, jax.random.split(key, _COEFFICIENT_ROUNDS))[0]
 
@@ -129,12 +135,13 @@ def _through_weights(key: Key, design: Design, params: Parameters, values: Colum
 def _one_row_at_a_time(key: Key, design: Design, params: Parameters, values: Column) -> Column:
     """Each u given the others. Unlike steps through the weights, these are not of size one."""
     precision, _ = invert(marginal.row_covariance(design, params))
+    offsets = jnp.broadcast_to(design.label_mean, values.shape)
 
     def redraw(values: Array, step: tuple[Array, Array]) -> tuple[Array, None]:
         row, uniform = step
         variance, sign = 1 / precision[row, row], design.labels[row]
         mean = values[row] - variance * matmul(precision[row], values)
-        noise = normal_above(-sign * (mean + design.label_mean) / jnp.sqrt(variance), uniform)
+        noise = normal_above(-sign * (mean + offsets[row]) / jnp.sqrt(variance), uniform)
         return values.at[row].set(mean + sign * jnp.sqrt(variance) * noise), None
 
     rows = jnp.tile(jnp.arange(len(values)), _ROW_PASSES)

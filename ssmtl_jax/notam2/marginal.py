@@ -16,11 +16,12 @@ from ssmtl_jax._core.shapes import (
     Array,
     Column,
     Key,
+    Positions,
     Scalar,
     Weights,
 )
 from ssmtl_jax.notam2.design import Design
-from ssmtl_jax.notam2.parameters import Parameters
+from ssmtl_jax.notam2.parameters import Factors, Parameters
 
 
 def log_marginal(design: Design, params: Parameters, values: Column) -> Scalar:
@@ -41,26 +42,51 @@ def row_covariance(design: Design, params: Parameters) -> Float[Array, "labels l
     else:
         pairs = np.tril_indices(len(design.widths))
         products = einsum("p,pij->ij", params.view_covariance[pairs], design.view_grams)
-    # A product with indicators has a cheaper gradient than indexing, which needs a scatter.
-    member = jax.nn.one_hot(design.rows.task, design.num_tasks, dtype=products.dtype)
-    member *= design.is_real[:, None]
-    related = matmul(member, matmul(params.task_covariance, member.T))
-    shared = related if params.shares_coefficients else matmul(member, member.T)
-    noise = jnp.where(design.is_real > 0, params.noise_scale**2, 1)
-    return shared * products + params.intercept_scale**2 * related + jnp.diag(noise)
+    task = design.rows.task
+    levels = params.level_factors.between(task, task) * design.is_real * design.is_real[:, None]
+    rules = params.rule_factors.between(task, task) * products
+    return rules + levels + jnp.diag(row_noise(design, params))
+
+
+def row_noise(design: Design, params: Parameters) -> Column:
+    """Each row's noise variance: its task's, and that of what it lacks. One for padding."""
+    variance = task_noise(params, design.rows.task)
+    if design.unknown is not None:
+        variance += unknown_variance(params, design.rows.task, design.unknown)
+    return jnp.where(design.is_real > 0, variance, 1)
+
+
+def task_noise(params: Parameters, task: Positions) -> Column:
+    factors = jnp.ones_like(task) if params.noise_factors is None else params.noise_factors[task]
+    return (params.noise_scale * factors) ** 2
+
+
+def unknown_variance(
+    params: Parameters, task: Positions, unknown: Float[Array, "rows views"]
+) -> Column:
+    """What the `unknown` part of a row adds to its signal, with the coefficients integrated out."""
+    return params.rule_factors.variances(task) * matmul(unknown, params.view_variances)
+
+
+def draw_noise(key: Key, design: Design, params: Parameters) -> Column:
+    variance = row_noise(design, params)
+    return jnp.sqrt(variance) * jax.random.normal(key, variance.shape, variance.dtype)
 
 
 def prior_weights(key: Key, design: Design, params: Parameters) -> Weights:
     """A draw of the weights from their prior given `params`."""
-    (num_tasks, num_factors), dtype = params.loadings.shape, params.loadings.dtype
+    levels, rules = params.level_factors, params.rule_factors
+    (num_tasks, num_factors), dtype = rules.loadings.shape, rules.loadings.dtype
     padded = len(design.widths) * max(design.widths)
     noise = jax.random.normal(key, (num_tasks + num_factors, 1 + padded), dtype)
-    own, shared = noise[:num_tasks], noise[num_tasks:]
-    mixed = jnp.sqrt(params.own_variance) * own + matmul(params.loadings, shared)
-    white = (mixed if params.shares_coefficients else own)[:, 1:]
-    coefficients = _across_views(design, inverse_cholesky(params.precision), white)
-    weights = jnp.hstack([params.intercept_scale * mixed[:, :1], coefficients])
-    return weights * _is_used(design, params)
+
+    def mixed(factors: Factors, noise: Array) -> Array:
+        own, shared = noise[:num_tasks], noise[num_tasks:]
+        return jnp.sqrt(factors.own) * own + matmul(factors.loadings, shared)
+
+    root = inverse_cholesky(params.precision)
+    coefficients = _across_views(design, root, mixed(rules, noise[:, 1:]))
+    return jnp.hstack([mixed(levels, noise[:, :1]), coefficients]) * _is_used(design, params)
 
 
 def weight_sampler(design: Design, params: Parameters) -> Callable[[Array, Array], Array]:
@@ -72,14 +98,12 @@ def weight_sampler(design: Design, params: Parameters) -> Callable[[Array, Array
         covariance = row_covariance(design, params)
 
         def mean(values: Array) -> Array:
-            pulls = design.rows.gather(solve(covariance, values), design.num_tasks)
+            pulls = design.rows.gather(solve(covariance, values), len(params.loadings))
             padded = jnp.zeros((len(pulls), len(design.widths) * max(design.widths)), pulls.dtype)
             padded = padded.at[:, _slots(design)].set(pulls[:, 1:])
             coefficients = _across_views(design, params.view_covariance, padded)
-            intercepts = params.intercept_scale**2 * matmul(params.task_covariance, pulls[:, :1])
-            return jnp.hstack(
-                [intercepts, matmul(params.coefficient_task_covariance, coefficients)]
-            )
+            intercepts = params.level_factors.times(pulls[:, :1])
+            return jnp.hstack([intercepts, params.rule_factors.times(coefficients)])
 
     else:
         system = _Elimination(design, params)
@@ -92,7 +116,7 @@ def weight_sampler(design: Design, params: Parameters) -> Callable[[Array, Array
     def draw(key: Key, values: Array) -> Array:
         weight_key, noise_key = jax.random.split(key)
         guess = prior_weights(weight_key, design, params)
-        noise = params.noise_scale * jax.random.normal(noise_key, values.shape, values.dtype)
+        noise = draw_noise(noise_key, design, params)
         return guess + mean(design.is_real * (values - design.rows.times(guess) - noise))
 
     return draw
@@ -106,44 +130,63 @@ class _Elimination:
     """
 
     def __init__(self, design: Design, params: Parameters) -> None:
-        self.design, self.loadings, self.noise = design, params.loadings, params.noise_scale**2
+        self.design, self.noise = design, row_noise(design, params)
         self.is_used = _is_used(design, params)
+        levels, rules = params.level_factors, params.rule_factors
+        # The intercept and the coefficients each have their own loadings.
+        self.parts = (levels.loadings, slice(0, 1)), (rules.loadings, slice(1, None))
         precision, log_det = invert(_on_columns(design, invert(params.precision)[0]))
-        self.precision = jax.scipy.linalg.block_diag(params.intercept_scale**-2, precision)
-        log_det = -log_det - 2 * jnp.log(params.intercept_scale)
-        width, num_factors = len(self.precision), self.loadings.shape[1]
-        self.is_shared = (np.arange(width) == 0) | params.shares_coefficients
-        own_variance = jnp.where(self.is_shared, params.own_variance, 1)
+        self.precision = jax.scipy.linalg.block_diag(jnp.ones_like(log_det), precision)
+        width, num_factors = len(self.precision), rules.loadings.shape[1]
+        own_variance = jnp.where(np.arange(width) == 0, levels.own, rules.own)
         self.own_precision = self.precision / own_variance
 
-        self.grams = design.task_grams * (self.is_used * self.is_used[:, None] / self.noise)
+        self.grams = self._weighted_grams(params) * (self.is_used * self.is_used[:, None])
         self.inverses, log_dets = invert(self.grams + self.own_precision)
         self.log_det = (
-            jnp.sum(log_dets - log_det + jnp.log(own_variance).sum())
-            - num_factors * log_det
-            + design.is_real.sum() * jnp.log(self.noise)
+            jnp.sum(log_dets + log_det + jnp.log(own_variance).sum())
+            + num_factors * log_det
+            + jnp.log(self.noise).sum()
         )
         # A - A Q⁻¹ A, written as a product so that nothing cancels.
         remainders = matmul(self.grams, self.inverses)
-        pairs = self.loadings[:, :, None] * self.loadings[:, None]
-        schur = matmul(einsum("tkl,tde->klde", pairs, remainders), self.own_precision)
-        schur *= self.is_shared & self.is_shared[:, None]
+        blocks = [
+            [
+                einsum("tkl,tde->klde", a[:, :, None] * b[:, None], remainders[:, down, across])
+                for b, across in self.parts
+            ]
+            for a, down in self.parts
+        ]
+        schur = matmul(jnp.block(blocks), self.own_precision)
         schur += jnp.eye(num_factors, dtype=schur.dtype)[..., None, None] * self.precision
         schur = schur.swapaxes(1, 2).reshape(num_factors * width, num_factors * width)
         self.schur = (schur + schur.T) / 2
 
+    def _weighted_grams(self, params: Parameters) -> Float[Array, "tasks weights weights"]:
+        """Each task's Xᵀ X / noise."""
+        design, num_tasks = self.design, len(params.loadings)
+        if design.gram_rows is None:
+            return design.task_grams / task_noise(params, jnp.arange(num_tasks))[:, None, None]
+        grams = design.task_grams / self.noise[design.gram_rows, None, None]
+        return jax.ops.segment_sum(grams, design.rows.task[design.gram_rows], num_tasks)
+
     def pulls(self, values: Column) -> Weights:
-        """Xᵀ values / s²."""
-        return self.design.rows.gather(values, len(self.loadings)) * (self.is_used / self.noise)
+        """Xᵀ values / noise."""
+        return self.design.rows.gather(values / self.noise, len(self.grams)) * self.is_used
+
+    def common(self, shared: Float[Array, "factors weights"]) -> Weights:
+        """What the shared vectors give each task."""
+        return jnp.hstack([matmul(loadings, shared[:, part]) for loadings, part in self.parts])
 
     def reduce(self, pulls: Weights) -> Float[Array, " shared"]:
         """The right-hand side for the shared vectors, flattened."""
         left = matmul(einsum("tde,te->td", self.inverses, pulls), self.own_precision)
-        return (matmul(self.loadings.T, left) * self.is_shared).ravel()
+        sums = [matmul(loadings.T, left[:, part]) for loadings, part in self.parts]
+        return jnp.hstack(sums).ravel()
 
     def expand(self, pulls: Weights, shared: Float[Array, " shared"]) -> tuple[Weights, Weights]:
         """The weights, and their own parts, that are best given the shared vectors."""
-        common = matmul(self.loadings, shared.reshape(-1, pulls.shape[1])) * self.is_shared
+        common = self.common(shared.reshape(-1, pulls.shape[1]))
         left = pulls - einsum("tde,te->td", self.grams, common)
         own = einsum("tde,te->td", self.inverses, left)
         return (common + own) * self.is_used, own
@@ -156,8 +199,8 @@ class _Elimination:
         # solution hardly matters, and the solution's own gradient not at all.
         shared, own = jax.lax.stop_gradient((shared, self.expand(pulls, shared)[1]))
         shared = shared.reshape(-1, own.shape[1])
-        weights = (matmul(self.loadings, shared) * self.is_shared + own) * self.is_used
-        error = jnp.sum((values - self.design.rows.times(weights)) ** 2) / self.noise
+        weights = (self.common(shared) + own) * self.is_used
+        error = jnp.sum((values - self.design.rows.times(weights)) ** 2 / self.noise)
         penalty = jnp.sum(own * matmul(own, self.own_precision))
         penalty += jnp.sum(shared * matmul(shared, self.precision))
         return error + penalty, self.log_det + log_det

@@ -16,7 +16,7 @@ from ssmtl_jax._core.shapes import (
 )
 from ssmtl_jax.notam2 import marginal, sticks
 from ssmtl_jax.notam2.design import Design
-from ssmtl_jax.notam2.parameters import Parameters, assemble
+from ssmtl_jax.notam2.parameters import Parameters, noise_site_scale
 
 KIND_PROBABILITIES = (0.5, 0.25, 0.25)
 """Of the spike, a positive atom and a negative atom."""
@@ -27,7 +27,8 @@ def prior(design: Design) -> Parameters:
 
     The sites are `sigma2`, `beta` and `factors` (Λ) for the tasks; `alpha`, `xi` and `choices` (z)
     for the sticks; `kinds`, `log_scales`, `bartlett_diagonal` and `bartlett_lower` for the atoms;
-    `intercept_scale` (ω); and `noise_scale` (s). Some exist only for some settings. Traceable.
+    `intercept_scale` (ω); and `noise_scale` (s), `noise_spread` and `task_noise`. Some exist only
+    for some settings. Traceable.
     """
     settings, views, width = design.settings, len(design.widths), max(design.widths)
     atoms, sites = settings.truncation, {}
@@ -53,10 +54,14 @@ def prior(design: Design) -> Parameters:
         if width > 1:
             draw("bartlett_lower", dist.Normal(), atoms, width * (width - 1) // 2)
 
-    draw("intercept_scale", dist.LogNormal(-1.0, 1.0))
+    is_literal = settings.mode == "literal"
+    draw("intercept_scale", dist.LogNormal(-1.0, 1.0 if is_literal or design.is_binary else 1.5))
     if not design.is_binary:
         draw("noise_scale", dist.LogNormal(-0.7, 0.7))
-    return assemble(sites, design.graph, settings.mode)
+    if not (design.is_binary or is_literal):
+        scales = noise_site_scale(draw("noise_spread", dist.LogNormal(-1.4, 0.8)), design.counts)
+        draw("task_noise", dist.Normal(0, scales), design.num_tasks)
+    return design.parameters(sites)
 
 
 def model(design: Design, observed: bool = True) -> Parameters:
@@ -79,8 +84,7 @@ def model(design: Design, observed: bool = True) -> Parameters:
 
 
 def site_log_likelihood(design: Design, sites: Mapping[str, Array]) -> Scalar:
-    params = assemble(sites, design.graph, design.settings.mode)
-    return log_likelihood(design, params, sites.get("latent"))
+    return log_likelihood(design, design.parameters(sites), sites.get("latent"))
 
 
 @jax.jit
@@ -106,12 +110,12 @@ def latent_scale(design: Design, params: Parameters) -> Column:
     units of its prior deviation it does not, so NUTS can move the two together.
     """
     if design.form == "coefficient":
-        return jnp.ones_like(design.labels)
+        return jnp.sqrt(marginal.row_noise(design, params))
     return jnp.sqrt(jnp.diagonal(marginal.row_covariance(design, params)))
 
 
 def _simulate(key: Key, design: Design, params: Parameters) -> Array:
     weight_key, noise_key = jax.random.split(key)
     signal = design.rows.times(marginal.prior_weights(weight_key, design, params))
-    values = signal + params.noise_scale * jax.random.normal(noise_key, signal.shape, signal.dtype)
+    values = signal + marginal.draw_noise(noise_key, design, params)
     return design.is_real * (jnp.sign(values + design.label_mean) if design.is_binary else values)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,8 @@ class Settings:
 
     Attributes:
         mode: "learned" relates tasks by their graph and their labels, and "graph" by the graph
-            alone. "literal" is the paper's: the graph ties intercepts, but no coefficients.
+            alone. "literal" is the paper's: the graph ties intercepts, but no coefficients; all
+            tasks have one noise; and a missing view counts as its mean.
         atoms: "full" for inverse-Wishart atoms, or "isotropic" for multiples of the identity.
             "auto" takes full atoms while no view is wider than 10.
         truncation: H, the number of atoms.
@@ -66,6 +67,28 @@ class TaskGraph:
     rest: Array
 
 
+class Factors(NamedTuple):
+    """A covariance of the tasks: loadings loadingsᵀ + own I."""
+
+    loadings: Float[Array, "tasks factors"]
+    own: Scalar
+
+    def between(self, a: Int[Array, " n"], b: Int[Array, " m"]) -> Float[Array, "n m"]:
+        """Its entries for the tasks `a` and `b`."""
+        return matmul(self._of(a), self._of(b).T) + self.own * (a[:, None] == b)
+
+    def variances(self, task: Int[Array, " rows"]) -> Float[Array, " rows"]:
+        return jnp.sum(self._of(task) ** 2, axis=1) + self.own
+
+    def times(self, x: Float[Array, "tasks k"]) -> Float[Array, "tasks k"]:
+        return matmul(self.loadings, matmul(self.loadings.T, x)) + self.own * x
+
+    def _of(self, task: Int[Array, " rows"]) -> Float[Array, "rows factors"]:
+        # A product with indicators has a cheaper gradient than indexing, which needs a scatter.
+        member = jax.nn.one_hot(task, len(self.loadings), dtype=self.loadings.dtype)
+        return matmul(member, self.loadings)
+
+
 @pytree
 class Parameters:
     """One draw of everything but the coefficients and intercepts.
@@ -78,7 +101,11 @@ class Parameters:
         view_on: Boolean.
         view_links: The sign of each link, or zero.
         intercept_scale: ω.
-        noise_scale: s.
+        noise_scale: s, that of a typical task.
+        common_level: The deviation of a level that all tasks share. Each task's own level then has
+            the deviation ω. None in the literal mode, whose levels have the covariance ω²K.
+        noise_factors: Each task's noise over s, or None if they all have s.
+        noise_spread: The deviation of their logarithms.
     """
 
     loadings: Float[Array, "tasks factors"]
@@ -89,6 +116,34 @@ class Parameters:
     intercept_scale: Scalar
     noise_scale: Scalar
     shares_coefficients: bool = static()
+    common_level: Scalar | None = None
+    noise_factors: Float[Array, " tasks"] | None = None
+    noise_spread: Scalar | None = None
+
+    @property
+    def rule_factors(self) -> Factors:
+        """Of K_F, the covariance of the tasks' coefficients."""
+        if self.shares_coefficients:
+            return Factors(self._some_loadings, self.own_variance)
+        return Factors(0 * self._some_loadings, jnp.ones_like(self.own_variance))
+
+    @property
+    def level_factors(self) -> Factors:
+        """Of the covariance of the tasks' intercepts."""
+        scale = self.intercept_scale
+        if self.common_level is None:
+            return Factors(scale * self._some_loadings, scale**2 * self.own_variance)
+        return Factors((0 * self._some_loadings).at[:, 0].set(self.common_level), scale**2)
+
+    @property
+    def _some_loadings(self) -> Float[Array, "tasks _"]:
+        """A graph of one task has no mode, but a common level needs a factor."""
+        return jnp.pad(self.loadings, ((0, 0), (0, int(self.loadings.shape[1] == 0))))
+
+    @property
+    def view_variances(self) -> Float[Array, " views"]:
+        """Of a typical coefficient in each view."""
+        return jnp.diagonal(self.view_covariance).reshape(len(self.view_on), -1).mean(axis=1)
 
     @property
     def task_covariance(self) -> TaskMatrix:
@@ -121,19 +176,41 @@ class Parameters:
 
 # Jitted so that the sampler, which calls it from many places, traces it once.
 @partial(jax.jit, static_argnames="mode")
-def assemble(sites: Mapping[str, Array], graph: TaskGraph, mode: str) -> Parameters:
+def assemble(
+    sites: Mapping[str, Array], graph: TaskGraph, label_counts: Float[Array, " tasks"], mode: str
+) -> Parameters:
     """The deterministic half of the model. `sites` holds a value for each site of `prior`."""
-    precision, view_on, view_links = _block_precision(sites)
-    noise_scale = sites.get("noise_scale", jnp.ones_like(sites["intercept_scale"]))
-    return Parameters(
+    level_scale = sites["intercept_scale"]
+    params = Parameters(
         *_task_factors(sites, graph),
-        precision,
-        view_on,
-        view_links,
-        sites["intercept_scale"],
-        noise_scale,
+        *_block_precision(sites),
+        level_scale,
+        sites.get("noise_scale", jnp.ones_like(level_scale)),
         mode != "literal",
     )
+    if mode == "literal":
+        return params
+    # The deviation of u in a typical row, as each view has a mean squared norm of 1 / views.
+    unit = jnp.sqrt(1 + params.view_variances.mean())
+    if "noise_scale" not in sites:
+        # A base rate says where the level is in that unit, however strong the rules are.
+        return dataclasses.replace(params, common_level=unit, intercept_scale=unit * level_scale)
+    spread = sites["noise_spread"]
+    factors = jnp.exp(spread * sites["task_noise"] / noise_site_scale(spread, label_counts))
+    return dataclasses.replace(
+        params, common_level=unit, noise_factors=factors, noise_spread=spread
+    )
+
+
+def noise_site_scale(
+    spread: Scalar, label_counts: Float[Array, " tasks"]
+) -> Float[Array, " tasks"]:
+    """The prior deviation of the site `task_noise`, such that its posterior one is about 1.
+
+    n labels tell the logarithm of a deviation with the precision 2n. So NUTS meets no funnel,
+    whether a task has few labels or many.
+    """
+    return jnp.sqrt(1 + 2 * label_counts * spread**2)
 
 
 def _task_factors(

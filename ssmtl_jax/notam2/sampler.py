@@ -27,12 +27,14 @@ from ssmtl_jax._core.shapes import (
 from ssmtl_jax.notam2 import gibbs, marginal
 from ssmtl_jax.notam2.design import Design
 from ssmtl_jax.notam2.draws import Draws
+from ssmtl_jax.notam2.label_space import LabelSpaceDraws
 from ssmtl_jax.notam2.model import gaussian_values, model
-from ssmtl_jax.notam2.parameters import assemble
 
 _MAX_STORED_DRAWS = 2000
 _MIN_STORED_DRAWS = 200
 _STORED_WEIGHTS = 2**25
+_MAX_WIDE_DRAWS = 1000
+_WATCHED_WEIGHTS = 64
 _WARMUP_CHUNK = 5
 
 
@@ -103,10 +105,7 @@ def sample(
     num_samples = (2500 if design.is_binary else 1000) if num_samples is None else num_samples
     if num_chains < 1 or num_warmup < 0 or num_samples < 8:
         raise ValueError("Sampling needs num_chains >= 1, num_warmup >= 0 and num_samples >= 8.")
-    num_weights = design.num_tasks * (1 + sum(design.widths))
-    stored = int(np.clip(_STORED_WEIGHTS // num_weights, _MIN_STORED_DRAWS, _MAX_STORED_DRAWS))
-    limits.check_memory(12.0 * stored * num_weights, "Storing the draws", "Use fewer features.")
-    thinning = math.ceil(num_samples / max(stored // num_chains, 8))
+    thinning = math.ceil(num_samples / max(_num_stored(design) // num_chains, 8))
     warmup = [min(_WARMUP_CHUNK, left) for left in range(num_warmup, 0, -_WARMUP_CHUNK)]
     schedule = warmup + [thinning] * (num_samples // thinning)
 
@@ -142,6 +141,17 @@ def sample(
             finally:
                 stop.set()
     return _draws(design, jax.tree.map(lambda *chain: np.stack(chain), *chains))
+
+
+def _num_stored(design: Design) -> int:
+    size = design.num_tasks * (1 + sum(design.widths))
+    if design.settings.atoms == "full":
+        size += (len(design.widths) * max(design.widths)) ** 2
+    most = _MAX_WIDE_DRAWS if design.is_wide else _MAX_STORED_DRAWS
+    stored = int(np.clip(_STORED_WEIGHTS // size, _MIN_STORED_DRAWS, most))
+    held = 8 if design.is_wide else stored
+    limits.check_memory(12.0 * held * size, "Storing the draws", "Use fewer features.")
+    return stored
 
 
 def _layout(design: Design) -> tuple[Any, ...]:
@@ -184,13 +194,17 @@ def _programs(layout: tuple[Any, ...], num_warmup: int, devices: tuple[Any, ...]
     return spread(start, 1), spread(advance, 2)
 
 
-def _record(key: Key, design: Design, sites: gibbs.Sites) -> dict[str, Array]:
-    params = assemble(sites, design.graph, design.settings.mode)
+def _record(key: Key, design: Design, sites: gibbs.Sites) -> dict[str, Any]:
+    params = design.parameters(sites)
     values = gaussian_values(design, params, sites.get("latent"))
     weights = marginal.weight_sampler(design, params)(key, values)
     deviations = jnp.sqrt(jnp.sum(params.loadings**2, axis=1) + params.own_variance)
-    return {
-        "weights": (design.label_scale * weights).at[:, 0].add(design.label_mean),
+    if design.is_wide:
+        kept = {"values": values, "watched": thinned(weights.ravel(), _WATCHED_WEIGHTS)}
+    else:
+        kept = {"weights": (design.label_scale * weights).at[:, 0].add(design.label_mean)}
+    return kept | {
+        "parameters": params,
         "noise_scale": design.label_scale * params.noise_scale,
         "fitted": design.rows.times(weights),
         "task_loadings": params.loadings / deviations[:, None],
@@ -201,7 +215,10 @@ def _record(key: Key, design: Design, sites: gibbs.Sites) -> dict[str, Array]:
     }
 
 
-def _draws(design: Design, records: dict[str, np.ndarray]) -> Draws:
+def _draws(design: Design, records: dict[str, Any]) -> Draws:
     real = np.flatnonzero(design.is_real)
     records["fitted"] = records["fitted"][..., thinned(real, 500)]
+    records["label_units"] = float(design.label_mean), float(design.label_scale)
+    if design.is_wide:
+        return LabelSpaceDraws(**records, is_binary=design.is_binary, design=design)
     return Draws(**records, is_binary=design.is_binary)

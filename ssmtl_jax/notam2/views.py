@@ -1,46 +1,33 @@
 """Brings the views to the priors' scale, on the host."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy import sparse
 
-from ssmtl_jax._core.arrays import is_sparse, to_dense
+from ssmtl_jax._core.arrays import thinned, to_dense, without_nan
 from ssmtl_jax._core.distances import squared_norms
-from ssmtl_jax._core.shapes import (
-    Array,
-    Mask,
-    Matrix,
-    Table,
-)
+from ssmtl_jax._core.shapes import Array, Mask, Matrix, Table
+from ssmtl_jax.data.cells import BLANK_LEVEL
 from ssmtl_jax.data.extremes import warn_of_extremes
+from ssmtl_jax.data.kinds import ColumnKinds
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.data.views import read_views
 from ssmtl_jax.features.scaling import column_scaler, is_text_like, unit_rows
+from ssmtl_jax.notam2.categories import Categories, fit_categories
+from ssmtl_jax.notam2.imputation import Imputer, coordinates_of, fit_imputer
+from ssmtl_jax.notam2.scaled import ScaledViews
+
+_IMPUTER_ROWS = 6000
+_IMPUTER_ROWS_PER_VIEW = 500
 
 
-@dataclasses.dataclass(frozen=True)
-class ScaledViews:
-    """The views side by side. They stand for `values` less `offset`, where they are present."""
-
-    values: Table  # sparse if any view is text-like
-    present: Bool[Array, "rows views"]
-    offset: Float[Array, " features"]  # the centring that would have made `values` dense
-    widths: tuple[int, ...]
-
-    @property
-    def view_offsets(self) -> Float[Array, "views features"]:
-        """The centred table is values - present @ view_offsets."""
-        return np.repeat(np.eye(len(self.widths)), self.widths, axis=1) * self.offset
-
-    def __getitem__(self, rows: Any) -> "ScaledViews":
-        return dataclasses.replace(self, values=self.values[rows], present=self.present[rows])
-
-    def times(self, weights: Float[Array, "features k"]) -> Float[Array, "rows k"]:
-        """The centred table times `weights`."""
-        return self.values @ weights - self.present @ (self.view_offsets @ weights)
+class _View(NamedTuple):
+    table: Table
+    offset: Float[Array, " features"]
+    is_blank: Bool[Array, "rows _"]  # each cell, or in a text-like view the whole row
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +36,8 @@ class ViewScaler:
 
     A dense view's columns are standardized, and a text-like view's rows get one length. Any
     measurements in a text-like view are standardized too, and together weigh as much as its words.
-    A missing view becomes zero, which is its mean. So does a column that was constant in the fit.
+    A column that was constant in the fit becomes zero. Missing views and blank cells are inferred
+    from the rest of their row.
     """
 
     names: tuple[Any, ...]
@@ -58,63 +46,115 @@ class ViewScaler:
     means: tuple[np.ndarray, ...]
     scales: tuple[np.ndarray, ...]
     measurements: tuple[np.ndarray, ...] = ()  # for each view, positions among its columns
+    categories: tuple[Categories | None, ...] = ()
+    imputer: Imputer | None = None
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """Each view's number of coefficients."""
+        return tuple(map(len, self.means))
 
     def __call__(self, tasks: Tasks) -> ScaledViews:
-        tables, present, offsets = [], [], []
-        for view, is_text in enumerate(self.is_text):
-            mean, scale = self.means[view], self.scales[view]
-            table, has_view = _take_view(tasks, self.names[view], self.columns[view])
-            offset = mean / scale * is_text
-            if is_text:
-                measured = self.measurements[view] if self.measurements else np.zeros(0, int)
-                table = _words_and_measurements(table, measured, mean[measured], has_view)
-                tables.append(table.multiply(1 / scale).tocsr())
-                offset[measured] = 0
-            else:
-                tables.append((to_dense(table) - mean) / scale * has_view[:, None])
-            offsets.append(offset)
-            present.append(has_view)
+        views = self._views(tasks.features)
         if any(self.is_text):
-            values = sparse.hstack([sparse.csr_array(table) for table in tables], "csr")
+            values = sparse.hstack([sparse.csr_array(view.table) for view in views], "csr")
         else:
-            values = np.hstack(tables)
-        widths = tuple(map(len, self.columns))
-        return ScaledViews(values, np.stack(present, axis=1), np.concatenate(offsets), widths)
+            values = np.hstack([view.table for view in views])
+        present = np.stack([~view.is_blank.all(axis=1) for view in views], axis=1)
+        offset, gaps = np.concatenate([view.offset for view in views]), None
+        if self.imputer is not None and any(view.is_blank.any() for view in views):
+            gaps = self.imputer(_coordinates(self.imputer, views))
+        return ScaledViews(values, present, offset, self.widths, gaps)
+
+    def _views(self, features: Table) -> list[_View]:
+        return [self._view(features, view) for view in range(len(self.names))]
+
+    def _view(self, features: Table, view: int) -> _View:
+        mean, scale = self.means[view], self.scales[view]
+        categories = self.categories[view] if self.categories else None
+        table, has_view = _take_view(features, self.columns[view], categories)
+        if not self.is_text[view]:
+            table = np.where(has_view[:, None], to_dense(table), np.nan)
+            return _View(np.nan_to_num((table - mean) / scale), 0 * mean, np.isnan(table))
+        measured = self.measurements[view] if self.measurements else np.zeros(0, int)
+        table = _words_and_measurements(table, measured, mean[measured], has_view)
+        offset = mean / scale
+        offset[measured] = 0
+        return _View(table.multiply(1 / scale).tocsr(), offset, ~has_view[:, None])
 
 
 def fit_view_scaler(tasks: Tasks, views: Any = None) -> ViewScaler:
-    """Find each view's scale from all rows that have it, labeled or not. On the host.
+    """Learn each view's scale, and how views predict each other, from all rows. On the host.
 
     Args:
-        tasks: From `make_tasks`, with `allow_nan=True` if views are missing.
+        tasks: From `make_tasks`, with `allow_nan=True` if views or cells are missing.
         views: A list of column lists, or a dict of them by name. Columns are names, or
             positions in `tasks.features`. Default: one view of all columns.
     """
-    found = read_views(views, tasks.feature_names, tasks.features.shape[1])
-    fields = []
-    for name, columns in found.items():
-        table, has_view = _take_view(tasks, name, columns)
+    width = tasks.features.shape[1]
+    return fit_to_kinds(
+        tasks, read_views(views, tasks.feature_names, width), ColumnKinds(width, {})
+    )
+
+
+def fit_to_kinds(tasks: Tasks, views: dict[Any, list[int]], kinds: ColumnKinds) -> ViewScaler:
+    """`fit_view_scaler` for features that `kinds` has read."""
+    fields, sample = [], []
+    for name, columns in views.items():
+        numbers = np.array([j for j in columns if j not in kinds.special], int)
+        used = [j for j in columns if kinds.special.get(j) != "ignored"]
+        has_view = _has_any(tasks.features[:, used], np.isin(used, numbers))
         if not has_view.any():
-            raise ValueError(f"View {name!r} is NaN in every row. Leave it out of views.")
-        table = table[has_view]
-        shown = [tasks.feature_names[j] for j in columns] if tasks.feature_names else columns
-        warn_of_extremes(table, shown)
-        measured = np.zeros(0, int)
-        if is_text := is_text_like(table):
-            measured = _measurements(sparse.csc_array(table))
-            mean, scale, spread = _text_moments(sparse.csr_array(table), measured)
-        else:
-            mean, scale = _standardizing(table)
-            spread = np.isfinite(scale).sum()
-        scale = scale * np.sqrt(len(found) * (spread if spread > 1e-12 else 1))
-        fields.append((name, np.array(columns), is_text, mean, scale, measured))
-    return ViewScaler(*map(tuple, zip(*fields, strict=True)))
+            raise ValueError(f"View {name!r} is blank or ignored in every row. Leave it out.")
+        categories = fit_categories(tasks.features, kinds, columns, has_view)
+        shown = [tasks.feature_names[j] for j in numbers] if tasks.feature_names else numbers
+        table = _take_view(tasks.features[has_view], numbers, categories)[0]
+        if not table.shape[1]:
+            raise ValueError(f"View {name!r} has no word that occurs twice. Leave it out.")
+        warn_of_extremes(table[:, : len(numbers)], np.array(shown).tolist())
+        num_levels = categories.num_levels if categories else 0
+        fields.append((name, numbers, *_fit_view(table, num_levels, len(views)), categories))
+        most = max(_IMPUTER_ROWS // len(views), _IMPUTER_ROWS_PER_VIEW)
+        sample.append(thinned(np.flatnonzero(has_view[tasks.order]), most))
+    scaler = ViewScaler(*map(tuple, zip(*fields, strict=True)))
+    scaled = scaler._views(tasks.features[tasks.order[np.unique(np.concatenate(sample))]])
+    return dataclasses.replace(scaler, imputer=fit_imputer(*map(list, zip(*scaled, strict=True))))
+
+
+def _fit_view(table: Table, num_levels: int, num_views: int) -> tuple[bool, Array, Array, Array]:
+    """Whether it is text-like, its columns' means and scales, and its measurements."""
+    measured, variances = np.zeros(0, int), np.ones(table.shape[1])
+    if is_text := is_text_like(without_nan(table)):
+        measured = _measurements(sparse.csc_array(without_nan(table)))
+        mean, scale, spread = _text_moments(sparse.csr_array(table), measured)
+    else:
+        mean, scale = _standardizing(table)
+        # A category's levels share one unit of variance. Standardized, rare ones would swamp it.
+        is_level = np.arange(len(scale))[::-1] < num_levels
+        is_level &= np.isfinite(scale)
+        variances[is_level], scale[is_level] = scale[is_level] ** 2, 1
+        spread = variances[np.isfinite(scale)].sum()
+    return is_text, mean, scale * np.sqrt(num_views * (spread if spread > 1e-12 else 1)), measured
+
+
+def _coordinates(imputer: Imputer, views: list[_View]) -> Float[Array, "rows coordinates"]:
+    starts = np.cumsum([0, *(len(view.offset) for view in views)])
+    axes = (
+        imputer.basis[imputer.owners == v][:, starts[v] : starts[v + 1]] for v in range(len(views))
+    )
+    return np.hstack([coordinates_of(*view, own) for view, own in zip(views, axes, strict=True)])
 
 
 def _standardizing(table: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and deviation. A constant one's is infinite, so that it drops out."""
-    scaler = column_scaler(to_dense(table))
-    return scaler.mean, np.where(np.asarray(scaler.varies), scaler.scale, np.inf)
+    table = to_dense(table)
+    shares = np.mean(~np.isnan(table), axis=0)
+    if (shares < 1).any():
+        means = np.ma.masked_invalid(table).mean(axis=0).filled(0)
+        table = np.where(np.isnan(table), means, table)
+    scaler = column_scaler(table)
+    deviations = scaler.scale / np.sqrt(np.where(shares > 0, shares, 1))
+    return scaler.mean, np.where(np.asarray(scaler.varies), deviations, np.inf)
 
 
 def _text_moments(table: Matrix, measured: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
@@ -146,27 +186,29 @@ def _measurements(table: Matrix) -> np.ndarray:
 def _words_and_measurements(
     table: Matrix, measured: np.ndarray, means: np.ndarray, has_view: np.ndarray
 ) -> Matrix:
-    """Rows of length one in the other columns, and the `measured` ones less their `means`."""
+    """Rows of length one in the other columns, and the `measured` ones less their `means`.
+
+    Blank cells, and rows without the view, become zero.
+    """
     table, width = sparse.csr_array(table), table.shape[1]
-    words = unit_rows(table.multiply(~np.isin(np.arange(width), measured)).tocsr())
-    centred = (table[:, measured].toarray() - means) * has_view[:, None]
+    words = without_nan(table).multiply(~np.isin(np.arange(width), measured))
+    words = unit_rows(words.multiply(has_view[:, None]).tocsr())
+    centred = np.nan_to_num(table[:, measured].toarray() - means) * has_view[:, None]
     return words + sparse.csr_array(centred) @ sparse.eye_array(width, format="csr")[measured]
 
 
-def _take_view(tasks: Tasks, name: Any, columns: Any) -> tuple[Table, Mask]:
-    """A view's table with zeros for NaN, and which rows have it."""
-    table = tasks.features[:, columns].astype(np.float64)
-    gaps = table != table
-    missing = np.ravel(gaps.sum(axis=1))
-    is_partial = (missing > 0) & (missing < len(columns))
-    if is_partial.any():
-        row = int(is_partial.argmax())
-        column = columns[gaps[[row]].nonzero()[1].min()]
-        shown = repr(tasks.feature_names[column]) if tasks.feature_names else column
-        raise ValueError(
-            f"View {name!r} is only partly NaN in row {row}, column {shown} (task "
-            f"{tasks.ids.item(tasks.index[row])!r}). Fill in the entry, or set the whole view "
-            "to NaN in that row to mark it as missing."
-        )
-    np.nan_to_num(table.data if is_sparse(table) else table, copy=False)
-    return table, missing == 0
+def _take_view(
+    features: Matrix, numbers: np.ndarray, categories: Categories | None
+) -> tuple[Table, Mask]:
+    """A view's table with NaN for blank numbers, and which rows have it."""
+    table = features[:, numbers].astype(np.float64)
+    codes = np.zeros(0, int) if categories is None else categories.codes
+    has_view = _has_any(features[:, np.r_[numbers, codes]], np.r_[numbers >= 0, codes < 0])
+    return table if categories is None else categories.beside(table, features), has_view
+
+
+def _has_any(table: Table, is_number: Bool[Array, " features"]) -> Mask:
+    """Which rows have a number that is not NaN, or a code that is not that of a blank."""
+    numbers, codes = table[:, np.flatnonzero(is_number)], table[:, np.flatnonzero(~is_number)]
+    blanks = np.ravel((numbers != numbers).sum(axis=1))
+    return (blanks < numbers.shape[1]) | (to_dense(codes) != BLANK_LEVEL).any(axis=1)

@@ -1,6 +1,7 @@
 """A ZIP archive of one JSON manifest and .npy arrays, with no pickle."""
 
 import contextlib
+import hashlib
 import json
 import os
 import shutil
@@ -21,10 +22,13 @@ from ssmtl_jax.storage.plain import Record
 _MANIFEST = "manifest.json"
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set}
 
+_Arrays = dict[tuple, tuple[int, np.ndarray]]
+"""Numbered by their content, so that equal ones, such as each class's rows, are written once."""
+
 
 def write(path: Path, content: Any, version: int) -> None:
     """Store `content`, which holds plain values and records only."""
-    arrays: list[np.ndarray] = []
+    arrays: _Arrays = {}
     manifest = {
         "format": "ssmtl_jax",
         "version": version,
@@ -35,7 +39,7 @@ def write(path: Path, content: Any, version: int) -> None:
         raise FileNotFoundError(f"There is no folder {path.parent} to save {path.name} in.")
     with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_MANIFEST, json.dumps(manifest), zipfile.ZIP_DEFLATED)
-        for number, array in enumerate(arrays):
+        for number, array in arrays.values():
             with archive.open(f"{number}.npy", "w", force_zip64=True) as entry:
                 np.save(entry, array, allow_pickle=False)
 
@@ -76,7 +80,7 @@ def opened(path: str | os.PathLike[str]) -> Iterator[tuple[dict[str, Any], Calla
             raise ValueError(f"{damaged} ({type(error).__name__}: {error})") from error
 
 
-def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+def _encode(value: Any, arrays: _Arrays) -> Any:
     def each(items: Any) -> list[Any]:
         return [_encode(item, arrays) for item in items]
 
@@ -106,11 +110,12 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         array = np.asarray(value)
         if array.dtype == object:
             return {"type": "objects", "shape": array.shape, "items": each(array.flat)}
-        arrays.append(array)
+        content = array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
+        number, _ = arrays.setdefault(content, (len(arrays), array))
         form = (
             "jax" if isinstance(value, jax.Array) else "scalar" if np.isscalar(value) else "array"
         )
-        return {"type": form, "file": f"{len(arrays) - 1}.npy"}
+        return {"type": form, "file": f"{number}.npy"}
     raise TypeError(
         f"Cannot save a {kind.__name__}, as loading it would have to run code. Save our estimator "
         "or result within it (such as best_estimator_ or pipeline[-1]), or use joblib.dump."

@@ -1,0 +1,55 @@
+"""Turns a view's categories and texts into columns of numbers. On the host."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+
+from ssmtl_jax._core.arrays import is_sparse, to_dense
+from ssmtl_jax._core.shapes import Array, Mask, Matrix, Table
+from ssmtl_jax.data.kinds import ColumnKinds
+from ssmtl_jax.features.encoding import LevelEncoder
+
+MAX_LEVELS = 256
+"""Of a category with more, the rarer ones count as unseen."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Categories:
+    """The columns of one view that `ColumnKinds` reads as codes, and the words of its texts."""
+
+    codes: Int[Array, " codes"]
+    levels: tuple[LevelEncoder, ...]
+    words: Int[Array, " words"]
+
+    @property
+    def num_levels(self) -> int:
+        return sum(len(encoder.levels) for encoder in self.levels)
+
+    def beside(
+        self, numbers: Float[Matrix, "rows numbers"], features: Table
+    ) -> Float[Matrix, "rows columns"]:
+        """The `numbers`, then the counts of words, then the levels."""
+        parts = [numbers, features[:, self.words]]
+        parts += [own(to_dense(features[:, [own.column]])[:, 0]).scores for own in self.levels]
+        if is_sparse(features):
+            return sparse.hstack([sparse.csr_array(part) for part in parts], "csr")
+        return np.hstack(parts)
+
+
+def fit_categories(
+    features: Table, kinds: ColumnKinds, columns: list[int], has_view: Mask
+) -> Categories | None:
+    """For a view's `columns`, from the rows that have it. None if they are all numbers."""
+    codes = [j for j in columns if kinds.special.get(j) in ("category", "text")]
+    if not codes:
+        return None
+    features, encoders = features[has_view], []
+    for j in (j for j in codes if kinds.special[j] == "category"):
+        levels, counts = np.unique(to_dense(features[:, [j]]), return_counts=True)
+        kept = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
+        encoders.append(LevelEncoder(j, levels[kept], counts[kept] / counts[kept].sum()))
+    words = kinds.select(codes)[1][len(codes) :]
+    recurs = np.ravel((features[:, words] != 0).sum(axis=0)) > 1
+    return Categories(np.array(codes), tuple(encoders), words[recurs])

@@ -1,0 +1,61 @@
+"""A table with a low-rank correction, so that centring and imputing keep it sparse. On the host."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy import sparse
+
+from ssmtl_jax._core.arrays import to_dense
+from ssmtl_jax._core.distances import inner_products
+from ssmtl_jax._core.shapes import Array, Matrix, Table
+
+
+@dataclasses.dataclass(frozen=True)
+class Factored:
+    """Stands for table + left @ right."""
+
+    table: Table
+    left: Float[Array, "rows rank"]
+    right: Float[Matrix, "rank features"]  # sparse
+
+    def times(self, weights: Float[Array, "features k"]) -> Float[Array, "rows k"]:
+        return self.table @ weights + self.left @ (self.right @ weights)
+
+    def dense(self) -> Float[Array, "rows features"]:
+        return to_dense(self.table) + self.left @ self.right
+
+    def above(self, other: "Factored") -> "Factored":
+        """These rows, and then the `other`'s."""
+        stack: Any = sparse.vstack if sparse.issparse(self.table) else np.vstack
+        return Factored(
+            stack([self.table, other.table]),
+            sparse.block_diag([self.left, other.left]).toarray(),
+            sparse.vstack([self.right, other.right], "csr"),
+        )
+
+    def columns(self, start: int, count: int) -> "Factored":
+        part = slice(start, start + count)
+        return Factored(self.table[:, part], self.left, self.right[:, part])
+
+    def products(self, other: "Factored") -> Float[Array, "n m"]:
+        """The inner products of these rows with the `other`'s."""
+        corrections = inner_products(self.right, other.table)
+        corrections += inner_products(self.right, other.right) @ other.left.T
+        stored = inner_products(self.table, other.table)
+        stored += inner_products(self.table, other.right) @ other.left.T
+        return stored + self.left @ corrections
+
+
+def view_products(a: Factored, b: Factored, widths: tuple[int, ...]) -> Float[Array, "pairs n m"]:
+    """For each pair of views v ≥ w, ⟨a_v, b_w⟩, plus ⟨a_w, b_v⟩ if they are two."""
+    starts = np.cumsum([0, *widths])
+
+    def between(v: int, w: int) -> np.ndarray:
+        # The narrower view is padded with zeros, so only the leading columns meet.
+        count = min(widths[v], widths[w])
+        return a.columns(starts[v], count).products(b.columns(starts[w], count))
+
+    pairs = zip(*np.tril_indices(len(widths)), strict=True)
+    return np.stack([between(v, w) + (between(w, v) if v != w else 0) for v, w in pairs])
