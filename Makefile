@@ -16,8 +16,8 @@ protocol = $(common) $(if $(LABELS),--labels $(LABELS)) $(call option,--seed,SEE
 	$(call option,--adaptive,ADAPTIVE)
 sets = $(if $(DATA),--data $(DATA))
 
-.PHONY: demo reproduce-landmine reproduce-mat reproduce-notam2 compare compare-tables studies \
-	trust cold-start bench test test-shapes test-slow lint
+.PHONY: demo reproduce-landmine reproduce-mat reproduce-notam2 notam2-uncertainty compare \
+	compare-tables studies trust cold-start bench test test-shapes test-slow lint
 
 demo: $(call needs,experiments)
 	@"$(PYTHON)" -m experiments.ssmtl.demo $(common)
@@ -33,6 +33,10 @@ reproduce-mat: $(call needs,experiments)
 
 reproduce-notam2: $(call needs,experiments)
 	@"$(PYTHON)" -m experiments.notam2.reproduce $(common) $(sets) $(call option,--sweeps,SWEEPS)
+
+notam2-uncertainty: $(call needs,experiments)
+	@"$(PYTHON)" -m experiments.notam2.uncertainty $(common) $(call option,--sweeps,SWEEPS) \
+		$(if $(ONLY),--checks $(ONLY))
 
 compare: $(call needs,experiments) $(call needs,peers)
 	@"$(PYTHON)" -m experiments.compare.scoreboard $(common) $(sets) $(call option,--seed,SEED)

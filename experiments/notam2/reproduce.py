@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
 from tqdm.auto import tqdm
 
 from experiments import records
@@ -47,10 +48,15 @@ def one_trial(name: str, trial: int, sweeps: int) -> dict[str, Any]:
         found["scores"][mode] = baselines.error(case, predictions)
     found |= {key: getattr(model, key).tolist() for key in (*SUMMARIES, "tasks_")}
     found |= {"views_": model.views_, "r_hat": model.diagnostics_[0].r_hat["predictions"]}
-    if not case.is_binary:
-        rows = np.flatnonzero(~case.labeled)[::3]
+    if case.is_binary:
+        scored = ~case.labeled
+        found["log_loss"] = float(log_loss(data.y[scored], predictions[scored]))
+    else:
+        rows = np.flatnonzero(~case.labeled)
         low, high = model.predict_interval(data.X[rows], data.task[rows]).T
-        found["coverage"] = float(np.mean((low <= data.y[rows]) & (data.y[rows] <= high)))
+        is_covered = pd.Series((low <= data.y[rows]) & (data.y[rows] <= high))
+        found["coverage"] = float(is_covered.mean())
+        found["worst_coverage"] = float(is_covered.groupby(data.task[rows]).mean().min())
     return found
 
 
@@ -81,16 +87,21 @@ def report(results: dict[str, list[dict[str, Any]]]) -> str:
         used = ", ".join(
             f"{v} {p:.2f}" for v, p in zip(trials[0]["views_"], inclusion, strict=True)
         )
-        coverage = "" if metric == "AUC" else f"{np.mean([t['coverage'] for t in trials]):.1%}"
         signs = f"{right_signs(trials):.1%}" if name.startswith("planted") else ""
+        certainty = (
+            f"{np.mean([trial[key] for trial in trials]):{form}}" if key in trials[0] else ""
+            for key, form in (("coverage", ".1%"), ("worst_coverage", ".1%"), ("log_loss", ".3f"))
+        )
         findings.append(
-            [name, used, best, coverage, signs, f"{max(t['r_hat'] for t in trials):.2f}"]
+            [name, used, best, *certainty, signs, f"{max(t['r_hat'] for t in trials):.2f}"]
         )
     header = [
         "",
         "P(view is used)",
         "Best single view",
         "90% intervals cover",
+        "In the worst task",
+        "Log loss",
         "Right signs",
         "Worst R-hat of predictions",
     ]

@@ -55,9 +55,8 @@ class AnyTableEstimator(MultitaskEstimator):
         self.table_kinds_ = kinds = decide_kinds(X, apart, chosen, groupings[1:])
         if views is None:
             return None
-        refuse_columns(
-            views, [*kinds.apart, *kinds.positions("group")], "the task column or an id column"
-        )
+        kept_out = [*kinds.apart, *kinds.positions("group")]
+        refuse_columns(views, kept_out, "a task or id column")
         return among_features(views, kinds.apart)
 
     def _chosen_kinds(self) -> dict[Any, str]:

@@ -25,8 +25,8 @@ def fit_sharpness(problems: Sequence[LabelSpaceDraws]) -> Float[Array, "2"]:
     signs = np.stack([np.asarray(own.design.labels)[: own.num_labels] for own in problems], 1)
     parts = np.stack([_left_out_parts(*both) for both in zip(problems, signs.T, strict=True)], 1)
     is_class = (np.c_[-signs, signs] if len(problems) == 1 else signs) > 0
-    # One more label of each class, spread over the rows, keeps a perfect split from giving 0 and 1.
-    targets = (len(signs) * is_class + 1) / (len(signs) + is_class.shape[1])
+    # One more label, spread over the rows and classes, keeps a perfect split from giving 0 and 1.
+    targets = (len(signs) * is_class + 1 / is_class.shape[1]) / (len(signs) + 1)
 
     def loss(logarithms: np.ndarray) -> float:
         surprise = -np.sum(targets * log_probabilities(parts @ np.exp(logarithms)))

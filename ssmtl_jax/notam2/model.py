@@ -16,7 +16,7 @@ from ssmtl_jax._core.shapes import (
 )
 from ssmtl_jax.notam2 import marginal, sticks
 from ssmtl_jax.notam2.design import Design
-from ssmtl_jax.notam2.parameters import Parameters, noise_site_scale
+from ssmtl_jax.notam2.parameters import NOISE_FREEDOM, Parameters, noise_site_scale
 
 KIND_PROBABILITIES = (0.5, 0.25, 0.25)
 """Of the spike, a positive atom and a negative atom."""
@@ -59,8 +59,8 @@ def prior(design: Design) -> Parameters:
     if not design.is_binary:
         draw("noise_scale", dist.LogNormal(-0.7, 0.7))
     if not (design.is_binary or is_literal):
-        scales = noise_site_scale(draw("noise_spread", dist.LogNormal(-1.4, 0.8)), design.counts)
-        draw("task_noise", dist.Normal(0, scales), design.num_tasks)
+        scales = noise_site_scale(draw("noise_spread", dist.LogNormal(-1.8, 0.8)), design.counts)
+        draw("task_noise", dist.StudentT(NOISE_FREEDOM, 0, scales), design.num_tasks)
     return design.parameters(sites)
 
 

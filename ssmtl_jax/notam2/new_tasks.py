@@ -23,7 +23,14 @@ from ssmtl_jax.notam2.design import Design, choose_form, with_rows
 from ssmtl_jax.notam2.draws import Draws, end_to_end
 from ssmtl_jax.notam2.label_space import LabelSpaceDraws
 from ssmtl_jax.notam2.model import latent_scale
-from ssmtl_jax.notam2.parameters import Factors, Parameters, Settings, TaskGraph
+from ssmtl_jax.notam2.parameters import (
+    NOISE_FREEDOM,
+    Factors,
+    Parameters,
+    Settings,
+    TaskGraph,
+    noise_factor,
+)
 from ssmtl_jax.notam2.scaled import ScaledViews
 
 _ROUNDS = 6
@@ -110,8 +117,8 @@ def _propose(key: Key, params: Parameters, chances: Float[Array, " fitted"]) -> 
     )
     is_fresh = jax.random.bernoulli(coin_key, max(1 / (1 + len(chances)), _LEAST_FRESH))
     spread = 0 if params.noise_spread is None else params.noise_spread
-    noise_factor = jnp.exp(spread * jax.random.normal(noise_key, (), dtype))
-    return Candidate(jnp.where(is_fresh, fresh, copied), noise_factor)
+    noise = noise_factor(spread * jax.random.t(noise_key, NOISE_FREEDOM, (), dtype))
+    return Candidate(jnp.where(is_fresh, fresh, copied), noise)
 
 
 _propose_each = jax.jit(jax.vmap(_propose, (0, 0, None)))

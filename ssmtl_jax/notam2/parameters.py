@@ -23,7 +23,11 @@ MAX_FULL_ATOM_WIDTH = 10
 SIGNS = (0, 1, -1)
 """The sign of each kind of atom. Zero is the spike."""
 
+NOISE_FREEDOM = 2.0
+"""Of Student's t for a task's log noise. A light tail would pull a very noisy task to the rest."""
+
 _JITTER = 1e-4
+_MAX_LOG_NOISE_FACTOR = 5.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +109,7 @@ class Parameters:
         common_level: The deviation of a level that all tasks share. Each task's own level then has
             the deviation ω. None in the literal mode, whose levels have the covariance ω²K.
         noise_factors: Each task's noise over s, or None if they all have s.
-        noise_spread: The deviation of their logarithms.
+        noise_spread: The scale of their logarithms.
     """
 
     loadings: Float[Array, "tasks factors"]
@@ -196,16 +200,21 @@ def assemble(
         # A base rate says where the level is in that unit, however strong the rules are.
         return dataclasses.replace(params, common_level=unit, intercept_scale=unit * level_scale)
     spread = sites["noise_spread"]
-    factors = jnp.exp(spread * sites["task_noise"] / noise_site_scale(spread, label_counts))
+    factors = noise_factor(spread * sites["task_noise"] / noise_site_scale(spread, label_counts))
     return dataclasses.replace(
         params, common_level=unit, noise_factors=factors, noise_spread=spread
     )
 
 
+def noise_factor(logarithm: Array) -> Array:
+    """Bounded, since a task with no label roams the prior's tails."""
+    return jnp.exp(jnp.clip(logarithm, -_MAX_LOG_NOISE_FACTOR, _MAX_LOG_NOISE_FACTOR))
+
+
 def noise_site_scale(
     spread: Scalar, label_counts: Float[Array, " tasks"]
 ) -> Float[Array, " tasks"]:
-    """The prior deviation of the site `task_noise`, such that its posterior one is about 1.
+    """The prior scale of the site `task_noise`, such that its posterior deviation is about 1.
 
     n labels tell the logarithm of a deviation with the precision 2n. So NUTS meets no funnel,
     whether a task has few labels or many.

@@ -7,6 +7,7 @@ from matplotlib import pyplot as plt
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
 
 import ssmtl_jax as sj
 from experiments.notam2 import baselines, cases, reproduce
@@ -38,15 +39,13 @@ def test_the_planted_structure_is_recovered(fitted):
     assert 0.5 < fitted.score(data.X, data.y, data.task) < 0.85
 
 
-def test_units_names_and_missing_views_need_no_new_compilation(fitted, compilations):
-    data, _ = cases.planted_missing(1)
+def test_units_and_names_need_no_new_compilation(fitted, compilations):
+    data = CASE.data
     frame = pd.DataFrame(1e3 * data.X + 7).add_prefix("x").assign(site=data.task)
-    frame.loc[data.task == 2, "x10":"x14"] = np.nan
     views = {name: [f"x{j}" for j in columns] for name, columns in data.views.items()}
     model = NOTAM2Regressor(views, task_column="site", **SHORT).fit(frame, 50 * CASE.y + 900)
     assert not compilations
-    error = baselines.error(CASE, (model.predict(frame) - 900) / 50)
-    assert error < min(baselines.linear(cases.planted_missing(1), data.views).values())
+    assert np.std((model.predict(frame) - 900) / 50 - fitted.predict(data.X, data.task)) < 0.08
 
 
 def test_saving_pickling_plots_and_arviz(fitted, tmp_path):
@@ -66,7 +65,7 @@ def test_saving_pickling_plots_and_arviz(fitted, tmp_path):
 
 
 @pytest.mark.slow
-def test_three_classes_on_sparse_text_with_a_task_column():
+def test_three_classes_on_sparse_text_with_a_task_column(tmp_path):
     rng = np.random.default_rng(0)
     y, rates = np.arange(120) % 3, 0.05 * rng.gamma(0.3, 3, (3, 400))
     X = sparse.csr_array(
@@ -78,6 +77,20 @@ def test_three_classes_on_sparse_text_with_a_task_column():
     assert model.view_inclusion_[0] > model.view_inclusion_[1]
     assert_allclose(model.label_distributions_, model.predict_proba(X.toarray()))
     assert model.predict_interval(X).shape == (120, 3, 2)
+    assert log_loss(y, model.label_distributions_) < 0.25
+
+    twin = sparse.csr_array(np.c_[np.full(60, 7), X[:60, 1:].toarray()])
+    before, unseen = model.predict_proba(X), model.predict_proba(twin)
+    assert np.mean(unseen.argmax(axis=1) == y[:60]) > 0.8
+    model.add_tasks(twin, labels[:60])
+    assert log_loss(y[:60], model.predict_proba(twin)) < log_loss(y[:60], unseen)
+    assert np.abs(model.predict_proba(X) - before).mean() < 0.03
+
+    sj.save(model, tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size < 1e6  # The weights alone would take 3.5 MB.
+    for copy in (sj.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert_array_equal(copy.predict_interval(twin), model.predict_interval(twin))
+    assert model.to_arviz().posterior["weights"].shape == (2, 120, 3, 403)
 
 
 @pytest.mark.parametrize(
@@ -87,12 +100,12 @@ def test_three_classes_on_sparse_text_with_a_task_column():
         ([["a"], []], "View 1 is empty"),
         ({"p": ["z"]}, "View 'p' names the unknown column 'z'"),
         (["a", "b"], "must be a list of columns"),
-        ([["a", "site"]], "holds the task column"),
-        ({"p": ["a", "b"]}, r"View 'p' is only partly NaN in row 2, column 'b' \(task 'y'\)"),
+        ([["a", "site"]], "holds a task or id column"),
+        ({"p": ["a"], "q": ["blank"]}, "View 'q' is blank or ignored in every row"),
     ],
 )
 def test_bad_views_are_named(views, message):
-    frame = pd.DataFrame({"site": list("xxy"), "a": [1, 2, 3], "b": [4, 5, np.nan]})
+    frame = pd.DataFrame({"site": list("xxy"), "a": [1, 2, 3], "b": [4, 5, 7], "blank": np.nan})
     with pytest.raises(ValueError, match=message):
         NOTAM2Regressor(views, task_column="site").fit(frame, [0.1, 0.2, 0.3])
 

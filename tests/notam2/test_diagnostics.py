@@ -2,6 +2,7 @@ import numpy as np
 from scipy import signal
 
 from ssmtl_jax import notam2
+from ssmtl_jax.notam2 import diagnostics
 
 
 def draws(fitted, **changes):
@@ -34,3 +35,15 @@ def test_each_fault_gets_its_advice():
     advice = " ".join(notam2.diagnose(draws(NOISE + np.arange(4)[:, None, None], **faults)).advice)
     for words in ("disagree on predictions", "effective sample size", "4 NUTS", "Raise truncation"):
         assert words in advice
+    assert "noise" not in advice
+
+
+def test_the_advice_covers_every_class_and_fits_the_target():
+    clean = notam2.diagnose(draws(NOISE))
+    diverged = notam2.diagnose(draws(NOISE, divergences=np.eye(4, 2000, dtype=int)))
+    apart = notam2.diagnose(draws(NOISE + np.arange(4)[:, None, None]))
+    advice = " ".join(diagnostics.combined([clean, diverged, apart, diverged]).advice)
+    assert "8 NUTS steps" in advice
+    assert "disagree on predictions" in advice
+    noisy = draws(NOISE, divergences=np.eye(4, 2000, dtype=int), noise_scale=np.exp(NOISE[..., 0]))
+    assert "free of noise" in " ".join(notam2.diagnose(noisy).advice)

@@ -11,7 +11,6 @@ from numpyro.diagnostics import effective_sample_size
 from ssmtl_jax import notam2
 from ssmtl_jax.notam2 import gibbs, marginal
 from ssmtl_jax.notam2.model import latent_scale, site_log_likelihood
-from ssmtl_jax.notam2.parameters import assemble
 from tests.notam2 import oracle
 
 WARMUP = 300
@@ -19,10 +18,10 @@ WARMUP = 300
 
 def simulate(key, design, sites):
     """New labels, drawn through the weights, and the probit's variables that go with them."""
-    params = assemble(sites, design.graph, design.settings.mode)
+    params = design.parameters(sites)
     weight_key, noise_key = jax.random.split(key)
     u = design.rows.times(marginal.prior_weights(weight_key, design, params))
-    u += params.noise_scale * jax.random.normal(noise_key, u.shape)
+    u += marginal.draw_noise(noise_key, design, params)
     if not design.is_binary:
         return design.is_real * u, {}
     u += design.label_mean
@@ -30,7 +29,7 @@ def simulate(key, design, sites):
 
 
 def statistics(design, sites):
-    params = assemble(sites, design.graph, design.settings.mode)
+    params = design.parameters(sites)
     z, k = sites["choices"], params.task_covariance
     found = {
         "on": params.view_on.mean(),
@@ -44,12 +43,20 @@ def statistics(design, sites):
         "atom scale": sites["log_scales"][z[0]],
         "likelihood": site_log_likelihood(design, sites),
     }
-    scalars = {"alpha", "beta", "sigma2", "intercept_scale", "noise_scale"} & set(sites)
+    if params.noise_factors is not None:
+        found["task noise"] = jnp.tanh(jnp.log(params.noise_factors[2]) / params.noise_spread)
+        found["its square"] = found["task noise"] ** 2
+    if design.is_binary:
+        found["latent without a view"] = sites["latent"][design.unknown[:, 0].argmax()]
+    scalars = {"alpha", "beta", "sigma2", "intercept_scale", "noise_scale", "noise_spread"}
+    scalars &= set(sites)
     found |= {name: jnp.log(sites[name]) for name in scalars}
     return {name: value.astype(float) for name, value in found.items()}
 
 
-def largest_z(design, sweeps):
+def largest_z(design, sweeps, **mistakes):
+    """The sampler sees the design with its fields replaced by any `mistakes`."""
+
     def forward(key, sites):
         labels, latent = simulate(key, design, sites)
         return statistics(dataclasses.replace(design, labels=labels), sites | latent)
@@ -65,7 +72,7 @@ def largest_z(design, sweeps):
                 state = state._replace(block_states=blocks)
             # NUTS takes its gradient again, for the new labels, because the sticks have moved.
             current = dataclasses.replace(design, labels=labels)
-            state = kernel.sample(state, (current,), {})
+            state = kernel.sample(state, (dataclasses.replace(current, **mistakes),), {})
             return state, statistics(current, kernel.get_constrain_fn((design,), {})(state.z))
 
         state = kernel.init(key, WARMUP, None, (design,), {})
@@ -121,3 +128,9 @@ def test_a_planted_bug_is_caught(monkeypatch, step, factor, sweeps):
 
     monkeypatch.setattr(gibbs, step, wrong)
     assert largest_z(oracle.tiny(form="row", atoms="isotropic", mode="graph")[0], sweeps) > 6
+
+
+@pytest.mark.slow
+def test_a_sampler_that_is_sure_of_what_it_filled_in_is_caught():
+    design = oracle.tiny(form="row", atoms="isotropic", mode="graph").design
+    assert largest_z(design, 15_000, unknown=0 * design.unknown) > 6

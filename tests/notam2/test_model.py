@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import numpyro
@@ -8,9 +10,8 @@ from scipy import sparse, stats
 
 import ssmtl_jax as sj
 from ssmtl_jax import notam2
-from ssmtl_jax.notam2 import gibbs, marginal
+from ssmtl_jax.notam2 import gibbs, label_space, marginal, new_tasks
 from ssmtl_jax.notam2.model import site_log_likelihood
-from ssmtl_jax.notam2.parameters import assemble
 from tests.notam2 import oracle
 
 
@@ -19,17 +20,24 @@ def each(draws):
     return [{name: value[i] for name, value in draws.items()} for i in range(len(draws["alpha"]))]
 
 
+def linked_sites(design):
+    """A draw from the prior, with every view on, and links of both signs."""
+    sites = each(oracle.prior_draws(design, 1))[0]
+    return sites | {"kinds": np.array([0, 1, 2, 1, 1]), "choices": np.array([1, 2, 3, 4, 0, 1])}
+
+
 @pytest.mark.parametrize(
     ("mode", "atoms"), [("learned", "full"), ("graph", "isotropic"), ("literal", "full")]
 )
 def test_both_forms_match_a_dense_gaussian(float64, mode, atoms):
-    design, x, task, graph = oracle.tiny(mode=mode, atoms=atoms)
+    problem = oracle.tiny(mode=mode, atoms=atoms)
+    design, graph = problem.design, problem.graph
     draws, wanted = oracle.prior_draws(design, 200), []
     for sites in each(draws):
         for matrix in (oracle.task_covariance(sites, graph), oracle.precision(sites)[0]):
             assert np.linalg.eigvalsh(matrix).min() > 0
-        covariance, rows = oracle.joint(sites, x, task, graph, mode)
-        c = rows @ covariance @ rows.T + sites["noise_scale"] ** 2 * np.eye(9)
+        covariance, rows, noise = oracle.joint(sites, problem)
+        c = rows @ covariance @ rows.T + noise
         wanted.append(stats.multivariate_normal.logpdf(design.labels[:9], cov=c))
 
     evaluate = jax.value_and_grad(site_log_likelihood, argnums=1, allow_int=True)
@@ -45,23 +53,18 @@ def test_both_forms_match_a_dense_gaussian(float64, mode, atoms):
 
 @pytest.mark.parametrize(("form", "atoms"), [("row", "isotropic"), ("coefficient", "full")])
 def test_weights_are_drawn_from_their_exact_posterior(form, atoms):
-    design, x, task, graph = oracle.tiny(form=form, atoms=atoms)
-    sites = each(oracle.prior_draws(design, 1))[0]
-    sites |= {"kinds": np.array([0, 1, 2, 1, 1]), "choices": np.array([1, 2, 3, 4, 0, 1])}
+    problem = oracle.tiny(form=form, atoms=atoms)
+    design, sites = problem.design, linked_sites(problem.design)
 
     def draw(key):
-        params = assemble(sites, design.graph, "learned")
+        params = design.parameters(sites)
         return marginal.weight_sampler(design, params)(key, design.labels).ravel()
 
     drawn = jax.jit(lambda keys: jax.lax.map(draw, keys))(
         jax.random.split(jax.random.key(0), 20_000)
     )
-    prior, rows = oracle.joint(sites, x, task, graph, "learned")
-    gain = (
-        prior
-        @ rows.T
-        @ np.linalg.inv(rows @ prior @ rows.T + sites["noise_scale"] ** 2 * np.eye(9))
-    )
+    prior, rows, noise = oracle.joint(sites, problem)
+    gain = prior @ rows.T @ np.linalg.inv(rows @ prior @ rows.T + noise)
     real = np.arange(21) % 7 < 6
     covariance = (prior - gain @ rows @ prior)[real][:, real]
     sizes = np.sqrt(covariance.diagonal())
@@ -69,6 +72,50 @@ def test_weights_are_drawn_from_their_exact_posterior(form, atoms):
     assert_allclose(
         np.cov(drawn.T) / np.outer(sizes, sizes), covariance / np.outer(sizes, sizes), atol=0.04
     )
+
+
+def test_label_space_predicts_and_leaves_out_as_a_dense_gaussian_does(float64):
+    problem = oracle.tiny(True, "row", atoms="isotropic")
+    design, sites = problem.design, linked_sites(problem.design)
+    values = design.is_real * np.random.default_rng(0).normal(size=16)
+    one_draw = jax.tree.map(lambda a: a[None], (design.parameters(sites), values))
+    prior, rows, noise = oracle.joint(sites, problem)
+    signal, u = rows @ prior @ rows.T, np.asarray(values[:9])
+    c = signal + noise
+
+    grams = design.view_grams
+    query = design.rows.task, grams, grams.diagonal(axis1=1, axis2=2), design.unknown
+    mean, variance, _ = label_space._predict(design, *one_draw, *query)
+    assert_allclose(mean[0, :9], signal @ np.linalg.solve(c, u))
+    left = signal - signal @ np.linalg.solve(c, signal)
+    assert_allclose(variance[0, :9], np.diag(left + noise) - 1)
+
+    mean, variance, level = label_space._left_out(design, *one_draw)
+    levels = rows[:, ::7] @ prior[::7, ::7] @ rows[:, ::7].T
+    for row in range(9):
+        rest = np.arange(9) != row
+        inverse = np.linalg.inv(c[rest][:, rest])
+        assert_allclose(mean[0, row], c[row, rest] @ inverse @ u[rest])
+        assert_allclose(level[0, row], levels[row, rest] @ inverse @ u[rest])
+        assert_allclose(variance[0, row], c[row, row] - c[row, rest] @ inverse @ c[row, rest] - 1)
+
+
+def test_a_new_task_is_conditioned_on_the_others_as_in_a_dense_gaussian(float64):
+    problem = oracle.tiny(form="row", atoms="isotropic")
+    sites = linked_sites(problem.design)
+    params, prior = problem.design.parameters(sites), oracle.joint(sites, problem)[0]
+    weights = np.random.default_rng(0).normal(size=(2, 7)) * (np.arange(7) < 6)
+    gain = prior[14:, :14] @ np.linalg.inv(prior[:14, :14])
+
+    fitted = dataclasses.replace(params, loadings=params.loadings[:2])
+    levels = new_tasks._shared_vectors(fitted.level_factors, weights[:, :1])
+    rules = new_tasks._shared_vectors(fitted.rule_factors, weights[:, 1:6])
+    third = new_tasks.Candidate(params.loadings[2], params.noise_factors[2])
+    _, own, expected = new_tasks._pose(fitted, problem.design, levels, rules, third)
+    assert_allclose(expected[0], (gain @ weights.ravel())[:6])
+    left = prior[14:, 14:] - gain @ prior[:14, 14:]
+    assert_allclose(own.level_factors.own, left[0, 0])
+    assert_allclose(own.rule_factors.own * own.view_covariance, left[1::2, 1::2], atol=1e-12)
 
 
 def test_sparse_views_are_centred_without_being_made_dense(float64):
@@ -83,7 +130,11 @@ def test_sparse_views_are_centred_without_being_made_dense(float64):
         notam2.prepare(jax.random.key(0), tasks, scaler, form=f) for f in ("row", "coefficient")
     )
     assert sparse.issparse(scaler(tasks).values)
-    assert_allclose(dense.rows.values[:, 1:].sum(axis=0), 0, atol=1e-12)
+    assert_allclose(
+        np.delete(dense.rows.values[:, 1:201], tasks.order.tolist().index(4), 0).sum(0),
+        0,
+        atol=1e-12,
+    )
     weights, duals = rng.normal(size=(2, 334)), rng.normal(size=32)
     assert_allclose(row.rows.times(weights), dense.rows.times(weights), atol=1e-12)
     assert_allclose(row.rows.gather(duals, 2), dense.rows.gather(duals, 2), atol=1e-12)
