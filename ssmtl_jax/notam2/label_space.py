@@ -101,7 +101,7 @@ def _predict(
     def one(params: Parameters, values: Column) -> tuple[Array, ...]:
         pairs = params.view_covariance[np.tril_indices(len(design.widths))]
         levels, rules = params.level_factors, params.rule_factors
-        from_levels = levels.between(task, design.rows.task) * design.is_real
+        from_levels = params.levels_between(task, design.rows.task) * design.is_real
         from_rules = rules.between(task, design.rows.task) * einsum("p,pij->ij", pairs, between)
         root = inverse_cholesky(marginal.row_covariance(design, params))
         duals = matmul(root.T, matmul(root, values))
@@ -125,7 +125,7 @@ def _left_out(
         errors = duals / precision.diagonal()
         # Without row i, the duals are less by column i of the precision times its error.
         others = duals - errors[:, None] * precision
-        level = jnp.sum(params.level_factors.between(task, task) * design.is_real * others, axis=1)
+        level = jnp.sum(params.levels_between(task, task) * design.is_real * others, axis=1)
         variance = 1 / precision.diagonal() - marginal.task_noise(params, task)
         return values - errors, jnp.maximum(variance, 0), level
 

@@ -24,10 +24,16 @@ from ssmtl_jax.notam2.design import Design
 from ssmtl_jax.notam2.parameters import Factors, Parameters
 
 
-def log_marginal(design: Design, params: Parameters, values: Column) -> Scalar:
-    """log N(values | 0, C), for `values` that are zero in the padding."""
+def log_marginal(
+    design: Design,
+    params: Parameters,
+    values: Column,
+    covariance: Float[Array, "labels labels"] | None = None,
+) -> Scalar:
+    """log N(values | 0, C), for `values` that are zero in the padding. C may be given."""
     if design.form == "row":
-        duals, log_det = solve_with_log_det(row_covariance(design, params), values)
+        covariance = row_covariance(design, params) if covariance is None else covariance
+        duals, log_det = solve_with_log_det(covariance, values)
         quadratic = jnp.sum(duals * values)
     else:
         quadratic, log_det = _Elimination(design, params).terms(values)
@@ -43,7 +49,7 @@ def row_covariance(design: Design, params: Parameters) -> Float[Array, "labels l
         pairs = np.tril_indices(len(design.widths))
         products = einsum("p,pij->ij", params.view_covariance[pairs], design.view_grams)
     task = design.rows.task
-    levels = params.level_factors.between(task, task) * design.is_real * design.is_real[:, None]
+    levels = params.levels_between(task, task) * design.is_real * design.is_real[:, None]
     rules = params.rule_factors.between(task, task) * products
     return rules + levels + jnp.diag(row_noise(design, params))
 

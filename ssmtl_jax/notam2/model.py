@@ -89,18 +89,24 @@ def site_log_likelihood(design: Design, sites: Mapping[str, Array]) -> Scalar:
 
 @jax.jit
 def log_likelihood(design: Design, params: Parameters, latent: Column | None) -> Scalar:
-    value = marginal.log_marginal(design, params, gaussian_values(design, params, latent))
-    if design.is_binary:
-        value += jnp.sum(design.is_real * jnp.log(latent_scale(design, params)))
-    return value
+    if not design.is_binary:
+        return marginal.log_marginal(design, params, design.labels)
+    # Built once for both of its uses, since each copy would get a gradient of its own.
+    covariance = marginal.row_covariance(design, params) if design.form == "row" else None
+    scale = latent_scale(design, params) if covariance is None else jnp.sqrt(covariance.diagonal())
+    value = marginal.log_marginal(design, params, _signed(design, scale * latent), covariance)
+    return value + jnp.sum(design.is_real * jnp.log(scale))
 
 
 def gaussian_values(design: Design, params: Parameters, latent: Column | None) -> Column:
     """u - u₀: the targets, or the probit's variables."""
     if not design.is_binary:
         return design.labels
-    signed = design.labels * latent_scale(design, params) * latent
-    return design.is_real * (signed - design.label_mean)
+    return _signed(design, latent_scale(design, params) * latent)
+
+
+def _signed(design: Design, sizes: Column) -> Column:
+    return design.is_real * (design.labels * sizes - design.label_mean)
 
 
 def latent_scale(design: Design, params: Parameters) -> Column:

@@ -79,7 +79,8 @@ class Factors(NamedTuple):
 
     def between(self, a: Int[Array, " n"], b: Int[Array, " m"]) -> Float[Array, "n m"]:
         """Its entries for the tasks `a` and `b`."""
-        return matmul(self._of(a), self._of(b).T) + self.own * (a[:, None] == b)
+        left = self._of(a)
+        return matmul(left, (left if b is a else self._of(b)).T) + self.own * (a[:, None] == b)
 
     def variances(self, task: Int[Array, " rows"]) -> Float[Array, " rows"]:
         return jnp.sum(self._of(task) ** 2, axis=1) + self.own
@@ -138,6 +139,12 @@ class Parameters:
         if self.common_level is None:
             return Factors(scale * self._some_loadings, scale**2 * self.own_variance)
         return Factors((0 * self._some_loadings).at[:, 0].set(self.common_level), scale**2)
+
+    def levels_between(self, a: Int[Array, " n"], b: Int[Array, " m"]) -> Float[Array, "n m"]:
+        """`level_factors.between(a, b)`, without a product where there need be none."""
+        if self.common_level is None:
+            return self.level_factors.between(a, b)
+        return self.common_level**2 + self.intercept_scale**2 * (a[:, None] == b)
 
     @property
     def _some_loadings(self) -> Float[Array, "tasks _"]:

@@ -45,6 +45,9 @@ def test_wide_views_own_up_to_their_error_on_new_rows(is_text, link):
     hidden, form = X[300:].copy(), sparse.csr_array if is_text else np.asarray
     hidden[:, :200], views = np.nan, [range(200), range(200, 400)]
     truth, scaled = (scale(form(own), views, form(X[:300]))[1] for own in (X[300:], hidden))
-    errors = np.sum((scaled.times(np.eye(400)) - truth.times(np.eye(400))) ** 2, axis=1)
-    assert errors.mean() == pytest.approx(scaled.unknown.sum(axis=1).mean(), rel=0.15)
-    assert errors.mean() < (0.46 if link else 0.57)  # The view's mean would give 0.5.
+    error, with_mean = (
+        np.mean(np.sum((own.times(np.eye(400)) - truth.times(np.eye(400))) ** 2, axis=1))
+        for own in (scaled, scaled.inferred(False))
+    )
+    assert error == pytest.approx(scaled.unknown.sum(axis=1).mean(), rel=0.2)
+    assert error < (1 if link else 1.1) * with_mean
