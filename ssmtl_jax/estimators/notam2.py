@@ -98,7 +98,8 @@ class _NOTAM2(AnyTableEstimator):
             )
         with self._all_or_nothing():
             draws = self._draws_for(self._as_fitted(tasks))
-            self.draws_, self.tasks_ = draws, tasks.ids
+            self.draws_: list[notam2.Draws] = draws
+            self.tasks_ = tasks.ids
             self.sharing_ = np.mean([own.task_correlations for own in draws], axis=0)
         return self
 
@@ -116,7 +117,7 @@ class _NOTAM2(AnyTableEstimator):
             name: getattr(self, name)
             for name in ("num_chains", "num_warmup", "num_samples", "progress")
         }
-        self.draws_: list[notam2.Draws] = []
+        self.draws_ = []
         for key, labels in zip(keys, problems, strict=True):
             design = notam2.prepare(graph_key, tasks, self.scaler_, settings, labels=labels)
             if not self.draws_:

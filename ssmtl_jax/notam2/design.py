@@ -118,13 +118,23 @@ def prepare(
     scaled = scaler(tasks)
     x = scaled[used].inferred(settings.mode != "literal")
     values, mean, scale = _scale_labels(tasks, labels, used, settings)
-    blank = Design(
-        *(None, None, np.float64(mean), np.float64(scale)),  # type: ignore[arg-type]
-        _laplacian_modes(task_graph(key, tasks, scaled.values)),
-        *(None, None, scaler.widths, tasks.classes is not None, settings),
-    )
+    graph = _laplacian_modes(task_graph(key, tasks, scaled.values))
+    blank = without_rows((mean, scale), graph, scaler.widths, tasks.classes is not None, settings)
     rows = x.completed, x.unknown, tasks.index[used], values
     return with_rows(blank, *rows, form, float_dtype(tasks.features))
+
+
+def without_rows(
+    label_units: tuple[float, float],
+    graph: TaskGraph,
+    widths: tuple[int, ...],
+    is_binary: bool,
+    settings: Settings,
+) -> Design:
+    """A design for `with_rows` to fill."""
+    unset: Any = None
+    mean, scale = np.array(label_units, float)
+    return Design(unset, unset, mean, scale, graph, None, None, widths, is_binary, settings)
 
 
 def with_rows(

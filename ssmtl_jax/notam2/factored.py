@@ -57,5 +57,5 @@ def view_products(a: Factored, b: Factored, widths: tuple[int, ...]) -> Float[Ar
         count = min(widths[v], widths[w])
         return a.columns(starts[v], count).products(b.columns(starts[w], count))
 
-    pairs = zip(*np.tril_indices(len(widths)), strict=True)
+    pairs = [(v, w) for v in range(len(widths)) for w in range(v + 1)]
     return np.stack([between(v, w) + (between(w, v) if v != w else 0) for v, w in pairs])

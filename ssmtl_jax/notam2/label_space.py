@@ -65,7 +65,7 @@ class LabelSpaceDraws(Draws):
 
     @property
     def _states(self) -> tuple[Design, Parameters, Float[Array, "draws labels"]]:
-        return self.design, *end_to_end((self.parameters, self.values))
+        return self.design, end_to_end(self.parameters), end_to_end(self.values)
 
     def _signal(self, mean: Array, variance: Array, level: Array) -> Signal:
         offset, scale = self.label_units  # type: ignore[misc]

@@ -89,7 +89,7 @@ def site_log_likelihood(design: Design, sites: Mapping[str, Array]) -> Scalar:
 
 @jax.jit
 def log_likelihood(design: Design, params: Parameters, latent: Column | None) -> Scalar:
-    if not design.is_binary:
+    if latent is None:
         return marginal.log_marginal(design, params, design.labels)
     # Built once for both of its uses, since each copy would get a gradient of its own.
     covariance = marginal.row_covariance(design, params) if design.form == "row" else None
@@ -100,7 +100,7 @@ def log_likelihood(design: Design, params: Parameters, latent: Column | None) ->
 
 def gaussian_values(design: Design, params: Parameters, latent: Column | None) -> Column:
     """u - u₀: the targets, or the probit's variables."""
-    if not design.is_binary:
+    if latent is None:
         return design.labels
     return _signed(design, latent_scale(design, params) * latent)
 

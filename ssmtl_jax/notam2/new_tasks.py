@@ -19,7 +19,7 @@ from ssmtl_jax._core.arrays import matmul
 from ssmtl_jax._core.linalg import invert
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Weights
 from ssmtl_jax.notam2 import gibbs, marginal
-from ssmtl_jax.notam2.design import Design, choose_form, with_rows
+from ssmtl_jax.notam2.design import Design, choose_form, with_rows, without_rows
 from ssmtl_jax.notam2.draws import Draws, end_to_end
 from ssmtl_jax.notam2.label_space import LabelSpaceDraws
 from ssmtl_jax.notam2.model import latent_scale
@@ -98,11 +98,8 @@ def _alone(draws: Draws, x: ScaledViews, labels: Column) -> Design:
     params: Any = draws.parameters
     settings = Settings(atoms="full" if params.precision.shape[-1] > len(x.widths) else "isotropic")
     offset = draws.label_units[0] if draws.is_binary else 0.0  # type: ignore[index]
-    blank = Design(
-        *(None, None, np.float64(offset), np.float64(1)),  # type: ignore[arg-type]
-        TaskGraph(np.zeros((1, 0)), np.zeros(0), np.float64(0)),
-        *(None, None, x.widths, draws.is_binary, settings),
-    )
+    graph = TaskGraph(np.zeros((1, 0)), np.zeros(0), np.float64(0))
+    blank = without_rows((offset, 1), graph, x.widths, draws.is_binary, settings)
     form = choose_form("auto", len(labels), 1, x.widths, settings)
     task = np.zeros(len(labels), int)
     return with_rows(blank, x.completed, x.unknown, task, labels, form, params.loadings.dtype)

@@ -45,8 +45,8 @@ def _read_design(
     gaps: tuple[Array, Array] = (None, None),
 ) -> notam2.Design:
     table = SparseRows(*rows, *sparse) if sparse else DenseRows(*rows)
-    shape = widths, is_binary, settings
-    return notam2.Design(table, *labels, TaskGraph(*graph), *grams, *shape, *gaps)
+    rest: Any = *grams, widths, is_binary, settings, *gaps
+    return notam2.Design(table, *labels, TaskGraph(*graph), *rest)
 
 
 def _write_scaler(scaler: notam2.ViewScaler) -> dict[str, Any]:
