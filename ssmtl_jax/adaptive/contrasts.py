@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from ssmtl_jax._core.arrays import bucket, full_precision, is_sparse, matmul, pad_to, to_dense
 from ssmtl_jax._core.shapes import Array, Column, Mask, Positions, Table
@@ -43,7 +43,9 @@ class Contrasts(NamedTuple):
     variance: Float[Array, " sums"]
 
 
-def mixed(base: Table, donor: Table, takes: Bool[Array, "rows parts"], part: Positions) -> Table:
+def mixed(
+    base: Table, donor: Table, takes: Bool[Array, "rows parts"], part: Int[Array, " features"]
+) -> Table:
     """Rows of `base` with the `donor`'s values in some parts. `part` is each column's."""
     if not is_sparse(base):
         return np.where(takes[:, part], to_dense(donor), base)

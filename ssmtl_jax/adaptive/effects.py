@@ -4,7 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import thinned
 from ssmtl_jax._core.shapes import Array, Positions, Table
@@ -35,7 +35,7 @@ class Parts(NamedTuple):
 
 
 def typical_changes(
-    model: AdaptiveModel, kinds: ColumnKinds, columns: Positions, quantity: Quantity
+    model: AdaptiveModel, kinds: ColumnKinds, columns: Int[Array, " columns"], quantity: Quantity
 ) -> Estimates:
     """For each column, the standard deviation of the prediction as that column alone varies."""
     count, found = BLOCK // 2, []
@@ -57,8 +57,8 @@ def curves(
     model: AdaptiveModel,
     tasks: Tasks,
     groups: list[Positions],
-    part: Positions,
-    grid: Positions,
+    part: Int[Array, " features"],
+    grid: Int[Array, " grid"],
     shares: Float[Array, " grid"],
     quantity: Quantity,
 ) -> Estimates:
@@ -126,7 +126,11 @@ def agreement(model: AdaptiveModel, task: int) -> Float[Array, " tasks"]:
 
 
 def breakdown(
-    model: AdaptiveModel, row: Tasks, part: Positions, num_parts: int, quantity: Quantity
+    model: AdaptiveModel,
+    row: Tasks,
+    part: Int[Array, " features"],
+    num_parts: int,
+    quantity: Quantity,
 ) -> Parts:
     """From a typical row, the parts take this row's values in a random order, and in its reverse.
 

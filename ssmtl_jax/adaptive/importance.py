@@ -3,10 +3,10 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import is_sparse, row_blocks, thinned, without_nan
-from ssmtl_jax._core.shapes import Array, Positions, Table
+from ssmtl_jax._core.shapes import Array, Table
 from ssmtl_jax.adaptive.contrasts import mixed
 from ssmtl_jax.adaptive.model import AdaptiveModel
 from ssmtl_jax.adaptive.predictions import expectations
@@ -68,7 +68,7 @@ def squared_changes(
     return changes
 
 
-def parts(kinds: ColumnKinds, apart: Positions) -> Positions:
+def parts(kinds: ColumnKinds, apart: Int[Array, " apart"]) -> Int[Array, " features"]:
     """For each feature, its column's place in `apart`. All other columns come after those."""
     part = np.full(kinds.width, len(apart))
     part[apart] = np.arange(len(apart))

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Shaped
 
 from ssmtl_jax._core.arrays import is_sparse, to_dense
-from ssmtl_jax._core.shapes import Column, Table
+from ssmtl_jax._core.shapes import Column, Matrix, Table
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data import cells, tables
 from ssmtl_jax.data.columns import check_exact, check_spelling
@@ -80,7 +81,9 @@ class ColumnKinds:
         values = np.stack(columns, axis=1)
         return sparse.csr_array(sparse.hstack([values, *words])) if words else values
 
-    def warn_of_other_case(self, table: Any, features: Table, known: Table) -> None:
+    def warn_of_other_case(
+        self, table: Any, features: Table, known: Shaped[Matrix, "fitted features"]
+    ) -> None:
         """Such a level would silently pass for a new one. Both tables are as `read` gives them."""
         for j in (j for j, kind in self.special.items() if kind in ("category", "group")):
             place = [j - sum(own < j for own in self.apart)]

@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Int
 
 from ssmtl_jax._core.arrays import group_rows, to_dense
-from ssmtl_jax._core.shapes import Column, Positions
+from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.adaptive import effects, importance
 from ssmtl_jax.adaptive.predictions import expectations
@@ -92,7 +93,7 @@ def effect(
     values = to_dense(tasks.features[:, [j]])[:, 0]
     grid, nearest = _number_grid(values) if kind == "number" else _level_grid(values)
 
-    def counts(rows: Positions) -> Positions:
+    def counts(rows: Positions) -> Int[Array, " points"]:
         return np.bincount(nearest[rows], minlength=len(grid) + 1)[:-1]
 
     shown = tables.column_at(tables.as_table(X), place)[grid]
@@ -206,7 +207,7 @@ def _chosen(names: Any, ids: np.ndarray, present: dict[int, Positions]) -> list[
     return list(dict.fromkeys(chosen))
 
 
-def _number_grid(values: Column) -> tuple[Positions, Positions]:
+def _number_grid(values: Column) -> tuple[Int[Array, " points"], Positions]:
     """A row for each point of the curve, and each row's nearest point, or one past the last."""
     is_blank = np.isnan(values)
     present = np.sort(values[~is_blank])
@@ -224,7 +225,7 @@ def _number_grid(values: Column) -> tuple[Positions, Positions]:
     return np.array(rows), np.where(is_blank | np.isin(values, usual), nearest, len(rows))
 
 
-def _level_grid(codes: Column) -> tuple[Positions, Positions]:
+def _level_grid(codes: Column) -> tuple[Int[Array, " points"], Positions]:
     _, rows, level, counts = np.unique_all(codes)
     order = np.argsort(-counts, kind="stable")
     return rows[order[:_MOST_LEVELS]], np.argsort(order)[level].clip(max=_MOST_LEVELS)

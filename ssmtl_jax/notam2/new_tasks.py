@@ -86,11 +86,11 @@ def add_tasks(
     def by_chain(parts: Any) -> np.ndarray:
         return np.stack(parts, axis=1).reshape(*draws.noise_scale.shape, -1, *parts[0].shape[1:])
 
-    draws = _with_candidates(draws, Candidate(*map(by_chain, zip(*candidates, strict=True))))
+    new = Candidate(*map(by_chain, zip(*candidates, strict=True)))
     if isinstance(draws, LabelSpaceDraws):
-        return _with_labels(draws, x, draws.num_tasks - len(likeness) + task, labels, values)
+        return _with_labels(_with_candidates(draws, new), x, draws.num_tasks + task, labels, values)
     added = draws.in_units(by_chain(weights))
-    return dataclasses.replace(draws, weights=np.concatenate([draws.weights, added], axis=2))
+    return _with_candidates(draws, new, weights=np.concatenate([draws.weights, added], axis=2))
 
 
 def _alone(draws: Draws, x: ScaledViews, labels: Column) -> Design:
@@ -222,7 +222,7 @@ def _pose(
     return design, own, expected
 
 
-def _with_candidates(draws: Draws, new: Candidate) -> Draws:
+def _with_candidates(draws: Draws, new: Candidate, **changes: Array) -> Draws:
     params: Any = draws.parameters
     loadings = np.concatenate([params.loadings, new.loadings], axis=2)
     params = dataclasses.replace(params, loadings=loadings)
@@ -231,7 +231,7 @@ def _with_candidates(draws: Draws, new: Candidate) -> Draws:
         params = dataclasses.replace(params, noise_factors=factors)
     variances = np.sum(loadings**2, axis=3, keepdims=True) + params.own_variance[..., None, None]
     return dataclasses.replace(
-        draws, parameters=params, task_loadings=loadings / np.sqrt(variances)
+        draws, parameters=params, task_loadings=loadings / np.sqrt(variances), **changes
     )
 
 
