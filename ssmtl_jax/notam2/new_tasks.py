@@ -7,7 +7,7 @@ from the Gaussian given the other tasks' weights. What the draw holds on those t
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,8 @@ from ssmtl_jax.notam2.scaled import ScaledViews
 _ROUNDS = 6
 _CANDIDATES = 8
 _LEAST_FRESH = 0.1
+
+_Stored = TypeVar("_Stored", bound=Draws)
 
 
 class Candidate(NamedTuple):
@@ -222,7 +224,7 @@ def _pose(
     return design, own, expected
 
 
-def _with_candidates(draws: Draws, new: Candidate, **changes: Array) -> Draws:
+def _with_candidates(draws: _Stored, new: Candidate, **changes: Array) -> _Stored:
     params: Any = draws.parameters
     loadings = np.concatenate([params.loadings, new.loadings], axis=2)
     params = dataclasses.replace(params, loadings=loadings)
