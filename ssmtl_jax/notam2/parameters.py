@@ -27,7 +27,7 @@ NOISE_FREEDOM = 2.0
 """Of Student's t for a task's log noise. A light tail would pull a very noisy task to the rest."""
 
 _JITTER = 1e-4
-_MAX_LOG_NOISE_FACTOR = 5.0
+_LOG_NOISE_FACTOR_RANGE = -2.5, 5.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -214,8 +214,12 @@ def assemble(
 
 
 def noise_factor(logarithm: Array) -> Array:
-    """Bounded, since a task with no label roams the prior's tails."""
-    return jnp.exp(jnp.clip(logarithm, -_MAX_LOG_NOISE_FACTOR, _MAX_LOG_NOISE_FACTOR))
+    """Bounded, since a task with no label roams the prior's tails.
+
+    The floor is nearer: a task whose labels are all equal would drag the others' noise down after
+    its own, and leave a covariance that float32 cannot factor.
+    """
+    return jnp.exp(jnp.clip(logarithm, *_LOG_NOISE_FACTOR_RANGE))
 
 
 def noise_site_scale(

@@ -98,3 +98,17 @@ def test_probabilities_on_wide_counts_are_as_good_as_logistic_regressions():
     found = uncertainty.CHECKS["words"](0, 200)
     assert found["log loss"] < found["logistic regression's"] + 0.1
     assert abs(found["mean top probability"] - found["accuracy"]) < 0.15
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("width", [4, 24], ids=["coefficient form", "row form"])
+def test_a_task_of_equal_labels_leaves_the_others_their_noise(width, optimized):
+    rng, task = np.random.default_rng(0), np.repeat(range(4), 60)
+    x, labeled = rng.normal(size=(240, 24))[:, :width], np.arange(240) % 60 < 15
+    y = np.where(task == 0, 3, x[:, 0] + 0.3 * rng.normal(size=240))
+    chains = {"num_chains": 2, "num_warmup": 100, "num_samples": 200}
+    model = NOTAM2Regressor(np.arange(width).reshape(2, -1).tolist(), atoms="isotropic", **chains)
+    low, high = model.fit(x, np.where(labeled, y, np.nan), task).predict_interval(x, task).T
+    assert model.diagnostics_[0].r_hat["predictions"] < 1.05
+    assert np.mean(((low < y) & (y < high))[~labeled & (task > 0)]) > 0.8

@@ -93,7 +93,7 @@ def joint(sites, problem):
         rules, levels = k, 1 + by_view.mean() + own * np.eye(3)
         spread = sites["noise_spread"]
         standard = sites["task_noise"] / np.sqrt(1 + 2 * np.bincount(task) * spread**2)
-        noise = noise * np.exp(np.clip(spread * standard, -5, 5))
+        noise = noise * np.exp(np.clip(spread * standard, -2.5, 5))
     covariance = np.kron(rules, np.pad(coefficients, (1, 0)))
     covariance += np.kron(levels, np.pad([[1.0]], (0, 6)))
     rows = np.stack([np.kron(np.eye(3)[t], np.r_[1, row]) for t, row in zip(task, x, strict=True)])

@@ -81,13 +81,9 @@ def largest_z(design, sweeps, **mistakes):
     draws = oracle.prior_draws(design, sweeps * 10 // 3)
     keys = jax.random.split(jax.random.key(1), sweeps * 10 // 3)
     wanted = jax.jit(lambda *both: jax.lax.map(lambda one: forward(*one), both))(keys, draws)
-    # The prior very rarely gives a task noise that float32 loses beside its signal. The sampler
-    # rejects such a state, so its chain is held to the rest of the prior, and must stay finite.
-    is_held = np.isfinite(wanted["likelihood"])
-    assert is_held.mean() > 0.9998
     scores = {}
     for name, values in jax.device_get(jax.jit(chain)(jax.random.key(3))).items():
-        values, prior = values[WARMUP:].astype(float), np.asarray(wanted[name], float)[is_held]
+        values, prior = values[WARMUP:].astype(float), np.asarray(wanted[name], float)
         size = min(np.nan_to_num(effective_sample_size(values[None]), nan=sweeps), sweeps)
         error = np.sqrt(values.var() / size + prior.var() / len(prior))
         scores[name] = abs(values.mean() - prior.mean()) / error
