@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -82,12 +83,16 @@ class Query:
             np.broadcast_to(points, (*shape, points.shape[-1])),
         )
         (order, run), answers = self._order(), None
-        for start in range(0, len(order), _SIZES[-1]):
-            cells = order[start : start + _SIZES[-1]]
+
+        def launch(cells: np.ndarray) -> tuple[np.ndarray, list[Array]]:
             at = np.unravel_index(np.resize(cells, _size(len(cells))), shape)
             own = [column[at] for column in columns]
             parts = zip(model.posteriors, model.members, self.points(cells), strict=True)
-            found = np.array([_summarize(p, m.family, r, *own, summary, run) for p, m, r in parts])
+            return cells, [_summarize(p, m.family, r, *own, summary, run) for p, m, r in parts]
+
+        blocks = map(launch, np.split(order, range(_SIZES[-1], len(order), _SIZES[-1])))
+        for cells, pending in _one_ahead(blocks):
+            found = np.array(pending)
             if answers is None:
                 answers = np.empty((len(found), math.prod(shape), *found.shape[2:]))
             answers[:, cells] = found[:, : len(cells)]
@@ -101,6 +106,11 @@ class Query:
             return np.arange(len(index) * self.num_outputs), 1
         runs = [np.resize(rows, -(-len(rows) // _RUN) * _RUN) for _, rows in group_rows(index)]
         return np.concatenate(runs), _RUN
+
+
+def _one_ahead(blocks: Iterator[Any]) -> Iterator[Any]:
+    """Start each block before yielding the last, so that the host encodes while JAX computes."""
+    return (block for block, _ in itertools.pairwise(itertools.chain(blocks, [None])))
 
 
 def _size(count: int) -> int:
