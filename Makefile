@@ -16,8 +16,17 @@ protocol = $(common) $(if $(LABELS),--labels $(LABELS)) $(call option,--seed,SEE
 	$(call option,--adaptive,ADAPTIVE)
 sets = $(if $(DATA),--data $(DATA))
 
-.PHONY: demo reproduce-landmine reproduce-mat reproduce-notam2 notam2-uncertainty compare \
+# Compiled programs are kept between runs. Benchmarks and tests compile afresh.
+KEEP_COMPILED := demo reproduce-landmine reproduce-mat reproduce-notam2 notam2-uncertainty \
+	compare compare-tables studies trust cold-start
+$(KEEP_COMPILED): export JAX_COMPILATION_CACHE_DIR ?= $(CURDIR)/.jax_cache
+$(KEEP_COMPILED): export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0.2
+
+.PHONY: self-check demo reproduce-landmine reproduce-mat reproduce-notam2 notam2-uncertainty compare \
 	compare-tables studies trust cold-start bench test test-shapes test-slow lint
+
+self-check: $(call needs,experiments)
+	@"$(PYTHON)" -m ssmtl_jax.self_check
 
 demo: $(call needs,experiments)
 	@"$(PYTHON)" -m experiments.ssmtl.demo $(common)

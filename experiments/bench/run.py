@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import pkgutil
 import statistics
 import subprocess
 import sys
@@ -9,10 +10,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from experiments import records
-from experiments.bench import adaptive, sampler, scale, solver
 from experiments.bench.measure import timed
-from experiments.intervals import markdown_table
 
 
 def imports() -> Iterator[tuple[str, str]]:
@@ -27,26 +25,31 @@ def imports() -> Iterator[tuple[str, str]]:
     yield "import ssmtl_jax", f"{ours:.2f} s, {ours / theirs:.2f} times import jax, optax, chex"
 
 
+# Named, not imported: a measured process imports this file before it picks the package's version.
 BENCHMARKS = {
-    "solver": solver.table_one,
-    "walks": solver.walks,
-    "first-fits": solver.first_fits,
-    "import": imports,
-    "tables": adaptive.tables,
-    "one-row": adaptive.one_row,
-    "views": adaptive.views,
-    "tox21": adaptive.tox21,
-    "rows": scale.rows,
-    "tasks": scale.tasks,
-    "labels": scale.labels,
-    "unequal": scale.unequal,
-    "planted": sampler.planted,
-    "plain-sampler": sampler.plain_sampler,
-    "schools": sampler.schools,
+    "solver": "solver.table_one",
+    "walks": "solver.walks",
+    "first-fits": "solver.first_fits",
+    "import": "run.imports",
+    "tables": "adaptive.tables",
+    "one-row": "adaptive.one_row",
+    "views": "adaptive.views",
+    "tox21": "adaptive.tox21",
+    "rows": "scale.rows",
+    "tasks": "scale.tasks",
+    "labels": "scale.labels",
+    "unequal": "scale.unequal",
+    "planted": "sampler.planted",
+    "plain-sampler": "sampler.plain_sampler",
+    "vectorized": "sampler.vectorized",
+    "schools": "sampler.schools",
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    from experiments import records
+    from experiments.intervals import markdown_table
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; default: all")
     parser.add_argument("--out", type=Path, default=Path("results/bench"))
@@ -59,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     for name in options.names or BENCHMARKS:
         rows = []
-        for row in BENCHMARKS[name]():
+        for row in pkgutil.resolve_name(f"experiments.bench.{BENCHMARKS[name]}")():
             print(*row, sep=": ", flush=True)
             rows.append(row)
         records.write_text(
@@ -69,4 +72,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    # A cold time is one without stored compilations.
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    from experiments import records
+
     records.run_command(main)

@@ -9,13 +9,16 @@ import numpy as np
 import numpyro
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS, Gibbs, init_to_sample
+from scipy.stats import gmean
 
 import ssmtl_jax as sj
-from experiments.bench.measure import isolated, require
+from experiments.bench.measure import Measured, before, isolated, require
 from experiments.notam2 import baselines, cases
 from ssmtl_jax import notam2
 from ssmtl_jax.datasets import load_school
-from ssmtl_jax.estimators import NOTAM2Regressor
+from ssmtl_jax.estimators import NOTAM2Classifier, NOTAM2Regressor
+
+_SEEDS = 3
 
 
 def _fit(case: cases.Case, float64: bool, options: dict[str, Any]) -> Callable[[], Any]:
@@ -29,11 +32,15 @@ def _fit(case: cases.Case, float64: bool, options: dict[str, Any]) -> Callable[[
     return work
 
 
-def _plain(case: cases.Case) -> Callable[[], np.ndarray]:
-    """The textbook composition: the sticks within NUTS, and NumPyro's driver over `vmap`."""
+def _design(case: cases.Case) -> notam2.Design:
     data = case.data
     tasks = sj.make_tasks(data.X, case.y, data.task, regression=True)
-    design = notam2.prepare(jax.random.key(0), tasks, notam2.fit_view_scaler(tasks, data.views))
+    return notam2.prepare(jax.random.key(0), tasks, notam2.fit_view_scaler(tasks, data.views))
+
+
+def _plain(case: cases.Case) -> Callable[[], np.ndarray]:
+    """The textbook composition: NUTS for the continuous sites, and NumPyro's driver over `vmap`."""
+    design = _design(case)
 
     def work() -> np.ndarray:
         structure = notam2.kernel(design).blocks[0]
@@ -67,20 +74,65 @@ def _correlation_size(loadings: np.ndarray) -> float:
     return float(effective_sample_size(correlations[..., *np.triu_indices(6, 1)]).min())
 
 
+def _rate(found: Measured) -> float:
+    return min(found.answer[0].effective_size.values()) / found.cold
+
+
+def _describe(found: Measured) -> str:
+    diagnostics, error, _ = found.answer
+    return (
+        f"{found}; worst R-hat {max(diagnostics.r_hat.values()):.3f}, and "
+        f"{diagnostics.r_hat['predictions']:.3f} for predictions; smallest effective size "
+        f"{_rate(found) * found.cold:.0f}, or {_rate(found):.1f} a second; "
+        f"{diagnostics.divergences} divergences; RMSE {error:.4f}"
+    )
+
+
 def planted() -> Iterator[tuple[str, str]]:
-    case, errors = cases.planted(0), []
-    for float64 in (False, True):
-        found = isolated(_fit, case, float64, {}, warm=False)
-        diagnostics, error, _ = found.answer
-        size = min(diagnostics.effective_size.values())
-        errors.append(error)
-        yield (
-            f"Default fit of the planted problem, float{64 if float64 else 32}",
-            f"{found}; worst R-hat {max(diagnostics.r_hat.values()):.3f}; smallest effective size "
-            f"{size:.0f}, or {size / found.cold:.1f} a second; {diagnostics.divergences} "
-            f"divergences; RMSE {error:.4f}",
+    """Effective sizes are noisy, so the default fit is repeated with other seeds."""
+    case, shares, gains = cases.planted(0), [], []
+    for seed in range(_SEEDS):
+        now, then = (
+            measure(_fit, case, False, {"random_state": seed}, warm=False)
+            for measure in (isolated, before)
         )
-    require(np.ptp(errors) < 0.01, f"RMSE in the two precisions is {errors}")
+        require(abs(now.answer[1] - then.answer[1]) < 0.02, f"the RMSE was {then.answer[1]:.3f}")
+        shares.append(now.cold / then.cold)
+        gains.append(_rate(now) / _rate(then))
+        yield f"Default fit of the planted problem, seed {seed}", _describe(now)
+        yield "The same, before", _describe(then)
+    yield (
+        "Geometric means",
+        f"{gmean(shares):.2f} of the time, and {gmean(gains):.1f} times the samples a second",
+    )
+    exact = isolated(_fit, case, True, {}, warm=False)
+    require(
+        abs(exact.answer[1] - now.answer[1]) < 0.01, f"RMSE in float64 is {exact.answer[1]:.3f}"
+    )
+    yield "In float64", _describe(exact)
+
+
+def vectorized() -> Iterator[tuple[str, str]]:
+    """NumPyro's driver on four chains of 100 + 100 sweeps, one after another and side by side."""
+    case, means = cases.planted(0), []
+    for method in ("sequential", "vectorized"):
+        found = isolated(_chains, case, method)
+        means.append(found.answer)
+        yield f"4 chains, {method}", str(found)
+    require(np.ptp(means) < 0.03, f"the mean noise is {means}")
+
+
+def _chains(case: cases.Case, method: str) -> Callable[[], float]:
+    design = _design(case)
+    sizes = {"num_warmup": 100, "num_samples": 100, "num_chains": 4}
+    mcmc = MCMC(notam2.kernel(design), chain_method=method, progress_bar=False, **sizes)
+
+    @jax.jit
+    def mean_noise(key: Any) -> Any:
+        mcmc.run(key, design)
+        return mcmc.get_samples()["noise_scale"].mean()
+
+    return lambda: float(mean_noise(jax.random.key(0)))
 
 
 def plain_sampler() -> Iterator[tuple[str, str]]:
@@ -100,11 +152,27 @@ def plain_sampler() -> Iterator[tuple[str, str]]:
 def schools() -> Iterator[tuple[str, str]]:
     data = load_school()
     case = cases.Case(data, data.draw_labeled(20))
-    found = isolated(_fit, case, False, {"num_warmup": 200, "num_samples": 300}, warm=False)
-    diagnostics, error, _ = found.answer
-    r_hat, ridges = diagnostics.r_hat["predictions"], baselines.linear(case, data.views)
+    options = {"num_warmup": 200, "num_samples": 300}
+    now, then = (measure(_fit, case, False, options, warm=False) for measure in (isolated, before))
+    require(abs(now.answer[1] - then.answer[1]) < 0.2, f"the RMSE was {then.answer[1]:.2f}")
+    ridges = baselines.linear(case, data.views)
     yield (
         "139 schools, 20 labels each, 4 chains of 200 + 300",
-        f"{found}; R-hat of predictions {r_hat:.3f}; RMSE {error:.2f}, "
-        f"ridge: {ridges['per-task']:.2f} per task, {ridges['pooled']:.2f} pooled",
+        f"{_describe(now)}; ridge: {ridges['per-task']:.2f} per task, {ridges['pooled']:.2f} pooled",
     )
+    yield "The same, before", f"{_describe(then)}; now {now.cold / then.cold:.2f} of that time"
+
+
+def default_fit(name: str) -> Callable[[], float]:
+    """NOTAM² as it comes, on the first draw of one of its problems."""
+    case = cases.CASES[name](0)
+    data, estimator = case.data, NOTAM2Classifier if case.is_binary else NOTAM2Regressor
+
+    def work() -> float:
+        with warnings.catch_warnings(action="ignore"):
+            model: Any = estimator(data.views).fit(data.X, case.y, data.task)
+        if case.is_binary:
+            return baselines.error(case, model.label_distributions_[:, 1])
+        return baselines.error(case, model.predict(data.X, data.task))
+
+    return work

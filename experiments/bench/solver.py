@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 import ssmtl_jax as sj
 from experiments.bench import numpy_table_one
-from experiments.bench.measure import isolated, require, timed
+from experiments.bench.measure import BEFORE, before, isolated, require, timed
 from experiments.ssmtl.protocol import Problem, Settings
 from ssmtl_jax.datasets import load_landmine
 
@@ -50,7 +50,10 @@ def table_one() -> Iterator[tuple[str, str]]:
                     f"{1e3 * ours:.1f} ms against {1e3 * theirs:.0f} ms, {ratios[-1]:.1f} times; "
                     f"compiling {found[0][0] - found[0][1]:.1f} s; AUC differs by {abs(gap):.5f}",
                 )
-    yield "Geometric mean", f"{gmean(ratios):.1f} times faster than NumPy"
+    yield (
+        "Geometric mean",
+        f"{gmean(ratios):.1f} times faster than NumPy; the worst {min(ratios):.1f}",
+    )
 
 
 def _race(
@@ -111,13 +114,27 @@ def _estimator(name: str, source: str, labels: int) -> Callable[[], Any]:
 
     data = getattr(datasets, f"load_{source}")()
     y = data.hide_labels(labels)
-    return lambda: getattr(estimators, name)().fit(data.X, y, data.task).tasks_
+
+    def work() -> np.ndarray:
+        return getattr(estimators, name)().fit(data.X, y, data.task).label_distributions_
+
+    return work
 
 
 def first_fits() -> Iterator[tuple[str, str]]:
-    cases = [("SSMTLClassifier", "landmine", 20)]
-    cases += [
-        ("AdaptiveMTLClassifier", *c) for c in (("landmine", 20), ("landmine", 140), ("spam", 20))
-    ]
-    for case in cases:
+    case = "SSMTLClassifier", "landmine", 20
+    # The two take turns, so that both meet the same load.
+    runs = [(isolated(_estimator, *case), before(_estimator, *case)) for _ in range(_DRAWS)]
+    now, then = (
+        sorted(own, key=lambda run: run.cold)[_DRAWS // 2] for own in zip(*runs, strict=True)
+    )
+    gap = np.abs(now.answer - then.answer).max()
+    require(gap < 0.01, f"a probability has moved by {gap:.3f} since {BEFORE}")
+    yield (
+        "{} on {}, {} labels".format(*case),
+        f"{now}; before: {then}; {now.cold / then.cold:.2f} of the cold time (medians of "
+        f"{_DRAWS}); probabilities differ by at most {gap:.1g}",
+    )
+    for source, labels in (("landmine", 20), ("landmine", 140), ("spam", 20)):
+        case = "AdaptiveMTLClassifier", source, labels
         yield "{} on {}, {} labels".format(*case), str(isolated(_estimator, *case))

@@ -25,9 +25,10 @@ RIVALS = ("literal", "per-task", "pooled", "best single view")
 SUMMARIES = ("sharing_", "view_inclusion_", "view_links_", "view_correlations_")
 
 
-def one_trial(name: str, trial: int, sweeps: int) -> dict[str, Any]:
+def one_trial(name: str, trial: int, sweeps: int | None) -> dict[str, Any]:
     case = cases.CASES[name](trial)
     data, views = case.data, case.data.views or {}
+    sweeps = (600 if case.is_binary else 200) if sweeps is None else sweeps
     found: dict[str, Any] = {"scores": baselines.linear(case, views), "is_binary": case.is_binary}
     found["single"] = {
         f"{view}, {kind}": score
@@ -133,7 +134,9 @@ def figure(name: str, trials: list[dict[str, Any]]) -> Any:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=8)
-    parser.add_argument("--sweeps", type=int, default=200, help="kept in each of two chains")
+    parser.add_argument(
+        "--sweeps", type=int, help="kept in each of two chains; default: 200, or 600 for classes"
+    )
     parser.add_argument("--data", nargs="+", choices=list(cases.CASES), default=list(cases.CASES))
     parser.add_argument("--out", type=Path, default=Path("results/notam2"))
     options, results = parser.parse_args(arguments), {}

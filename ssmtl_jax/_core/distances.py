@@ -1,9 +1,10 @@
-"""Squared distances and nearest neighbours that get duplicate rows right."""
+"""Squared distances that get duplicate rows right."""
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Float, Shaped
 
+from ssmtl_jax._core import devices
 from ssmtl_jax._core.arrays import is_sparse
 from ssmtl_jax._core.shapes import (
     Array,
@@ -12,7 +13,7 @@ from ssmtl_jax._core.shapes import (
     Table,
 )
 
-_MAX_TREE_FEATURES = 12
+_MAX_EXACT_FEATURES = 256
 
 
 def squared_distances(
@@ -20,6 +21,12 @@ def squared_distances(
 ) -> Float[Array, "*batch n m"]:
     """By exact differences. Traceable, unlike the rest of this module."""
     return jnp.sum((a[..., :, None, :] - b[..., None, :, :]) ** 2, axis=-1)
+
+
+def needs_host_distances(x: Table, is_traced: bool) -> bool:
+    """A sparse table is never made dense, and a CPU is slow at a wide one's exact differences."""
+    is_slow = x.shape[1] > _MAX_EXACT_FEATURES and not devices.on_accelerator()
+    return is_sparse(x) or (is_slow and not is_traced)
 
 
 def squared_norms(x: Table) -> Column:
@@ -56,21 +63,3 @@ def median_squared_distance(x: Table) -> float:
     """The median over pairs of distinct rows of `x`, or 1 if all rows coincide."""
     distances = host_squared_distances(x, x)
     return float(np.median(distances[distances > 0])) if distances.any() else 1.0
-
-
-def nearest_neighbours(
-    points: Table, queries: Shaped[Matrix, "queries features"], count: int
-) -> tuple[Float[Array, "queries count"], Int[Array, "queries count"]]:
-    """Squared distances to, and numbers of, each query's nearest points."""
-    if not is_sparse(points) and points.shape[1] <= _MAX_TREE_FEATURES:
-        from scipy.spatial import KDTree
-
-        tree = KDTree(points, leafsize=32)
-        distances, nearest = tree.query(queries, np.arange(1, count + 1), workers=-1)
-    else:
-        from sklearn.neighbors import NearestNeighbors
-
-        search = NearestNeighbors(n_neighbors=count, algorithm="brute")
-        search.fit(points.astype(np.float64))
-        distances, nearest = search.kneighbors(queries.astype(np.float64))
-    return distances**2, nearest.astype(np.int32)

@@ -102,3 +102,29 @@ def _solve_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple
     solution = matmul(inverse, target)
     change = matmul(inverse, target_change - matmul(matrix_change, solution))
     return (solution, log_det), (change, jnp.sum(inverse * matrix_change))
+
+
+@jax.custom_jvp
+@_one_at_a_time
+def gaussian_energy(matrix: Float[Array, "n n"], values: Float[Array, " n"]) -> Scalar:
+    """valuesᵀ matrix⁻¹ values + log det matrix. Only derivatives form the inverse."""
+    # A symmetric matrix is its transpose, which is already laid out as LAPACK wants it.
+    factor = _factor(matrix.T)
+    whitened = solve_triangular(factor, values, lower=True)
+    return jnp.sum(whitened**2 + 2 * jnp.log(jnp.diagonal(factor)))
+
+
+@_one_at_a_time
+def _inverse_by_solves(matrix: Float[Array, "n n"]) -> tuple[Float[Array, "n n"], Scalar]:
+    factor = _factor(matrix.T)
+    inverse = cho_solve((factor, True), jnp.eye(len(matrix), dtype=matrix.dtype))
+    return inverse.T, 2 * jnp.log(jnp.diagonal(factor)).sum()
+
+
+@gaussian_energy.defjvp
+def _energy_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Scalar, Scalar]:
+    (matrix, values), (matrix_change, value_change) = primals, tangents
+    inverse, log_det = _inverse_by_solves(matrix)
+    duals = matmul(inverse, values)
+    slope = jnp.sum((inverse - duals[:, None] * duals) * matrix_change)
+    return jnp.sum(duals * values) + log_det, slope + 2 * jnp.sum(duals * value_change)

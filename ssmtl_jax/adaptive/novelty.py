@@ -3,7 +3,7 @@
 import numpy as np
 
 from ssmtl_jax._core.arrays import row_blocks, thinned
-from ssmtl_jax._core.distances import nearest_neighbours
+from ssmtl_jax._core.neighbours import nearest_neighbours
 from ssmtl_jax._core.shapes import Column, Table
 from ssmtl_jax.adaptive.additive.kernels import KERNELS
 from ssmtl_jax.adaptive.model import AdaptiveModel

@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 
 from ssmtl_jax._core import limits
 from ssmtl_jax._core.arrays import float_dtype, is_sparse, row_blocks
+from ssmtl_jax._core.compiling import lean_jit
 from ssmtl_jax._core.shapes import (
     Array,
     Matrix,
@@ -35,6 +36,8 @@ from ssmtl_jax.ssmtl.updates import Newton, TaskByTask, Update
 from ssmtl_jax.storage.records import for_estimator
 
 _UPDATES: dict[str, Update] = {"joint": Newton(), "task_by_task": TaskByTask()}
+_sharing = lean_jit(sharing_matrix)
+_BRIEF_ENTRIES = 2**20  # An unoptimized step over so many takes about 10 ms.
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -170,13 +173,13 @@ class SSMTLClassifier(MultitaskClassifier):
             self.results_ = []
             likelihoods = class_likelihoods if tasks.outputs is None else output_likelihoods
             for likelihood in likelihoods(used, features, walk, tasks.most_classes):
-                self.results_.append(self._solve(likelihood, prior))
+                self.results_.append(self._solve(likelihood, prior, len(problems)))
                 bar.update()
 
         params = [np.asarray(result.params) for result in self.results_]
         weights = np.stack([design.expand(own) if design else own for own in params], axis=1)
         weights = weights[:, 0] if len(params) == 1 else weights
-        sharing = np.mean([sharing_matrix(own) for own in params], axis=0)
+        sharing = np.mean([_sharing(own) for own in params], axis=0)
         self.__dict__.pop("output_sharing_", None)
         if tasks.outputs is not None:
             sizes = tasks.num_outputs, tasks.num_tasks
@@ -229,14 +232,16 @@ class SSMTLClassifier(MultitaskClassifier):
         eta = for_each_output(check_positive("eta", self.eta, (count, count)))
         return SoftDP(check_positive("alpha", self.alpha), v, eta, hidden_weights)
 
-    def _solve(self, likelihood: Any, prior: Prior) -> em.FitResult:
-        options = {"max_steps": int(self.max_steps), "tolerance": self.tolerance}
+    def _solve(self, likelihood: Any, prior: Prior, num_problems: int) -> em.FitResult:
+        entries = sum(leaf.size for leaf in jax.tree.leaves(likelihood))
         # Below this size, talking between devices costs more than they save.
-        is_large = sum(leaf.size for leaf in jax.tree.leaves(likelihood)) > 2**24
-        if is_large and jax.process_count() == 1 and jax.device_count() > 1:
+        if entries > 2**24 and jax.process_count() == 1 and jax.device_count() > 1:
             likelihood = shard(likelihood)
-        result = em.fit(likelihood, prior, update=_UPDATES[self.update], **options)
-        if not result.converged:
+        work = num_problems * (entries + 16 * likelihood.num_tasks**2)
+        is_brief = self.update == "joint" and work < _BRIEF_ENTRIES
+        options = _UPDATES[self.update], int(self.max_steps), self.tolerance
+        result = (em.brief_fit if is_brief else em.lean_fit)(likelihood, prior, *options)
+        if int(result.status) != em.Status.CONVERGED:
             warn(em.Status(int(result.status)).advice, ConvergenceWarning)
         return result
 

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, Shaped
@@ -20,10 +19,12 @@ from ssmtl_jax._core.arrays import (
     pytree,
     to_dense,
 )
+from ssmtl_jax._core.compiling import lean_jit
 from ssmtl_jax._core.distances import (
     host_squared_distances,
     inner_products,
     median_squared_distance,
+    needs_host_distances,
     squared_distances,
 )
 from ssmtl_jax._core.shapes import (
@@ -39,7 +40,6 @@ from ssmtl_jax.data.tasks import Tasks, fingerprints
 
 _MAX_CANDIDATES = 1024
 _MAX_SAMPLE = 4096
-_MAX_EXACT_FEATURES = 256
 _VANISHED = 0.01
 
 
@@ -71,13 +71,13 @@ class RBFBasis:
 
     def __call__(self, x: Table) -> Float[Array, "rows weights"]:
         dtype = float_dtype(x)
-        if is_sparse(x) or (x.shape[1] > _MAX_EXACT_FEATURES and not is_traced(self, x)):
+        if needs_host_distances(x, is_traced(self, x)):
             distances = host_squared_distances(x, self.centres)
             return like(linear_basis(np.exp(-distances / float(self.width)).astype(dtype)), x)
         return map_rows(partial(_evaluate, self), x.astype(dtype))
 
 
-@jax.jit
+@lean_jit
 def _evaluate(basis: RBFBasis, x: Table) -> Float[Array, "rows weights"]:
     distances = squared_distances(x, basis.centres.astype(x.dtype))
     return linear_basis(jnp.exp(-distances / basis.width).astype(x.dtype))

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import is_sparse, namespace, to_dense
+from ssmtl_jax._core.devices import rowwise
 from ssmtl_jax._core.shapes import Array, Column, Key, Table
 from ssmtl_jax.data.extremes import extreme_values
 from ssmtl_jax.data.kinds import WORD_COLUMNS, ColumnKinds
@@ -27,6 +28,18 @@ _RARELY_FILLED = 0.15
 def soft_steps(scores: Float[Array, "*batch"], thresholds: Array) -> Float[Array, "*batch steps"]:
     """From -1 to 1 as a score passes each of the evenly spaced `thresholds`. Traceable."""
     return namespace(scores).tanh((scores[..., None] - thresholds) * (len(thresholds) / 2))
+
+
+@rowwise
+def _standardized_steps(
+    scores: Float[Array, "rows numbers"],
+    number: Int[Array, " steps"],
+    thresholds: Float[Array, " steps"],
+    steepness: Float[Array, " steps"],
+    means: Float[Array, " steps"],
+    scales: Float[Array, " steps"],
+) -> Float[Array, "rows steps"]:
+    return (namespace(scores).tanh((scores[:, number] - thresholds) * steepness) - means) / scales
 
 
 class Blocks(NamedTuple):
@@ -80,8 +93,8 @@ class _AllNumbers:
         for j, encoder in enumerate(self.encoders):
             scores[:, j] += np.interp(values[:, j], encoder.knots, encoder.scores)
         scores[is_blank := np.isnan(values)] = 0
-        steps = np.tanh((scores[:, self.stepped] - self.thresholds) * self.steepness)
-        steps = (steps - self.step_means) / self.step_scale
+        shapes = self.thresholds, self.steepness, self.step_means, self.step_scale
+        steps = _standardized_steps(scores, self.stepped, *shapes)
         flags = 1.5 * (is_blank - self.blank_share)[:, self.flagged]
         pairs = zip((scores, steps), self.orders, strict=True)
         return Blocks(*(np.hstack([block, flags])[:, order] for block, order in pairs))

@@ -4,11 +4,13 @@ All on the host.
 """
 
 import dataclasses
+import operator
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import host_rng, to_dense
+from ssmtl_jax._core.devices import rowwise
 from ssmtl_jax._core.shapes import Array, Key, Table
 from ssmtl_jax.features.components import principal_axes
 from ssmtl_jax.features.encoding import NumberEncoder, TableEncoder, WordEncoder
@@ -22,6 +24,8 @@ _MAX_COMPONENTS = 127
 _GRAPH_COMPONENTS = 32
 _TAIL = 0.002
 _CONTINUOUS_KNOTS = 20
+
+_project = rowwise(operator.matmul)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +45,7 @@ class MeasurementAxes:
         return np.nan_to_num((values - self.centre) / np.ptp(self.ends, axis=0))
 
     def components(self, table: Table) -> Components:
-        return self.scaled(table) @ self.axes
+        return _project(self.scaled(table), self.axes)
 
 
 @dataclasses.dataclass(frozen=True)

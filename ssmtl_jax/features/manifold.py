@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from ssmtl_jax._core.arrays import host_rng, like
-from ssmtl_jax._core.distances import nearest_neighbours
+from ssmtl_jax._core.neighbours import nearest_neighbours
 from ssmtl_jax._core.shapes import (
     Array,
     Key,

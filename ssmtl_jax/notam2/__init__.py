@@ -7,9 +7,10 @@
 from ssmtl_jax.notam2.design import Design, prepare
 from ssmtl_jax.notam2.diagnostics import Diagnostics, diagnose
 from ssmtl_jax.notam2.draws import Draws
+from ssmtl_jax.notam2.kernels import kernel
 from ssmtl_jax.notam2.model import model, prior
 from ssmtl_jax.notam2.parameters import Parameters, Settings
-from ssmtl_jax.notam2.sampler import kernel, sample
+from ssmtl_jax.notam2.sampler import sample
 from ssmtl_jax.notam2.views import ViewScaler, fit_view_scaler
 
 __all__ = [

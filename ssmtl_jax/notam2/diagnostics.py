@@ -28,7 +28,7 @@ class Diagnostics:
     Attributes:
         r_hat: For each quantity, the worst rank-normalized split R-hat among its entries.
         effective_size: For each, the smallest bulk effective sample size.
-        divergences: How many NUTS steps diverged after the warm-up.
+        divergences: How many HMC steps diverged after the warm-up.
         last_atom_share: The share of view pairs that fell through to the last atom.
     """
 
@@ -54,7 +54,7 @@ class Diagnostics:
                 f"{MIN_EFFECTIVE_SIZE}. Raise num_samples or num_chains."
             )
         if self.divergences:
-            found.append(f"{self.divergences} NUTS steps diverged. Raise num_warmup.")
+            found.append(f"{self.divergences} HMC steps diverged. Raise num_warmup.")
         if self.divergences and "noise_scale" in self.r_hat:  # Classes have no noise to sample.
             found.append("If y is almost free of noise, fit within jax.enable_x64().")
         if self.last_atom_share > MAX_LAST_ATOM_SHARE:

@@ -44,7 +44,7 @@ class Draws:
         view_on: Boolean.
         view_links: The sign of each link, or zero.
         last_atom_share: The share of view pairs on the last atom, where the sticks are cut.
-        divergences: How many NUTS steps diverged since the draw before.
+        divergences: How many HMC steps diverged since the draw before.
         parameters: All that the weights were drawn from, for standardized targets, and
         label_units: the mean and scale of those. Both are None in a fit from file format 1.
     """

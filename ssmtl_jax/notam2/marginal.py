@@ -11,7 +11,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import einsum, matmul
-from ssmtl_jax._core.linalg import inverse_cholesky, invert, solve, solve_with_log_det
+from ssmtl_jax._core.linalg import (
+    gaussian_energy,
+    inverse_cholesky,
+    invert,
+    solve,
+    solve_with_log_det,
+)
 from ssmtl_jax._core.shapes import (
     Array,
     Column,
@@ -33,11 +39,10 @@ def log_marginal(
     """log N(values | 0, C), for `values` that are zero in the padding. C may be given."""
     if design.form == "row":
         covariance = row_covariance(design, params) if covariance is None else covariance
-        duals, log_det = solve_with_log_det(covariance, values)
-        quadratic = jnp.sum(duals * values)
+        energy = gaussian_energy(covariance, values)
     else:
-        quadratic, log_det = _Elimination(design, params).terms(values)
-    return -(quadratic + log_det + design.is_real.sum() * jnp.log(2 * jnp.pi)) / 2
+        energy = sum(_Elimination(design, params).terms(values))
+    return -(energy + design.is_real.sum() * jnp.log(2 * jnp.pi)) / 2
 
 
 def row_covariance(design: Design, params: Parameters) -> Float[Array, "labels labels"]:
@@ -51,7 +56,7 @@ def row_covariance(design: Design, params: Parameters) -> Float[Array, "labels l
     task = design.rows.task
     levels = params.levels_between(task, task) * design.is_real * design.is_real[:, None]
     rules = params.rule_factors.between(task, task) * products
-    return rules + levels + jnp.diag(row_noise(design, params))
+    return rules + levels + row_noise(design, params) * jnp.eye(len(task), dtype=rules.dtype)
 
 
 def row_noise(design: Design, params: Parameters) -> Column:

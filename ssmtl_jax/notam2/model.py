@@ -18,6 +18,8 @@ from ssmtl_jax.notam2 import marginal, sticks
 from ssmtl_jax.notam2.design import Design
 from ssmtl_jax.notam2.parameters import NOISE_FREEDOM, Parameters, noise_site_scale
 
+Sites = dict[str, Array]
+
 KIND_PROBABILITIES = (0.5, 0.25, 0.25)
 """Of the spike, a positive atom and a negative atom."""
 
@@ -113,7 +115,7 @@ def latent_scale(design: Design, params: Parameters) -> Column:
     """The unit in which the site `latent` holds |u|.
 
     With fewer labels than weights, u pins down a scale that the labels leave wide open. In
-    units of its prior deviation it does not, so NUTS can move the two together.
+    units of its prior deviation it does not, so HMC can move the two together.
     """
     if design.form == "coefficient":
         return jnp.sqrt(marginal.row_noise(design, params))

@@ -18,10 +18,11 @@ from ssmtl_jax._core import limits
 from ssmtl_jax._core.arrays import matmul
 from ssmtl_jax._core.linalg import invert
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Weights
-from ssmtl_jax.notam2 import gibbs, marginal
+from ssmtl_jax.notam2 import marginal
 from ssmtl_jax.notam2.design import Design, choose_form, with_rows, without_rows
 from ssmtl_jax.notam2.draws import Draws, end_to_end
 from ssmtl_jax.notam2.label_space import LabelSpaceDraws
+from ssmtl_jax.notam2.latent import redraw_values
 from ssmtl_jax.notam2.model import latent_scale
 from ssmtl_jax.notam2.parameters import (
     NOISE_FREEDOM,
@@ -163,7 +164,7 @@ def _condition(
         if alone.is_binary:
             design, own, _ = pose(candidate)
             values = design.is_real * (u - design.label_mean)
-            u = gibbs.redraw_values(latent_key, design, own, values) + design.label_mean
+            u = redraw_values(latent_key, design, own, values) + design.label_mean
         # Importance resampling among proposals from the prior and the present one is exact.
         rival_keys = jax.random.split(rival_key, _CANDIDATES)
         rivals = jax.vmap(_propose, (0, None, None))(rival_keys, params, chances)

@@ -227,7 +227,7 @@ def noise_site_scale(
 ) -> Float[Array, " tasks"]:
     """The prior scale of the site `task_noise`, such that its posterior deviation is about 1.
 
-    n labels tell the logarithm of a deviation with the precision 2n. So NUTS meets no funnel,
+    n labels tell the logarithm of a deviation with the precision 2n. So HMC meets no funnel,
     whether a task has few labels or many.
     """
     return jnp.sqrt(1 + 2 * label_counts * spread**2)

@@ -1,4 +1,4 @@
-"""Gibbs blocks around NUTS, run as several chains on whatever devices there are."""
+"""Runs several chains of the sweep on whatever devices there are, and stores their draws."""
 
 import contextlib
 import functools
@@ -12,23 +12,27 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer import NUTS, CustomGibbs, Gibbs, init_to_sample
-from numpyro.infer.gibbs import GIBBS_SITES_KWARG, CustomGibbsState, GibbsState
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer.gibbs import GibbsState
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from ssmtl_jax._core import limits
-from ssmtl_jax._core.arrays import full_precision, thinned
+from ssmtl_jax._core.arrays import thinned
+from ssmtl_jax._core.compiling import BRIEF, LEAN, ONE_THREAD, Options, cpu_options
+from ssmtl_jax._core.devices import local_devices, with_these_settings
 from ssmtl_jax._core.shapes import (
     Array,
     Key,
     PyTree,
 )
-from ssmtl_jax.notam2 import gibbs, marginal
+from ssmtl_jax.notam2 import marginal
 from ssmtl_jax.notam2.design import Design
 from ssmtl_jax.notam2.draws import Draws
+from ssmtl_jax.notam2.kernels import GIBBS_SITES, kernel
 from ssmtl_jax.notam2.label_space import LabelSpaceDraws
-from ssmtl_jax.notam2.model import gaussian_values, model
+from ssmtl_jax.notam2.model import Sites, gaussian_values, model
 
 _MAX_STORED_DRAWS = 2000
 _MIN_STORED_DRAWS = 200
@@ -36,46 +40,6 @@ _STORED_WEIGHTS = 2**25
 _MAX_WIDE_DRAWS = 1000
 _WATCHED_WEIGHTS = 64
 _WARMUP_CHUNK = 5
-
-
-class DesignGibbs(CustomGibbs):
-    """A Gibbs block for `update(key, design, sites)`.
-
-    NumPyro's own does not pass on the model's arguments, so the data would be compiled in.
-    """
-
-    def __init__(self, update: Callable[[Array, Design, gibbs.Sites], gibbs.Sites]) -> None:
-        super().__init__(update)  # type: ignore[arg-type]
-        self.update = update
-
-    def sample(self, state: CustomGibbsState, model_args: Any, model_kwargs: Any) -> Any:
-        key, next_key = jax.random.split(state.rng_key)
-        new = self.update(key, model_args[0], model_kwargs[GIBBS_SITES_KWARG] | state.z)
-        return CustomGibbsState(
-            {k: new[k].astype(old.dtype) for k, old in state.z.items()}, next_key
-        )
-
-
-class ExactGibbs(Gibbs):
-    """NUTS multiplies momenta at the default precision, which an accelerator rounds."""
-
-    init = full_precision(Gibbs.init)
-    sample = full_precision(Gibbs.sample)
-
-
-def kernel(design: Design) -> Gibbs:
-    """One sweep, for NumPyro's own driver: `MCMC(kernel(design), ...).run(key, design)`.
-
-    For chains side by side, give it `chain_method=jax.vmap`; "vectorized" does not work. The sweep
-    is traceable.
-    """
-    blocks: list[Any] = [
-        (DesignGibbs(gibbs.update_structure), ["choices", "kinds"]),
-        (DesignGibbs(gibbs.update_sticks), ["alpha", "xi"]),
-        (NUTS(model, max_tree_depth=6, init_strategy=init_to_sample), None),
-    ]
-    latent = [(DesignGibbs(gibbs.update_latent), ["latent"])] if design.is_binary else []
-    return ExactGibbs(latent + blocks)
 
 
 def sample(
@@ -96,11 +60,12 @@ def sample(
         key: Seeds the chains, each of which starts at a draw from the prior.
         design: From `prepare`.
         num_chains: They run in threads on a CPU, and under `vmap` on an accelerator.
-        num_warmup: Sweeps that tune NUTS, and are dropped.
+        num_warmup: Sweeps that tune HMC, and are dropped.
         num_samples: Further sweeps of each chain. Default: 1,000, or 2,500 for classes. They are
             thinned to about 2,000 stored draws in all, or fewer if the weights are many.
         progress: Whether to show a progress bar.
-        devices: The chains are sharded over these. Default: all local devices.
+        devices: The chains are sharded over these. Default: all local devices, or the one that
+            `jax.default_device` has set.
     """
     num_samples = (2500 if design.is_binary else 1000) if num_samples is None else num_samples
     if num_chains < 1 or num_warmup < 0 or num_samples < 8:
@@ -109,10 +74,13 @@ def sample(
     warmup = [min(_WARMUP_CHUNK, left) for left in range(num_warmup, 0, -_WARMUP_CHUNK)]
     schedule = warmup + [thinning] * (num_samples // thinning)
 
-    devices = jax.local_devices() if devices is None else list(devices)
+    devices = local_devices() if devices is None else list(devices)
     devices = devices[: max(n for n in range(1, len(devices) + 1) if num_chains % n == 0)]
     in_threads = len(devices) == 1 and devices[0].platform == "cpu"
-    start, advance = _programs(_layout(design), num_warmup, () if in_threads else tuple(devices))
+    with jax.default_device(devices[0]):
+        options = LEAN + ONE_THREAD if num_chains > 1 else LEAN
+        sharded = () if in_threads else tuple(devices)
+        start, advance = _programs(_layout(design), num_warmup, sharded, options)
     keys, stop = jax.random.split(key, num_chains), threading.Event()
     bar = tqdm(total=num_chains * sum(schedule), unit="sweep", disable=not progress)
 
@@ -129,15 +97,17 @@ def sample(
         return jax.tree.map(lambda *r: np.stack(r, axis=0 if in_threads else 1), *records)
 
     # The factorizations are small, so BLAS's own threads would only compete with the chains.
-    with bar, threadpool_limits(1, "blas") if num_chains > 1 else contextlib.nullcontext():
+    blas = threadpool_limits(1, "blas") if num_chains > 1 else contextlib.nullcontext()
+    with bar, blas, jax.default_device(devices[0]):
         if not in_threads:
             return _draws(design, run(start(keys, design)))
-        states = [start(chain_key, design) for chain_key in keys]
-        advance(states[0], design, 0)
-        run_in_thread = jax.enable_x64(jax.config.read("jax_enable_x64"))(run)
         with ThreadPoolExecutor(min(num_chains, os.cpu_count() or 1)) as pool:
+            # Once traced, the two programs compile side by side.
+            shapes = start.eval_shape(keys[0], design)
+            states = pool.submit(with_these_settings(lambda: [start(k, design) for k in keys]))
+            advance.lower(shapes, design, 0).compile()
             try:
-                chains = list(pool.map(run_in_thread, states))
+                chains = list(pool.map(with_these_settings(run), states.result()))
             finally:
                 stop.set()
     return _draws(design, jax.tree.map(lambda *chain: np.stack(chain), *chains))
@@ -161,12 +131,20 @@ def _layout(design: Design) -> tuple[Any, ...]:
 
 
 @functools.lru_cache(maxsize=16)
-def _programs(layout: tuple[Any, ...], num_warmup: int, devices: tuple[Any, ...]) -> Any:
+def _programs(
+    layout: tuple[Any, ...], num_warmup: int, devices: tuple[Any, ...], options: Options
+) -> Any:
     """`start` and `advance`, jitted. With `devices`, they take all chains at once."""
     sweep = kernel(jax.tree.unflatten(*layout[:2]))
 
     def start(key: Key, design: Design) -> GibbsState:
-        state = sweep.init(key, num_warmup, None, (design,), {})
+        site_key, key = jax.random.split(key)
+        state = sweep.init(key, num_warmup, _first_sites(site_key, design), (design,), {})
+        # Each sweep finds these afresh, as the sticks always move. Dropped, they are not compiled.
+        *others, hmc = state.block_states
+        stale = {name: getattr(hmc, name) for name in ("z_grad", "potential_energy", "energy")}
+        hmc = hmc._replace(**jax.tree.map(jnp.zeros_like, stale))
+        state = state._replace(block_states=(*others, hmc))
         # Weakly typed leaves would make the second call of `advance` a new compilation.
         return jax.tree.map(lambda a: a.astype(a.dtype) if jax.typeof(a).weak_type else a, state)
 
@@ -181,7 +159,10 @@ def _programs(layout: tuple[Any, ...], num_warmup: int, devices: tuple[Any, ...]
         return state._replace(rng_key=next_key), record | {"divergences": divergences}
 
     if not devices:
-        return jax.jit(start), jax.jit(advance)
+        return (
+            jax.jit(start, compiler_options=cpu_options(BRIEF)),
+            jax.jit(advance, compiler_options=cpu_options(options)),
+        )
     mesh, chains, whole = jax.sharding.Mesh(devices, "chains"), jax.P("chains"), jax.P()
 
     def spread(function: Callable[..., PyTree], num_shared: int) -> Callable[..., PyTree]:
@@ -194,7 +175,18 @@ def _programs(layout: tuple[Any, ...], num_warmup: int, devices: tuple[Any, ...]
     return spread(start, 1), spread(advance, 2)
 
 
-def _record(key: Key, design: Design, sites: gibbs.Sites) -> dict[str, Any]:
+def _first_sites(key: Key, design: Design) -> Sites:
+    """A draw from the prior, less its far tails, where float32 may not factor the covariance."""
+    sites = {}
+    for name, site in handlers.trace(handlers.seed(model, key)).get_trace(design).items():
+        if name in GIBBS_SITES:
+            sites[name] = site["value"]
+        elif not site["is_observed"]:
+            sites[name] = biject_to(site["fn"].support).inv(site["value"]).clip(-2, 2)
+    return sites
+
+
+def _record(key: Key, design: Design, sites: Sites) -> dict[str, Any]:
     params = design.parameters(sites)
     values = gaussian_values(design, params, sites.get("latent"))
     weights = marginal.weight_sampler(design, params)(key, values)

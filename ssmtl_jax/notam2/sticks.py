@@ -4,6 +4,8 @@ A stick is γ = 1 - exp(-ξ/α) with ξ ~ Exponential(1), so γ ~ Beta(1, α). �
 stored: in float32 it often rounds to one.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +19,7 @@ from ssmtl_jax._core.shapes import (
 )
 
 _ALPHA_STEPS = 8
+_ALPHA_REACH = 1.7  # of a step in log α
 
 
 @jax.jit
@@ -39,8 +42,14 @@ def resample(
     A pair stops at an atom when two coins, one for each of its views, both land heads. Given
     the coins, the sticks are Beta distributed and can be integrated out of α's update.
     """
-    coin_key, alpha_key, stick_key = jax.random.split(key, 3)
-    heads, tails = _toss_coins(coin_key, alpha, xi, choices)
+    # A view tosses two coins for its own pair, and one for each other view.
+    most_heads = len(xi) + 1
+    # All random numbers come from one call, since each call is a loop to compile.
+    shapes = (len(choices), xi.shape[1]), (2, _ALPHA_STEPS), (most_heads + 1, *xi.shape)
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    parts = jnp.split(jax.random.uniform(key, (ends[-1],), xi.dtype), ends[:-1])
+    for_coins, for_alpha, for_sticks = map(jnp.reshape, parts, shapes)
+    heads, tails = _toss_coins(for_coins, alpha, xi, choices)
 
     def log_density(log_alpha: Array) -> Array:
         a = jnp.exp(log_alpha)
@@ -53,12 +62,18 @@ def resample(
         accept = log_density(current) - log_density(proposal) < noise[1]
         return jnp.where(accept, proposal, current), None
 
-    step_key, accept_key = jax.random.split(alpha_key)
-    steps = jax.random.normal(step_key, (_ALPHA_STEPS,), xi.dtype)
-    allowances = jax.random.exponential(accept_key, (_ALPHA_STEPS,), xi.dtype)
-    alpha = jnp.exp(jax.lax.scan(metropolis, jnp.log(alpha), (steps, allowances))[0])
-    up, down = jax.random.loggamma(stick_key, jnp.stack([1 + heads, alpha + tails]), dtype=xi.dtype)
-    return alpha, jnp.maximum(alpha * jax.nn.softplus(up - down), jnp.finfo(xi.dtype).tiny)
+    noise = _ALPHA_REACH * (2 * for_alpha[0] - 1), -jnp.log1p(-for_alpha[1])
+    alpha = jnp.exp(jax.lax.scan(metropolis, jnp.log(alpha), noise)[0])
+    # For γ ~ Beta(1 + h, b), -log(1 - γ) is a sum of exponentials with the rates b, ..., b + h.
+    j = jnp.arange(most_heads + 1, dtype=xi.dtype)[:, None, None]
+    waits = jnp.where(j <= heads, -jnp.log1p(-for_sticks) / (alpha + tails + j), 0)
+    return alpha, jnp.maximum(alpha * waits.sum(axis=0), jnp.finfo(xi.dtype).tiny)
+
+
+def categorical(uniforms: Array, logits: Array) -> Array:
+    """Draws along the last axis of `logits`, one for each of the `uniforms` in [0, 1)."""
+    below = jnp.cumsum(jax.nn.softmax(logits), axis=-1)[..., :-1]
+    return jnp.sum(uniforms[..., None] >= below, axis=-1)
 
 
 def _log_sticks(alpha: Array, xi: Array) -> tuple[Array, Array]:
@@ -67,12 +82,12 @@ def _log_sticks(alpha: Array, xi: Array) -> tuple[Array, Array]:
     return jnp.log(-jnp.expm1(-rate)), -rate
 
 
-def _toss_coins(key: Key, alpha: Array, xi: Array, choices: Array) -> tuple[Array, Array]:
+def _toss_coins(uniforms: Array, alpha: Array, xi: Array, choices: Array) -> tuple[Array, Array]:
     """Counts (views, atoms - 1) of heads and of tails, up to where each pair stopped."""
     v, w = np.tril_indices(len(xi))
     up, down = _log_sticks(alpha, xi)
     ways_to_pass = jnp.stack([up[v] + down[w], down[v] + up[w], down[v] + down[w]])
-    outcome = jax.random.categorical(key, ways_to_pass, axis=0)
+    outcome = categorical(uniforms, jnp.moveaxis(ways_to_pass, 0, -1))
     atom = jnp.arange(xi.shape[1])
     passed, stopped = atom < choices[:, None], atom == choices[:, None]
     is_head = jnp.stack([outcome == 0, outcome == 1]) & passed | stopped

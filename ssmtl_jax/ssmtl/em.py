@@ -1,5 +1,6 @@
 """Expectation maximization, equations (14) to (20), at three heights: `init`, `step`, `fit`."""
 
+import dataclasses
 import enum
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import full_precision, pytree
+from ssmtl_jax._core.compiling import BRIEF, LEAN, lean_jit
 from ssmtl_jax._core.linalg import solve_indefinite
 from ssmtl_jax._core.shapes import (
     Array,
@@ -19,10 +21,10 @@ from ssmtl_jax._core.shapes import (
 from ssmtl_jax.ssmtl.likelihood import Likelihood
 from ssmtl_jax.ssmtl.posterior import Bound, Posterior, make_posterior
 from ssmtl_jax.ssmtl.priors import Prior
-from ssmtl_jax.ssmtl.updates import Newton, Update
+from ssmtl_jax.ssmtl.updates import Move, Newton, Update
 
 _NEWTON = Newton()
-_PATIENCE = 1
+_SHORTEST_STEP = 2.0**-30
 _MAX_DENSE_TANGENT_SIZE = 1024
 
 
@@ -63,8 +65,6 @@ class EMState:
     change: Scalar
     bound: Bound
     update_state: PyTree
-    last_target: Weights  # where the last M-step led
-    streak: Scalar  # how many M-steps in a row have kept their direction
 
 
 @pytree
@@ -98,7 +98,7 @@ def init(
 ) -> EMState:
     """Start at `params` (default: zeros) and take the first E-step. Traceable."""
     posterior, weights = make_posterior(likelihood, prior, params)
-    return _start(posterior, weights, update)
+    return _start(posterior, weights, update, *posterior.e_step(weights))
 
 
 @partial(jax.jit, static_argnames="update")
@@ -120,7 +120,8 @@ def step(
         True
     """
     posterior, _ = make_posterior(likelihood, prior, state.params)
-    return _advance(posterior, state, update)
+    move = update(posterior, state.bound, state.update_state)
+    return _take(posterior, state, move, update.needs_search)
 
 
 @partial(jax.jit, static_argnames=("update", "max_steps"))
@@ -170,39 +171,47 @@ def fit(
     )
 
 
-def _start(posterior: Posterior, weights: Weights, update: Update) -> EMState:
-    objective, bound = posterior.e_step(weights)
-    change, own = jnp.asarray(jnp.inf, weights.dtype), update.init(posterior, weights)
-    return EMState(posterior.params(weights), objective, change, bound, own, weights, jnp.int32(0))
+@full_precision
+def _fit_from_zero(
+    likelihood: Likelihood, prior: Prior, update: Update, max_steps: int, tolerance: Scalar | None
+) -> FitResult:
+    posterior, start = make_posterior(likelihood, prior, None)
+    state, *progress = _iterate(posterior, start, update, max_steps, tolerance)
+    return FitResult(state.params, state.objective, *progress)
 
 
-def _advance(posterior: Posterior, state: EMState, update: Update) -> EMState:
-    """An M-step, then the E-step, with Nesterov's momentum while EM creeps in one direction."""
-    anchor = state.bound.anchor
-    move = update(posterior, state.bound, state.update_state)
-    is_finite = jnp.isfinite(move.weights).all()
-    target = jnp.where(is_finite, move.weights, anchor)
-    drift = target - state.last_target
-    is_creeping = update.momentum & (move.change > state.change / 2)
-    streak = jnp.where(is_creeping & (jnp.sum(drift * (target - anchor)) > 0), state.streak + 1, 0)
-    rounding = 4 * jnp.finfo(anchor.dtype).eps * jnp.abs(state.objective)
+lean_fit, brief_fit = (
+    lean_jit(_fit_from_zero, options, static_argnames=("update", "max_steps"))
+    for options in (LEAN, BRIEF)
+)
+"""`fit` without gradients, in programs that compile sooner."""
 
-    # A loop of at most two rounds, so that the E-step is compiled once: the second round drops
-    # the momentum if it lowered the objective.
+
+def _start(
+    posterior: Posterior, weights: Weights, update: Update, objective: Scalar, bound: Bound
+) -> EMState:
+    change = jnp.asarray(jnp.inf, weights.dtype)
+    own = update.init(posterior, weights)
+    return EMState(posterior.params(weights), objective, change, bound, own)
+
+
+def _take(posterior: Posterior, state: EMState, move: Move, search: Scalar) -> EMState:
+    """The E-step at `move`. With `search`, the move is halved until the objective does not fall."""
+    anchor, is_finite = state.bound.anchor, jnp.isfinite(move.weights).all()
+    step = jnp.where(is_finite, move.weights - anchor, 0)
+    # At the optimum a step gains less than rounding, which is convergence and not failure.
+    floor = state.objective - 16 * jnp.finfo(anchor.dtype).eps * (1 + jnp.abs(state.objective))
     Attempt = tuple[Array, Array, Array, Bound]
 
     def attempt(carry: Attempt) -> Attempt:
-        streak = carry[1]
-        pushes = jnp.maximum(streak - _PATIENCE, 0).astype(anchor.dtype)
-        objective, bound = posterior.e_step(target + pushes / (pushes + 2) * drift)
-        retry = (pushes > 0) & ~(objective >= state.objective - rounding)
-        return retry, jnp.where(retry, 0, streak), objective, bound
+        size = jnp.where(carry[1] > _SHORTEST_STEP, carry[1] / 2, 0)
+        objective, bound = posterior.e_step(anchor + size * step)
+        return search & is_finite & (size > 0) & ~(objective >= floor), size, objective, bound
 
-    first = (jnp.array(True), streak, state.objective, state.bound)
-    _, streak, objective, bound = jax.lax.while_loop(lambda carry: carry[0], attempt, first)
-    change = jnp.where(is_finite & jnp.isfinite(objective), move.change, jnp.nan)
-    params = posterior.params(bound.anchor)
-    return EMState(params, objective, change, bound, move.state, target, streak)
+    first = (jnp.array(True), jnp.asarray(2, anchor.dtype), state.objective, state.bound)
+    _, size, objective, bound = jax.lax.while_loop(lambda carry: carry[0], attempt, first)
+    change = jnp.where(is_finite & jnp.isfinite(objective) & (size > 0), move.change, jnp.nan)
+    return EMState(posterior.params(bound.anchor), objective, change, bound, move.state)
 
 
 def _iterate(
@@ -222,15 +231,22 @@ def _iterate(
 
     def advance(carry: Carry) -> Carry:
         state, history, num_steps, _ = carry
-        state = _advance(posterior, state, update)
+        move = jax.lax.cond(
+            has_begun := num_steps >= 0,
+            lambda: update(posterior, state.bound, state.update_state),
+            lambda: Move(start, state.update_state, state.change),
+        )
+        state = _take(posterior, state, move, has_begun & update.needs_search)
         status = jnp.where(is_small(state), Status.CONVERGED, Status.CAPPED)
         status = jnp.where(jnp.isnan(state.change), Status.FAILED, status)
+        status = jnp.where(has_begun, status, Status.CAPPED)
         history = history.at[num_steps + 1].set(state.objective)
         return state, history, num_steps + 1, status.astype(jnp.int32)
 
-    state = _start(posterior, start, update)
-    history = jnp.full(max_steps + 1, state.objective)
-    carry = (state, history, jnp.int32(0), jnp.int32(Status.CAPPED))
+    # The loop takes the first E-step too, as step -1, so that there is one copy of it to compile.
+    objective, blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(posterior.e_step, start))
+    state = _start(posterior, start, update, objective, dataclasses.replace(blank, anchor=start))
+    carry = (state, jnp.full(max_steps + 1, objective), jnp.int32(-1), jnp.int32(Status.CAPPED))
     state, history, num_steps, status = jax.lax.while_loop(is_running, advance, carry)
     history = jnp.where(jnp.arange(max_steps + 1) > num_steps, state.objective, history)
     return state, history, num_steps, status

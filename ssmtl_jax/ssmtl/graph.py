@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from ssmtl_jax._core import limits
+from ssmtl_jax._core import devices, limits
 from ssmtl_jax._core.arrays import (
     bucket,
     einsum,
@@ -24,7 +24,12 @@ from ssmtl_jax._core.arrays import (
     pytree,
     static,
 )
-from ssmtl_jax._core.distances import host_squared_distances, squared_distances
+from ssmtl_jax._core.compiling import lean_jit
+from ssmtl_jax._core.distances import (
+    host_squared_distances,
+    needs_host_distances,
+    squared_distances,
+)
 from ssmtl_jax._core.shapes import (
     Array,
     Mask,
@@ -44,7 +49,7 @@ MAX_STEPS = 1024
 
 _MAX_DENSE_ENTRIES = 2**27
 _BATCH_ENTRIES = 2**20
-_MAX_EXACT_FEATURES = 256
+_WORTH_A_SHAPE = 2**32  # multiplications, in one product of each task's matrix
 
 
 @pytree
@@ -77,9 +82,8 @@ class Walk:
             average = xp.asarray(_apply(group.matrix, columns[group.rows]))
             rows.append(group.rows.ravel())
             averages.append(average.reshape(-1, columns.shape[1]))
-        for walk in self.sparse:
-            rows.append(walk.rows)
-            averages.append(walk.average(columns[walk.rows]))
+        rows += [walk.rows for walk in self.sparse]
+        averages += devices.in_threads(lambda walk: walk.average(columns[walk.rows]), self.sparse)
         # Padding is numbered -1, so it sorts to the front.
         unsort = xp.argsort(xp.concatenate(rows))[-self.num_rows :]
         return like(xp.concatenate(averages)[unsort].reshape(values.shape), values)
@@ -121,25 +125,23 @@ def matrix_power(
     rounding in their sums would be raised to the power t.
     """
     steps = jnp.asarray(steps)[..., None, None]
-
-    def consume_bit(carry: tuple[Array, Array], bit: Array) -> tuple[tuple[Array, Array], None]:
-        result, square = carry
-        is_set = (steps >> bit) & 1 == 1
-        result = jax.lax.cond(
-            is_set.any(),
-            lambda: jnp.where(is_set, transition_matrix(matmul(result, square)), result),
-            lambda: result,
-        )
-        square = jax.lax.cond(
-            (steps >> (bit + 1)).any(),
-            lambda: transition_matrix(matmul(square, square)),
-            lambda: square,
-        )
-        return (result, square), None
-
     identity = jnp.eye(transitions.shape[-1], dtype=transitions.dtype)
-    start = (jnp.broadcast_to(identity, transitions.shape), transitions)
-    return jax.lax.scan(consume_bit, start, jnp.arange(num_bits))[0][0]
+
+    def multiply(result: Array, turn: Array) -> tuple[Array, None]:
+        """From the highest bit down: square, and then take one more step if the bit is set."""
+        bit, is_square = turn // 2, turn % 2 == 1
+        is_set = is_square | ((steps >> bit) & 1 == 1)
+        has_begun = steps >> (bit + 1) > 0
+        factor = jnp.where(is_square, result, jnp.where(is_set, transitions, identity))
+        # Until its first step the result is the identity, which needs no product.
+        return jax.lax.cond(
+            (is_set & has_begun).any(),
+            lambda: transition_matrix(matmul(result, factor)),
+            lambda: jnp.where(has_begun, result, factor),
+        ), None
+
+    start = jnp.broadcast_to(identity, transitions.shape)
+    return jax.lax.scan(multiply, start, jnp.arange(2 * num_bits), reverse=True)[0]
 
 
 def random_walk(
@@ -187,7 +189,7 @@ def random_walk(
         is_dense = np.full(tasks.num_tasks, method != "sparse")
 
     def weights(batch: np.ndarray, rows: np.ndarray) -> Array:
-        if is_sparse(x) or (x.shape[1] > _MAX_EXACT_FEATURES and not traced):
+        if needs_host_distances(x, traced):
             size = rows.shape[1]
             tables = [x[tasks.task_rows[task]] for task in batch]
             distances = np.stack([pad_to(host_squared_distances(t, t), size, size) for t in tables])
@@ -275,6 +277,9 @@ def _dense_walks(
     groups = []
     while size := int(padded_sizes.max()):
         members = np.flatnonzero(2 * padded_sizes >= size)
+        # Each shape is compiled, so smaller tasks get their own only if padding would cost more.
+        if np.sum(size**3.0 - padded_sizes[members] ** 3.0) > _WORTH_A_SHAPE:
+            members = np.flatnonzero(padded_sizes == size)
         padded_sizes[members] = 0
         rows = np.stack([pad_to(tasks.task_rows[task], size, value=-1) for task in members])
         batch_size = min(len(members), max(1, _BATCH_ENTRIES // size**2))
@@ -292,16 +297,16 @@ def _dense_walks(
 _weights_from_distances = jax.jit(jax.vmap(affinities, in_axes=(0, None, 0)))
 
 
-@jax.jit
+@lean_jit
 def _weights_from_rows(x: Array, beta: Array, mask: Array) -> Array:
     return _weights_from_distances(squared_distances(x, x), beta, mask)
 
 
-@partial(jax.jit, static_argnames="num_bits")
+@partial(lean_jit, static_argnames="num_bits")
 def _power(weights: Array, steps: Array, num_bits: int) -> Array:
     return matrix_power(transition_matrix(weights), steps, num_bits)
 
 
-@jax.jit
+@lean_jit
 def _apply(matrix: Array, values: Array) -> Array:
     return einsum("tij,tjk->tik", matrix, values)

@@ -6,6 +6,7 @@ blocks and a small one a single block, so that no task pays for the largest.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -28,6 +29,7 @@ from ssmtl_jax._core.arrays import (
     pytree,
     static,
 )
+from ssmtl_jax._core.compiling import lean_jit
 from ssmtl_jax._core.shapes import (
     Array,
     Column,
@@ -98,9 +100,23 @@ def expected_log_likelihood(
     logits: Float[Array, "*batch rows"], counts: Float[Array, "*batch 2 rows"]
 ) -> Scalar:
     """Equation (19) up to a constant: logistic regression with `counts`."""
-    negative, positive = counts[..., 0, :], counts[..., 1, :]
-    # log σ(-z) = log σ(z) - z would halve the work, but cancels badly for confident rows.
-    return jnp.sum(positive * jax.nn.log_sigmoid(logits) + negative * jax.nn.log_sigmoid(-logits))
+    against, in_favour = _log_chances(logits)
+    return jnp.sum(counts[..., 0, :] * against + counts[..., 1, :] * in_favour)
+
+
+@jax.custom_jvp
+def _log_chances(logits: Array) -> tuple[Array, Array]:
+    """log σ(-z) and log σ(z). They share one logarithm, and neither cancels for confident rows."""
+    shared = jnp.log1p(jnp.exp(-jnp.abs(logits)))
+    return jnp.minimum(-logits, 0) - shared, jnp.minimum(logits, 0) - shared
+
+
+@_log_chances.defjvp
+def _log_chances_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[PyTree, PyTree]:
+    # Differentiating through |z| would lose the curvature at zero, where every fit starts.
+    (logits,), (change,) = primals, tangents
+    slopes = -jax.lax.logistic(logits) * change, jax.lax.logistic(-logits) * change
+    return _log_chances(logits), slopes
 
 
 def _e_step(
@@ -110,7 +126,7 @@ def _e_step(
         return expected_log_likelihood(logits, blocks.labels), blocks.labels
     # Summing (5) in logs costs an exponential for each label and row. Scaling by the block's
     # largest probability leaves two matrix products.
-    log_base = jax.nn.log_sigmoid(jnp.stack([-logits, logits], axis=1))
+    log_base = jnp.stack(_log_chances(logits), axis=1)
     shift = jax.lax.stop_gradient(log_base.max(axis=2, keepdims=True))
     floor = 0.8 * np.log(jnp.finfo(logits.dtype).tiny)
     # Rows below the floor keep their gradient, so that a hopeless start can still recover.
@@ -227,11 +243,12 @@ def _supervised_blocks(
 ) -> Blocks:
     if is_traced(mask) and max_labels is not None:
         rows = np.stack([pad_to(own, tasks.sizes.max(), value=-1) for own in tasks.task_rows])
-        labels, rows = _labeled_first(_gather_labels(one_hot, rows), rows, bucket(max_labels))
+        labels, first = _labeled_first(_gather_labels(one_hot, rows), _room(max_labels))
+        rows = _take(rows, first)
         return Blocks(np.arange(len(rows)), _gather(jnp.asarray(features), rows), labels, None)
     used = tasks.order if is_traced(mask) else tasks.order[mask[tasks.order]]
     counts = np.bincount(tasks.index[used], minlength=tasks.num_tasks)
-    size = bucket(min(counts.max(), 2 * counts.mean()) if max_labels is None else max_labels)
+    size = _room(min(counts.max(), 2 * counts.mean()) if max_labels is None else max_labels)
     blocks_per_task = np.maximum(np.ceil(counts / size).astype(int), 1)
     task = np.repeat(np.arange(tasks.num_tasks), blocks_per_task)
     if len(task) > tasks.num_tasks:
@@ -249,21 +266,30 @@ def _dense_blocks(
     size = group.rows.shape[1]
     if max_labels is None and not is_traced(mask, group.rows):
         max_labels = (mask[group.rows] & (group.rows >= 0)).sum(axis=1).max()
-    room = size if max_labels is None else min(bucket(max_labels), size)
-    labels, walk = _labeled_first(labels, group.matrix, room)
-    return Blocks(group.task, _gather(features, group.rows), labels, walk)
+    room = size if max_labels is None else min(_room(max_labels), size)
+    labels, first = _labeled_first(labels, room)
+    return Blocks(group.task, _gather(features, group.rows), labels, _take(group.matrix, first))
 
 
-@partial(jax.jit, static_argnames="room")
+def _room(num_labels: int) -> int:
+    """A size bucket. Among many labels they are finer, as padding then costs more."""
+    grain = 1 << max(int(num_labels).bit_length() - 3, 0)
+    return bucket(num_labels) if num_labels <= 64 else math.ceil(num_labels / grain) * grain
+
+
 def _labeled_first(
-    labels: Float[Array, "tasks 2 rows"], values: Shaped[Array, "tasks rows ..."], room: int
-) -> tuple[Array, Array]:
-    """Of `labels` and `values`, keep the labeled rows."""
-    has_label = labels.any(axis=1)
-    first = jax.vmap(lambda has: jnp.flatnonzero(has, size=room))(has_label)
-    count = has_label.sum(axis=1)[:, None, None]
-    kept = jnp.take_along_axis(labels, first[:, None], axis=2) * (jnp.arange(room) < count)
-    return jnp.where(count > room, jnp.nan, kept), jax.vmap(lambda b, i: b[i])(values, first)
+    labels: Float[Array, "tasks 2 rows"], room: int
+) -> tuple[Float[Array, "tasks 2 room"], Int[Array, "tasks room"]]:
+    """The labels of the labeled rows, then padding, and those rows' positions."""
+    xp, has_label = namespace(labels), labels.any(axis=1)
+    first = xp.argsort(~has_label, axis=1, stable=True)[:, :room]
+    kept = xp.take_along_axis(labels, first[:, None], axis=2)
+    return xp.where(has_label.sum(axis=1)[:, None, None] > room, np.nan, kept), first
+
+
+@lean_jit
+def _take(values: Shaped[Array, "tasks rows ..."], positions: Int[Array, "tasks room"]) -> Array:
+    return jax.vmap(lambda own, places: own[places])(values, positions)
 
 
 def _sparse_blocks(walk: Walk, features: Array, one_hot: Array, mask: Array) -> list[Blocks]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import full_precision, pytree
+from ssmtl_jax._core.arrays import full_precision, matmul, pytree
 from ssmtl_jax._core.shapes import (
     Array,
     PyTree,
@@ -51,9 +51,16 @@ class Posterior:
 
     def q(self, bound: "Bound", weights: Weights) -> Scalar:
         """Equation (17), up to a constant."""
-        expected = sum(map(expected_log_likelihood, self.logits(weights), bound.counts))
         move = weights - bound.anchor
-        return expected + jnp.sum(move * (bound.slope - couple(bound.coupling, move) / 2))
+        prior = jnp.sum(move * (bound.slope - couple(bound.coupling, move) / 2))
+        return self._expected(weights, bound) + prior
+
+    def gradient(self, bound: "Bound") -> Weights:
+        """At the bound's anchor, where the log-posterior has the same."""
+        return jax.grad(self._expected)(bound.anchor, bound) + bound.slope
+
+    def _expected(self, weights: Weights, bound: "Bound") -> Scalar:
+        return sum(map(expected_log_likelihood, self.logits(weights), bound.counts))
 
     def block_q(
         self, weights: Float[Array, " weights"], features: Array, counts: Float[Array, "2 rows"]
@@ -64,12 +71,24 @@ class Posterior:
 
     def task_curvatures(self, bound: "Bound") -> Float[Array, "tasks weights weights"]:
         """Minus the Hessian of each task's expected log-likelihood."""
-        hessians = jax.vmap(jax.hessian(self.block_q))
         add_by_task = partial(jax.ops.segment_sum, num_segments=len(bound.anchor))
+        groups = zip(self.likelihood.groups, self.logits(bound.anchor), bound.counts, strict=True)
         return -sum(
-            add_by_task(hessians(bound.anchor[blocks.task], blocks.features, counts), blocks.task)
-            for blocks, counts in zip(self.likelihood.groups, bound.counts, strict=True)
+            add_by_task(
+                jax.vmap(self._hessian)(bound.anchor[blocks.task], blocks.features, *own),
+                blocks.task,
+            )
+            for blocks, *own in groups
         )
+
+    def _hessian(
+        self, weights: Array, features: Array, logits: Array, counts: Float[Array, "2 rows"]
+    ) -> Float[Array, "weights weights"]:
+        """Of `block_q`. With linear logits it is Φᵀ diag(each row's Hessian in its logit) Φ."""
+        if self.likelihood.logit_fn is not linear_logits:
+            return jax.hessian(self.block_q)(weights, features, counts)
+        by_row = jax.vmap(jax.hessian(expected_log_likelihood), (0, 1))
+        return matmul(features.T, by_row(logits[:, None], counts[..., None])[:, 0] * features)
 
     def params(self, weights: Weights) -> PyTree:
         """The user's parameters, with one entry for each task even if they are pooled."""

@@ -7,25 +7,24 @@ chance of leaving a row. Then Aᵗ = Σ_k Binomial(k; t, λ) Pᵏ, which takes a
 import dataclasses
 import itertools
 import math
-import os
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from ssmtl_jax._core.distances import nearest_neighbours
+from ssmtl_jax._core import devices
+from ssmtl_jax._core.neighbours import nearest_neighbours
 from ssmtl_jax._core.shapes import (
     Array,
     Matrix,
 )
 from ssmtl_jax.data.tasks import fingerprints
+from ssmtl_jax.ssmtl import series
 
 LOST_MASS = 1e-3
 """The share of a labeled row's neighbourhood that may be cut from the likelihood."""
 
 _NEGLIGIBLE = 1e-7
 _SOURCES_AT_ONCE = 32
-_MAX_THREADS = 8
 # A sparse product costs about 30 times as much for each entry as a dense one.
 _DENSE_SHARE = 1 / 30
 
@@ -45,9 +44,10 @@ class SparseWalk:
         means = np.zeros((self.moves.shape[0], values.shape[1]))
         np.add.at(means, self.node, values)
         means /= np.bincount(self.node)[:, None]
-        total = np.zeros_like(means)
-        for chance in self.move_counts[::-1]:
-            total = self.moves @ total + chance * means
+        is_on_device = devices.suits_accelerator(len(means))
+        total = (series.on_device if is_on_device else series.by_powers)(
+            self.moves, self.move_counts, means
+        )
         return total[self.node].astype(values.dtype)
 
     def neighbourhoods(self, sources: Int[Array, " sources"]) -> Shaped[Matrix, "sources rows"]:
@@ -59,18 +59,23 @@ class SparseWalk:
 
         first_row = np.unique(self.node, return_index=True)[1].astype(np.int32)
         parts = [sparse.csr_array((0, len(first_row)), dtype=np.float32)]
-        batches = np.array_split(
-            self.node[sources], math.ceil(len(sources) / _SOURCES_AT_ONCE) or 1
-        )
-        # SciPy's products release the interpreter's lock.
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
-            parts += threads.map(lambda nodes: _heaviest(self._spread(nodes)), batches)
+        arrivals = self.moves.T.tocsr().astype(np.float32)
+        is_on_device = devices.suits_accelerator(len(first_row))
+
+        def follow(nodes: Int[Array, " _"]) -> Matrix:
+            return _heaviest(self._spread(nodes, arrivals, is_on_device))
+
+        count = math.ceil(len(sources) / _SOURCES_AT_ONCE)
+        batches = np.array_split(self.node[sources], count) if count else []
+        parts += devices.in_threads(follow, batches)
         found = sparse.vstack(parts, format="csr")
         entries = (found.data, first_row[found.indices], found.indptr)
         return sparse.csr_array(entries, (len(sources), len(self.rows)))
 
-    def _spread(self, nodes: Int[Array, " sources"]) -> Shaped[Matrix, "sources nodes"]:
-        """Some rows of Aᵗ. They stay sparse for as long as that is faster."""
+    def _spread(
+        self, nodes: Int[Array, " sources"], arrivals: Matrix, is_on_device: bool
+    ) -> Shaped[Matrix, "sources nodes"]:
+        """Some rows of Aᵗ. They stay sparse for as long as that is faster. `arrivals` is Pᵀ."""
         from scipy import sparse
 
         moves, chances = self.moves.astype(np.float32), list(self.move_counts.astype(np.float32))
@@ -85,12 +90,9 @@ class SparseWalk:
                 total = total + chance * front
         if not chances:
             return total
-        front, total = front.T.toarray(order="C"), total.T.toarray(order="C")
-        for chance in chances:
-            front = moves.T @ front
-            if chance > _NEGLIGIBLE:
-                total += chance * front
-        return sparse.csr_array(total.T)
+        sum_series = series.on_device if is_on_device else series.by_chebyshev
+        rest = sum_series(arrivals, np.array([0, *chances]), front.T.toarray(order="C"))
+        return sparse.csr_array(total.toarray() + np.maximum(rest.T, 0))
 
 
 def _heaviest(reached: Matrix) -> Matrix:

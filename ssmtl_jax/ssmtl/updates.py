@@ -1,4 +1,4 @@
-"""M-steps. Each raises the bound that the E-step left, and any of them fits any prior."""
+"""M-steps. Each climbs the bound that the E-step left, and any of them fits any prior."""
 
 import dataclasses
 from collections.abc import Callable
@@ -18,12 +18,13 @@ from ssmtl_jax._core.shapes import (
     Weights,
 )
 from ssmtl_jax.data.settings import check_choice
+from ssmtl_jax.ssmtl import secants
 from ssmtl_jax.ssmtl.posterior import Bound, Posterior
 from ssmtl_jax.ssmtl.priors import couple
 
 _MAX_CHOLESKY_SIZE = 256
 _MAX_HESSIAN_WEIGHTS = 400
-_STALE_LOGIT_SHIFT = 0.3
+_STALE_LOGIT_SHIFT = 0.5
 
 
 class Move(NamedTuple):
@@ -38,12 +39,16 @@ class Hessians(NamedTuple):
     inverses: Array  # of the joint matrix's diagonal blocks, for preconditioning
 
 
+class NewtonState(NamedTuple):
+    hessians: Hessians | None
+    history: secants.Secants
+
+
 class Update(Protocol):
     """An M-step. It is a static argument of `fit`, so must be hashable."""
 
-    @property
-    def momentum(self) -> bool:
-        """Whether EM may carry on past this step's result, if that raises the objective."""
+    needs_search: ClassVar[bool]
+    """Whether EM must shorten the step until the log-posterior rises."""
 
     def init(self, posterior: Posterior, weights: Weights) -> PyTree: ...
 
@@ -55,42 +60,42 @@ class Newton:
     """One Newton step on all tasks together, with a line search. This is the default.
 
     The bound's curvature is the tasks' own Hessians, from `jax.hessian`, plus coupling ⊗ I.
-    They are half of a step's cost, so are taken again only once a logit has moved by 0.3.
+    They cost as much as the rest of a step, so are taken again only once the logits have moved.
 
     Attributes:
         solver: "cholesky" forms that matrix. "cg" uses conjugate gradients, preconditioned with
             its diagonal blocks. "hessian_free" forms no Hessian at all. "auto" goes by size.
-        momentum: Carry on past the step while EM creeps in one direction, provided that the
-            objective still rises.
+        momentum: Lengthen the step along the directions in which EM has been creeping, provided
+            that the objective still rises.
     """
 
     solver: Literal["auto", "cholesky", "cg", "hessian_free"] = "auto"
     momentum: bool = True
+    needs_search: ClassVar[bool] = True
 
     def init(self, posterior: Posterior, weights: Weights) -> PyTree:
+        history = secants.no_secants(weights)
         if self._choose(*weights.shape) == "hessian_free":
-            return ()
+            return NewtonState(None, history)
         blocks = jnp.zeros((*weights.shape, weights.shape[1]), weights.dtype)
         far_away = tuple(jnp.full_like(logits, jnp.inf) for logits in posterior.logits(weights))
-        return Hessians(far_away, blocks, blocks)
+        return NewtonState(Hessians(far_away, blocks, blocks), history)
 
     def __call__(self, posterior: Posterior, bound: Bound, state: PyTree) -> Move:
         _require_coupling(bound)
-
-        def loss(weights: Array) -> Array:
-            return -posterior.q(bound, weights)
-
-        value, gradient = jax.value_and_grad(loss)(bound.anchor)
-        solver = self._choose(*gradient.shape)
+        (hessians, history), solver = state, self._choose(*bound.anchor.shape)
         if solver == "hessian_free":
-            _, curvature = jax.linearize(jax.grad(loss), bound.anchor)
-            direction = conjugate_gradients(curvature, -gradient, lambda residual: residual)
+            _, curvature = jax.linearize(jax.grad(lambda w: -posterior.q(bound, w)), bound.anchor)
+            solve = partial(conjugate_gradients, curvature, precondition=lambda residual: residual)
         else:
-            state = _refresh(posterior, bound, state, invert=solver == "cg")
-            solve = _solve_jointly if solver == "cholesky" else _solve_iteratively
-            direction = solve(state, bound.coupling, -gradient)
-        step = line_search(loss, bound.anchor, direction, value, gradient)
-        return Move(bound.anchor + step, state, jnp.abs(direction).max())
+            hessians = _refresh(posterior, bound, hessians, invert=solver == "cg")
+            method = _solve_jointly if solver == "cholesky" else _solve_iteratively
+            solve = partial(method, hessians, bound.coupling)
+        gradient = posterior.gradient(bound)
+        if self.momentum:
+            history = secants.remember(history, bound.anchor, gradient)
+        step = secants.direction(history, solve) if self.momentum else solve(gradient)
+        return Move(bound.anchor + step, NewtonState(hessians, history), jnp.abs(step).max())
 
     def _choose(self, num_tasks: int, num_weights: int) -> str:
         check_choice("solver", self.solver, ("auto", "cholesky", "cg", "hessian_free"))
@@ -109,6 +114,7 @@ class TaskByTask:
     """The paper's Table I: a Newton step and a line search for each task in turn."""
 
     momentum: ClassVar[bool] = False
+    needs_search: ClassVar[bool] = False
 
     def init(self, posterior: Posterior, weights: Weights) -> PyTree:
         return ()
@@ -120,7 +126,7 @@ class TaskByTask:
         # A task's own terms do not depend on the tasks updated before it, so their derivatives
         # are taken for all tasks at once.
         curvatures = _diagonal_blocks(posterior.task_curvatures(bound), bound.coupling)
-        slopes = jax.grad(partial(posterior.q, bound))(bound.anchor)
+        slopes = posterior.gradient(bound)
 
         def update_task(weights: Array, task: Array) -> tuple[Array, Array]:
             def loss(own: Array) -> Array:
@@ -146,6 +152,7 @@ class Optax:
 
     optimizer: optax.GradientTransformation
     momentum: ClassVar[bool] = False
+    needs_search: ClassVar[bool] = False
 
     def init(self, posterior: Posterior, weights: Weights) -> PyTree:
         return self.optimizer.init(weights)
@@ -204,8 +211,14 @@ def _refresh(posterior: Posterior, bound: Bound, old: Hessians, invert: bool) ->
         blocks = _diagonal_blocks(curvatures, bound.coupling)
         return Hessians(logits, curvatures, linalg.invert(blocks)[0])
 
-    shifts = [jnp.abs(now - then).max() for now, then in zip(logits, old.logits, strict=True)]
-    return jax.lax.cond(jnp.stack(shifts).max() < _STALE_LOGIT_SHIFT, lambda: old, recompute)
+    def shift(now: Array, then: Array, counts: Array) -> Array:
+        """The largest of the blocks' root mean squares, with rows weighted by their counts."""
+        weights = counts[:, 0] + counts[:, 1]
+        squares = jnp.sum(weights * (now - then) ** 2, axis=1)
+        return jnp.sqrt(jnp.max(squares / jnp.maximum(weights.sum(axis=1), 1)))
+
+    moved = jnp.stack([*map(shift, logits, old.logits, bound.counts)]).max()
+    return jax.lax.cond(moved < _STALE_LOGIT_SHIFT, lambda: old, recompute)
 
 
 def _solve_jointly(hessians: Hessians, coupling: Array, target: Weights) -> Weights:

@@ -33,7 +33,7 @@ def test_effective_size_of_a_known_chain():
 def test_each_fault_gets_its_advice():
     faults = {"divergences": np.eye(4, 2000, dtype=int), "last_atom_share": np.full((4, 2000), 0.2)}
     advice = " ".join(notam2.diagnose(draws(NOISE + np.arange(4)[:, None, None], **faults)).advice)
-    for words in ("disagree on predictions", "effective sample size", "4 NUTS", "Raise truncation"):
+    for words in ("disagree on predictions", "effective sample size", "4 HMC", "Raise truncation"):
         assert words in advice
     assert "noise" not in advice
 
@@ -43,7 +43,7 @@ def test_the_advice_covers_every_class_and_fits_the_target():
     diverged = notam2.diagnose(draws(NOISE, divergences=np.eye(4, 2000, dtype=int)))
     apart = notam2.diagnose(draws(NOISE + np.arange(4)[:, None, None]))
     advice = " ".join(diagnostics.combined([clean, diverged, apart, diverged]).advice)
-    assert "8 NUTS steps" in advice
+    assert "8 HMC steps" in advice
     assert "disagree on predictions" in advice
     noisy = draws(NOISE, divergences=np.eye(4, 2000, dtype=int), noise_scale=np.exp(NOISE[..., 0]))
     assert "free of noise" in " ".join(notam2.diagnose(noisy).advice)

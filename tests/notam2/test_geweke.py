@@ -9,7 +9,7 @@ import pytest
 from numpyro.diagnostics import effective_sample_size
 
 from ssmtl_jax import notam2
-from ssmtl_jax.notam2 import gibbs, marginal
+from ssmtl_jax.notam2 import marginal, structure
 from ssmtl_jax.notam2.model import latent_scale, site_log_likelihood
 from tests.notam2 import oracle
 
@@ -70,7 +70,7 @@ def largest_z(design, sweeps, **mistakes):
             if latent:
                 blocks = (state.block_states[0]._replace(z=latent), *state.block_states[1:])
                 state = state._replace(block_states=blocks)
-            # NUTS takes its gradient again, for the new labels, because the sticks have moved.
+            # HMC takes its gradient again, for the new labels, because the sticks have moved.
             current = dataclasses.replace(design, labels=labels)
             state = kernel.sample(state, (dataclasses.replace(current, **mistakes),), {})
             return state, statistics(current, kernel.get_constrain_fn((design,), {})(state.z))
@@ -115,18 +115,18 @@ def test_the_sampler_reproduces_the_prior(binary, form, atoms, mode, sweeps):
 @pytest.mark.parametrize(
     ("step", "factor", "sweeps"),
     [
-        pytest.param("update_choices", 2, 1500, id="weights counted twice"),
-        slow("update_choices", 2),
-        slow("update_kinds", 0),
+        pytest.param("propose_choices", 2, 1500, id="weights counted twice"),
+        slow("propose_choices", 2),
+        slow("propose_kinds", 0),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, step, factor, sweeps):
-    right = getattr(gibbs, step)
+    right = getattr(structure, step)
 
-    def wrong(key, log_likelihood, log_prior, *others):
-        return right(key, log_likelihood, factor * log_prior, *others)
+    def wrong(uniforms, log_prior):
+        return right(uniforms, factor * log_prior)
 
-    monkeypatch.setattr(gibbs, step, wrong)
+    monkeypatch.setattr(structure, step, wrong)
     assert largest_z(oracle.tiny(form="row", atoms="isotropic", mode="graph")[0], sweeps) > 6
 
 

@@ -10,7 +10,7 @@ from scipy import sparse, stats
 
 import ssmtl_jax as sj
 from ssmtl_jax import notam2
-from ssmtl_jax.notam2 import gibbs, label_space, marginal, new_tasks
+from ssmtl_jax.notam2 import label_space, latent, marginal, new_tasks
 from ssmtl_jax.notam2.model import site_log_likelihood
 from tests.notam2 import oracle
 
@@ -159,4 +159,4 @@ def test_the_prior_can_be_embedded_in_another_model():
 def test_truncated_normals_are_right_far_into_the_tail(bound):
     uniform = np.linspace(1e-6, 1 - 1e-6, 9, dtype=np.float32)
     wanted = stats.truncnorm.isf(uniform.astype(float), bound, np.inf)
-    assert_allclose(gibbs.normal_above(np.float32(bound), uniform), wanted, atol=0.02)
+    assert_allclose(latent.normal_above(np.float32(bound), uniform), wanted, atol=0.02)

@@ -9,8 +9,9 @@ from ssmtl_jax.ssmtl.evidence import Laplace
 from ssmtl_jax.ssmtl.graph import DenseWalks, Walk
 from ssmtl_jax.ssmtl.likelihood import Blocks, Likelihood, linear_logits
 from ssmtl_jax.ssmtl.posterior import Bound
+from ssmtl_jax.ssmtl.secants import Secants, no_secants
 from ssmtl_jax.ssmtl.sparse_graph import SparseWalk
-from ssmtl_jax.ssmtl.updates import Hessians
+from ssmtl_jax.ssmtl.updates import Hessians, NewtonState
 from ssmtl_jax.storage.records import Schema, by_attributes, pick
 
 
@@ -42,11 +43,12 @@ def _write_state(state: EMState) -> dict[str, Any]:
     coupling, own = state.bound.coupling, state.update_state
     if isinstance(coupling, priors.LowRankCoupling):
         coupling = coupling.own, coupling.left, coupling.right
-    has_hessians = isinstance(own, Hessians)
-    return pick(state, "params objective change last_target streak") | {
+    is_newton = isinstance(own, NewtonState)
+    return pick(state, "params objective change") | {
         "bound": (state.bound.anchor, state.bound.counts, state.bound.slope, coupling),
-        "hessians": (own.logits, own.curvatures, own.inverses) if has_hessians else None,
-        "update_state": None if has_hessians else own,
+        "hessians": tuple(own.hessians) if is_newton and own.hessians else None,
+        "secants": tuple(own.history) if is_newton else None,
+        "update_state": None if is_newton else own,
     }
 
 
@@ -54,18 +56,23 @@ def _read_state(
     params: PyTree,
     objective: Array,
     change: Array,
-    last_target: Array,
-    streak: Array,
     bound: tuple,
     hessians: tuple | None,
     update_state: PyTree,
+    secants: tuple | None = None,
+    last_target: Array | None = None,
+    streak: Array | None = None,
 ) -> EMState:
+    """Version 1 has `last_target` and `streak` in place of `secants`. Its momentum starts anew."""
     anchor, counts, slope, coupling = bound
     if isinstance(coupling, tuple):
         coupling = priors.LowRankCoupling(*coupling)
-    own = update_state if hessians is None else Hessians(*hessians)
-    touching = Bound(anchor, counts, slope, coupling)
-    return EMState(params, objective, change, touching, own, last_target, streak)
+    # There, Newton without Hessians kept nothing, as does `TaskByTask`, which ignores its state.
+    kept_nothing = streak is not None and isinstance(update_state, tuple) and not update_state
+    if secants or hessians or kept_nothing:
+        history = Secants(*secants) if secants else no_secants(anchor)
+        update_state = NewtonState(Hessians(*hessians) if hessians else None, history)
+    return EMState(params, objective, change, Bound(anchor, counts, slope, coupling), update_state)
 
 
 SCHEMAS = (
@@ -78,5 +85,5 @@ SCHEMAS = (
     by_attributes("laplace", Laplace, "mean covariance log_evidence"),
     Schema("walk", Walk, _write_walk, _read_walk),
     Schema("likelihood", Likelihood, _write_likelihood, _read_likelihood),
-    Schema("em_state", EMState, _write_state, _read_state),
+    Schema("em_state", EMState, _write_state, _read_state, version=2),
 )

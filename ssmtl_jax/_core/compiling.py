@@ -1,0 +1,61 @@
+"""Shorter compilations on a CPU, by options of single programs and never of the process.
+
+Our programs are hundreds of small kernels around library calls, and a first fit is mostly their
+compilation. At LLVM's level 1 they compile in half the time, and run as fast.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from ssmtl_jax._core import devices
+from ssmtl_jax._core.arrays import is_traced
+
+Options = tuple[tuple[str, Any], ...]
+
+LEAN: Options = (("xla_backend_optimization_level", 1), ("xla_cpu_use_fusion_emitters", False))
+
+BRIEF: Options = (("xla_backend_optimization_level", 0), ("xla_cpu_use_fusion_emitters", False))
+"""Compiles several times faster again, but its loops are slow. For little work."""
+
+ONE_THREAD: Options = (
+    ("xla_cpu_multi_thread_eigen", False),
+    ("xla_cpu_experimental_ynn_fusion_type", ""),
+)
+"""For programs that run side by side, where handing small products to other threads only costs."""
+
+
+def cpu_options(options: Options) -> dict[str, Any] | None:
+    """As `jax.jit`'s `compiler_options`. None on an accelerator, or if the user has chosen."""
+    if devices.on_accelerator() or jax.config.read("jax_disable_most_optimizations"):
+        return None
+    return {name: value for name, value in options if _is_known(name, value)}
+
+
+def lean_jit(
+    function: Callable[..., Any], options: Options = LEAN, **static: Any
+) -> Callable[..., Any]:
+    """`jax.jit` with `cpu_options`. Within another trace, where JAX allows none, it is plain."""
+    plain = jax.jit(function, **static)
+    lean = functools.cache(
+        lambda: jax.jit(function, compiler_options=cpu_options(options), **static)
+    )
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        is_plain = is_traced(arguments, named, jax.device_put(0)) or not cpu_options(options)
+        return (plain if is_plain else lean())(*arguments, **named)
+
+    return call
+
+
+@functools.cache
+def _is_known(name: str, value: Any) -> bool:
+    """XLA's options come and go between versions, and it refuses one that it does not know."""
+    try:
+        jax.jit(lambda x: x, compiler_options={name: value}).lower(0).compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

@@ -1,0 +1,65 @@
+"""Where the work that grows with the rows is done: on the host, or in blocks on an accelerator."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
+from typing import Any
+
+import jax
+
+from ssmtl_jax._core.arrays import full_precision, map_rows
+from ssmtl_jax._core.shapes import Array
+
+BLOCK_ROWS = 1024
+"""Rows go to an accelerator in blocks of this many. Under half a block stays on the host."""
+
+_MAX_THREADS = 8
+
+
+def local_devices() -> list[Any]:
+    """All of this host's, or only the one that `jax.default_device` has set."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
+
+
+def on_accelerator() -> bool:
+    return local_devices()[0].platform != "cpu"
+
+
+def suits_accelerator(num_rows: int) -> bool:
+    """Whether there is one, and enough rows to be worth a compilation and the trip."""
+    return 2 * num_rows >= BLOCK_ROWS and on_accelerator()
+
+
+def rowwise(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Let an accelerator take `function(rows, *constants)`, which must suit NumPy and JAX alike."""
+    jitted = jax.jit(full_precision(function))
+
+    @wraps(function)
+    def placed(rows: Array, *constants: Array) -> Array:
+        if not suits_accelerator(len(rows)):
+            return function(rows, *constants)
+        held = jax.device_put(constants)
+        return map_rows(lambda block: jitted(block, *held), rows, block=BLOCK_ROWS)
+
+    return placed
+
+
+def with_these_settings(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For another thread, which would not inherit this one's default device and precision."""
+    device, x64 = jax.config.jax_default_device, jax.config.jax_enable_x64  # type: ignore[attr-defined]
+
+    def run(*arguments: Any) -> Any:
+        with jax.default_device(device), jax.enable_x64(x64):
+            return function(*arguments)
+
+    return run
+
+
+def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Map NumPy's or SciPy's work over the host's cores. An accelerator takes an item at a time."""
+    if on_accelerator():
+        return list(map(function, items))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
+        return list(threads.map(with_these_settings(function), items))

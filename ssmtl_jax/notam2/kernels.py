@@ -1,0 +1,88 @@
+"""One sweep as a NumPyro kernel: Gibbs blocks around Hamiltonian Monte Carlo."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from numpyro.infer import HMC, CustomGibbs, Gibbs, init_to_sample
+from numpyro.infer.gibbs import GIBBS_SITES_KWARG, CustomGibbsState, GibbsState
+from numpyro.util import is_prng_key
+
+from ssmtl_jax._core.arrays import full_precision
+from ssmtl_jax._core.shapes import Key
+from ssmtl_jax.notam2.design import Design
+from ssmtl_jax.notam2.latent import update_latent
+from ssmtl_jax.notam2.model import Sites, model
+from ssmtl_jax.notam2.structure import update_structure
+
+_STRUCTURE_SITES = ("choices", "kinds", "alpha", "xi")
+GIBBS_SITES = ("latent", *_STRUCTURE_SITES)
+"""HMC takes the others."""
+
+_SHORTEST, _LONGEST = 1.0, 2.5
+_MAX_LEAPFROGS = 24
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class DesignGibbs(CustomGibbs):
+    """A Gibbs block for `update(key, design, sites)`.
+
+    NumPyro's own does not pass on the model's arguments, so the data would be compiled in.
+    """
+
+    def __init__(self, update: Callable[[Key, Design, Sites], Sites]) -> None:
+        super().__init__(update)  # type: ignore[arg-type]
+        self.update = update
+
+    def sample(self, state: CustomGibbsState, model_args: Any, model_kwargs: Any) -> Any:
+        key, next_key = jax.random.split(state.rng_key)
+        new = self.update(key, model_args[0], model_kwargs[GIBBS_SITES_KWARG] | state.z)
+        return CustomGibbsState(
+            {k: new[k].astype(old.dtype) for k, old in state.z.items()}, next_key
+        )
+
+
+class ShortHMC(HMC):
+    """Trajectories of about a quarter of a period, which is π/2 once the mass matrix is tuned.
+
+    The discrete sites mix slowest, so short sweeps give more than NUTS's long ones. The length
+    cycles evenly, so that no site resonates with it, and alike in all chains, so that under `vmap`
+    they hardly wait for one another.
+    """
+
+    def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
+        turn = ((state.i % 1024).astype(state.trajectory_length.dtype) * _GOLDEN) % 1
+        length = _SHORTEST + (_LONGEST - _SHORTEST) * turn
+        length *= jnp.minimum(_MAX_LEAPFROGS * state.adapt_state.step_size / _LONGEST, 1)
+        return super().sample(state._replace(trajectory_length=length), model_args, model_kwargs)
+
+
+class Sweep(Gibbs):
+    """`Gibbs` for one chain or a batch of them. It asks for exact products, as HMC does not."""
+
+    @full_precision
+    def init(
+        self, rng_key: Key, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
+    ) -> GibbsState:
+        def one(key: Key, params: Any) -> GibbsState:
+            return Gibbs.init(self, key, num_warmup, params, model_args, model_kwargs)
+
+        return (one if is_prng_key(rng_key) else jax.vmap(one))(rng_key, init_params)
+
+    @full_precision
+    def sample(self, state: GibbsState, model_args: Any, model_kwargs: Any) -> GibbsState:
+        one = partial(super().sample, model_args=model_args, model_kwargs=model_kwargs)
+        return (one if is_prng_key(state.rng_key) else jax.vmap(one))(state)
+
+
+def kernel(design: Design) -> Gibbs:
+    """One sweep, for NumPyro's own driver: `MCMC(kernel(design), ...).run(key, design)`.
+
+    With `chain_method="vectorized"` the chains run side by side. The sweep is traceable.
+    """
+    hmc = ShortHMC(model, step_size=0.2, target_accept_prob=0.75, init_strategy=init_to_sample)
+    blocks: list[Any] = [(DesignGibbs(update_structure), _STRUCTURE_SITES), (hmc, None)]
+    latent = [(DesignGibbs(update_latent), ["latent"])] if design.is_binary else []
+    return Sweep(latent + blocks)
