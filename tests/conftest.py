@@ -1,9 +1,11 @@
 import os
 
 import jax
+import jax.numpy as jnp
 import pytest
 from hypothesis import settings
 
+from ssmtl_jax._core import devices
 from ssmtl_jax.datasets import data_dir
 
 UNOPTIMIZED = "jax_disable_most_optimizations"
@@ -62,3 +64,31 @@ def compilations():
     seen.clear()
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """Take the paths that an accelerator would, on whatever device there is."""
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+
+
+@pytest.fixture
+def host(monkeypatch):
+    monkeypatch.setattr(devices, "on_accelerator", lambda: False)
+
+
+@pytest.fixture
+def bfloat16_products(monkeypatch):
+    """Round the operands of each product that asks for no precision, as a TPU does."""
+    bind = jax.lax.dot_general_p.bind
+
+    def rounding(*operands, precision, **options):
+        if precision is None and jnp.issubdtype(operands[0].dtype, jnp.floating):
+            operands = [jax.lax.reduce_precision(x, 8, 7) for x in operands]
+        return bind(*operands, precision=precision, **options)
+
+    jax.clear_caches()
+    monkeypatch.setattr(jax.lax.dot_general_p, "bind", rounding)
+    assert jnp.ones((1, 1)) @ jnp.full((1, 1), 1.001) == 1
+    yield
+    jax.clear_caches()

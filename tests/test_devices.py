@@ -13,13 +13,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from numpyro import handlers
+from sklearn.base import clone, is_classifier
 
 import ssmtl_jax as sj
-from ssmtl_jax import notam2
+from ssmtl_jax import estimators, notam2
 from tests import problems
 
 X, Y, TASK, _ = problems.table()
 TASKS, KEY = sj.make_tasks(X, Y, TASK), jax.random.key(0)
+CHAINS = {"num_chains": 2, "num_warmup": 20, "num_samples": 20}
 
 NESTED = """
 import jax, jax.numpy as jnp, ssmtl_jax as sj
@@ -81,23 +83,6 @@ def test_no_function_hands_a_cpu_a_batch_of_factorizations(build):
     assert not [line for line in calls if re.search(r"tensor<(\d+x){3,}f32>", line)]
 
 
-@pytest.fixture
-def bfloat16_products(monkeypatch):
-    """Round the operands of each product that asks for no precision, as a TPU does."""
-    bind = jax.lax.dot_general_p.bind
-
-    def rounding(*operands, precision, **options):
-        if precision is None and jnp.issubdtype(operands[0].dtype, jnp.floating):
-            operands = [jax.lax.reduce_precision(x, 8, 7) for x in operands]
-        return bind(*operands, precision=precision, **options)
-
-    jax.clear_caches()
-    monkeypatch.setattr(jax.lax.dot_general_p, "bind", rounding)
-    assert jnp.ones((1, 1)) @ jnp.full((1, 1), 1.001) == 1
-    yield
-    jax.clear_caches()
-
-
 class Drift(NamedTuple):
     step: float
 
@@ -123,16 +108,39 @@ def test_users_code_is_exact_where_products_are_rounded(bfloat16_products):
     assert_allclose(sj.log_posterior(likelihood, Drift(0.5), result.params), result.objective, 1e-6)
 
 
-def test_every_product_in_a_sweep_asks_for_full_precision():
-    built = design()
-    sweep = notam2.kernel(built)
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        estimators.SSMTLClassifier(kernel_width="median"),
+        *(
+            pytest.param(estimator, marks=pytest.mark.slow)
+            for estimator in (
+                estimators.SSMTLClassifier(basis="linear", update="task_by_task"),
+                estimators.AdaptiveMTLClassifier(),
+                estimators.AdaptiveMTLRegressor(),
+                estimators.NOTAM2Classifier(**CHAINS),
+                estimators.NOTAM2Regressor(**CHAINS),
+            )
+        ),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_an_estimator_is_unchanged_where_products_are_rounded(estimator, accelerator, request):
+    X, y, task, _ = problems.table(sizes=(300, 280), width=4, labels=12)
+    X = np.c_[X, X @ np.random.default_rng(0).normal(size=(4, 36))]
+    y = y if is_classifier(estimator) else y + X[:, 0]
 
-    def run(key):
-        return sweep.sample(sweep.init(key, 5, None, (built,), {}), (built,), {})
+    def answers():
+        model = clone(estimator).fit(X, y, task)
+        found = [model.predict_proba(X, task) if is_classifier(model) else model.predict(X, task)]
+        if hasattr(model, "predict_interval"):
+            found.append(model.predict_interval(X, task))
+        return np.column_stack(found)
 
-    products = re.findall(r".*dot_general.*", jax.jit(run).lower(KEY).as_text())
-    assert products
-    assert not [line for line in products if "HIGHEST" not in line]
+    exact = answers()
+    request.getfixturevalue("bfloat16_products")
+    assert_allclose(answers(), exact, atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", [np.asarray, jnp.asarray])

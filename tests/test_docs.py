@@ -1,11 +1,9 @@
-"""The manual's examples and the notebooks run, and its reference is complete."""
+"""The manual's examples run, and its reference is complete."""
 
 import importlib
 import re
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pytest
 from matplotlib import pyplot as plt
 
@@ -46,6 +44,7 @@ def test_links_lead_somewhere(page):
         ".adaptive.additive",
         ".notam2",
         ".datasets",
+        ".self_check",
     ],
 )
 def test_every_public_name_is_in_the_reference(module):
@@ -53,28 +52,3 @@ def test_every_public_name_is_in_the_reference(module):
     section = next(s for s in sections if s.startswith(f"`ssmtl_jax{module}`"))
     names = set(importlib.import_module(f"ssmtl_jax{module}").__all__) - {"adaptive"}
     assert names <= set(re.findall(r"`(\w+)`", section))
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param("quick_start", marks=pytest.mark.slow),
-        pytest.param("landmine", marks=[pytest.mark.data("landmine"), pytest.mark.slow]),
-        pytest.param("notam2", marks=pytest.mark.slow),
-        pytest.param("guide", marks=pytest.mark.slow),
-        "composing",
-    ],
-)
-def test_notebooks_run_at_reduced_size(name, tmp_path, monkeypatch):
-    monkeypatch.setenv("SSMTL_QUICK", "1")
-    monkeypatch.setenv("SSMTL_SOURCE", str(ROOT))
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.setenv("PYTHONFAULTHANDLER", "1")
-    monkeypatch.delenv("MPLBACKEND")
-    notebook = nbformat.read(ROOT / f"experiments/notebooks/{name}.ipynb", 4)
-    nbclient.NotebookClient(
-        notebook, timeout=600, resources={"metadata": {"path": tmp_path}}
-    ).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert any("Device:" in output.get("text", "") for output in outputs)

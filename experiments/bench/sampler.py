@@ -158,7 +158,7 @@ def schools() -> Iterator[tuple[str, str]]:
     ridges = baselines.linear(case, data.views)
     yield (
         "139 schools, 20 labels each, 4 chains of 200 + 300",
-        f"{_describe(now)}; ridge: {ridges['per-task']:.2f} per task, {ridges['pooled']:.2f} pooled",
+        f"{_describe(now)}; ridge: {ridges['per-task']:.2f} apart, {ridges['pooled']:.2f} pooled",
     )
     yield "The same, before", f"{_describe(then)}; now {now.cold / then.cold:.2f} of that time"
 

@@ -50,7 +50,7 @@ def rows() -> Iterator[tuple[str, str]]:
         yield f"{method}, 20 tasks of 5,000 rows", str(small)
         yield (
             f"{method}, 20 tasks of 50,000 rows",
-            f"{large}; AUC {large.answer:.3f}; {large.cold / peer.cold:.2f} of LabelSpreading's time",
+            f"{large}; AUC {large.answer:.3f}; {large.cold / peer.cold:.2f} of the peer's time",
         )
         if method == "SSMTLClassifier":
             then = before(_workload, method, [50_000] * 20, 100, warm=False)

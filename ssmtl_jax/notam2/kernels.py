@@ -82,7 +82,7 @@ def kernel(design: Design) -> Gibbs:
 
     With `chain_method="vectorized"` the chains run side by side. The sweep is traceable.
     """
-    hmc = ShortHMC(model, step_size=0.2, target_accept_prob=0.75, init_strategy=init_to_sample)
+    hmc = ShortHMC(model, step_size=0.2, init_strategy=init_to_sample)
     blocks: list[Any] = [(DesignGibbs(update_structure), _STRUCTURE_SITES), (hmc, None)]
     latent = [(DesignGibbs(update_latent), ["latent"])] if design.is_binary else []
     return Sweep(latent + blocks)

@@ -171,6 +171,16 @@ class Optax:
         return Move(bound.anchor + step, state, jnp.maximum(jnp.abs(step).max(), slope))
 
 
+def from_format_1(state: PyTree, anchor: Weights) -> PyTree:
+    """An update's stored state. Newton kept its Hessians or nothing, and its momentum starts anew.
+
+    `TaskByTask` kept nothing too, and ignores its state.
+    """
+    if isinstance(state, Hessians) or (type(state) is tuple and not state):
+        return NewtonState(state or None, secants.no_secants(anchor))
+    return state
+
+
 def line_search(
     loss: Callable[[Array], Array], start: Array, direction: Array, value: Array, gradient: Array
 ) -> Array:

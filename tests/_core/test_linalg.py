@@ -25,3 +25,11 @@ def test_a_cpu_is_never_handed_a_batch_which_could_hang_it():
     calls = [line for line in code.as_text().splitlines() if "@lapack" in line]
     assert calls
     assert all(set(re.findall(r"tensor<(\w+)xf32>", line)) == {"40x40"} for line in calls)
+
+
+def test_the_gaussian_energy_and_its_derivatives(float64):
+    values = ROOTS[..., 0]
+    wanted = np.einsum("abi,abij,abj->ab", values, np.linalg.inv(MATRICES), values)
+    found = jax.vmap(jax.vmap(linalg.gaussian_energy))(MATRICES, values)
+    assert_allclose(found, wanted + np.linalg.slogdet(MATRICES)[1])
+    check_grads(lambda r, v: linalg.gaussian_energy(r @ r.T, v), (ROOTS[0, 0], values[0, 0]), 1)

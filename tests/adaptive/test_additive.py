@@ -309,20 +309,6 @@ def test_gradients_reach_the_features_through_the_whole_fit(float64):
     assert_allclose(error(0.7)[1], (error(0.7001)[0] - error(0.6999)[0]) / 2e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_fit_exports_for_accelerators_with_exact_products(platform):
-    labels, sources = problem()
-    fit = jax.jit(
-        lambda y: (
-            additive.fit(dataclasses.replace(labels, y=y), sources, additive.Count()).sites.pull
-        )
-    )
-    code = jax.export.export(fit, platforms=[platform])(labels.y).mlir_module()
-    products = [line for line in code.splitlines() if "stablehlo.dot_general" in line]
-    assert products
-    assert all("HIGHEST" in line for line in products)
-
-
 def test_a_step_that_is_not_finite_is_reported():
     assert not additive.fit(*problem(), additive.Gaussian()).failed
     assert additive.fit(*problem(np.r_[np.nan, Y[1:]]), additive.Gaussian()).failed

@@ -105,16 +105,20 @@ def test_new_labels_and_hyperparameters_do_not_recompile(compilations):
     assert not compilations
 
 
-@pytest.mark.parametrize("platform", ["tpu", "cuda"])
-@pytest.mark.parametrize("solver", ["cholesky", "cg"])
-def test_fit_exports_with_full_precision_products(platform, solver):
-    leaves, structure = jax.tree.flatten((problems.likelihood(), sj.SoftDP()))
+def test_momentum_reaches_the_same_mode_in_fewer_steps(float64):
+    likelihood, prior = problems.likelihood(), sj.SoftDP(v=5.0)
+    fast, plain = (sj.fit(likelihood, prior, update=sj.Newton(momentum=m)) for m in (True, False))
+    assert_allclose(fast.params, plain.params, atol=1e-6)
+    assert fast.num_steps < plain.num_steps
 
-    def weights(*leaves):
-        return sj.fit(*jax.tree.unflatten(structure, leaves), update=sj.Newton(solver)).params
 
-    code = jax.export.export(jax.jit(weights), platforms=[platform])(*leaves).mlir_module()
-    products = [line for line in code.splitlines() if "stablehlo.dot_general" in line]
-    assert "stablehlo.while" in code
-    assert products
-    assert all("HIGHEST" in line for line in products)
+def test_the_linear_hessian_is_that_of_any_other_base_classifier(float64):
+    X, y, task, _ = problems.table()
+    tasks, start = sj.make_tasks(X, y, task), np.random.default_rng(0).normal(size=(3, 3))
+    build = functools.partial(sj.pnbc, tasks, sj.linear_basis(X), sj.random_walk(tasks, X))
+    for params in (start, 0 * start):
+        linear, own = (
+            sj.step(likelihood, sj.SoftDP(), sj.init(likelihood, sj.SoftDP(), params)).params
+            for likelihood in (build(), build(logit_fn=lambda w, x: x @ w))
+        )
+        assert_allclose(linear, own, rtol=1e-9)

@@ -9,9 +9,9 @@ from ssmtl_jax.ssmtl.evidence import Laplace
 from ssmtl_jax.ssmtl.graph import DenseWalks, Walk
 from ssmtl_jax.ssmtl.likelihood import Blocks, Likelihood, linear_logits
 from ssmtl_jax.ssmtl.posterior import Bound
-from ssmtl_jax.ssmtl.secants import Secants, no_secants
+from ssmtl_jax.ssmtl.secants import Secants
 from ssmtl_jax.ssmtl.sparse_graph import SparseWalk
-from ssmtl_jax.ssmtl.updates import Hessians, NewtonState
+from ssmtl_jax.ssmtl.updates import Hessians, NewtonState, from_format_1
 from ssmtl_jax.storage.records import Schema, by_attributes, pick
 
 
@@ -63,15 +63,15 @@ def _read_state(
     last_target: Array | None = None,
     streak: Array | None = None,
 ) -> EMState:
-    """Version 1 has `last_target` and `streak` in place of `secants`. Its momentum starts anew."""
+    """Version 1 has `last_target` and `streak` in place of `secants`."""
     anchor, counts, slope, coupling = bound
     if isinstance(coupling, tuple):
         coupling = priors.LowRankCoupling(*coupling)
-    # There, Newton without Hessians kept nothing, as does `TaskByTask`, which ignores its state.
-    kept_nothing = streak is not None and isinstance(update_state, tuple) and not update_state
-    if secants or hessians or kept_nothing:
-        history = Secants(*secants) if secants else no_secants(anchor)
-        update_state = NewtonState(Hessians(*hessians) if hessians else None, history)
+    own = Hessians(*hessians) if hessians else None
+    if secants:
+        update_state = NewtonState(own, Secants(*secants))
+    elif streak is not None:
+        update_state = from_format_1(own or update_state, anchor)
     return EMState(params, objective, change, Bound(anchor, counts, slope, coupling), update_state)
 
 

@@ -1,0 +1,26 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.testing import assert_allclose
+
+from ssmtl_jax._core import compiling
+
+
+def test_an_option_that_xla_has_dropped_is_left_out(optimized, host):
+    options = (*compiling.BRIEF, ("xla_no_such_option", True))
+    found = compiling.cpu_options(options)
+    assert found["xla_backend_optimization_level"] == 0
+    assert "xla_no_such_option" not in found
+
+
+def test_an_accelerator_gets_no_options(optimized, accelerator):
+    assert compiling.cpu_options(compiling.LEAN) is None
+
+
+def test_a_lean_function_works_within_any_trace(optimized, host):
+    sine, x = compiling.lean_jit(jnp.sin), np.arange(3.0)
+    assert_allclose(sine(x), np.sin(x), 1e-6)
+    assert_allclose(jax.jit(lambda: sine(x))(), np.sin(x), 1e-6)
+    assert_allclose(jax.vmap(lambda a: a * sine(x))(np.ones(1))[0], np.sin(x), 1e-6)
+    assert_allclose(jax.lax.map(lambda a: a * sine(x), np.ones(1))[0], np.sin(x), 1e-6)
+    assert_allclose(jax.vmap(jax.grad(sine))(x), np.cos(x), 1e-6)
