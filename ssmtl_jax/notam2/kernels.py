@@ -23,6 +23,7 @@ GIBBS_SITES = ("latent", *_STRUCTURE_SITES)
 
 _SHORTEST, _LONGEST = 1.0, 2.5
 _MAX_LEAPFROGS = 24
+_FEW_TASKS = 16
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -54,8 +55,10 @@ class ShortHMC(HMC):
 
     def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
         turn = ((state.i % 1024).astype(state.trajectory_length.dtype) * _GOLDEN) % 1
-        length = _SHORTEST + (_LONGEST - _SHORTEST) * turn
-        length *= jnp.minimum(_MAX_LEAPFROGS * state.adapt_state.step_size / _LONGEST, 1)
+        # Many tasks' loadings and the variance that they leave can only move together, and slowly.
+        stretch = max(model_args[0].num_tasks / _FEW_TASKS, 1) ** 0.25
+        reach = jnp.minimum(_MAX_LEAPFROGS * state.adapt_state.step_size / _LONGEST, stretch)
+        length = reach * (_SHORTEST + (_LONGEST - _SHORTEST) * turn)
         return super().sample(state._replace(trajectory_length=length), model_args, model_kwargs)
 
 

@@ -153,14 +153,13 @@ class _Elimination:
         self.own_precision = self.precision / own_variance
 
         self.grams = self._weighted_grams(params) * (self.is_used * self.is_used[:, None])
-        self.inverses, log_dets = invert(self.grams + self.own_precision)
+        remainders, self.inverses, log_dets = _share_of_data(self.grams, self.own_precision)
         self.log_det = (
             jnp.sum(log_dets + log_det + jnp.log(own_variance).sum())
             + num_factors * log_det
             + jnp.log(self.noise).sum()
         )
-        # A - A Q⁻¹ A, written as a product so that nothing cancels.
-        remainders = matmul(self.grams, self.inverses)
+        # A - A Q⁻¹ A is written as the product A Q⁻¹ P, so that nothing cancels.
         blocks = [
             [
                 einsum("tkl,tde->klde", a[:, :, None] * b[:, None], remainders[:, down, across])
@@ -215,6 +214,26 @@ class _Elimination:
         penalty = jnp.sum(own * matmul(own, self.own_precision))
         penalty += jnp.sum(shared * matmul(shared, self.precision))
         return error + penalty, self.log_det + log_det
+
+
+@jax.custom_jvp
+def _share_of_data(
+    grams: Float[Array, "tasks weights weights"], precision: Float[Array, "weights weights"]
+) -> tuple[Array, Array, Float[Array, " tasks"]]:
+    """A Q⁻¹, Q⁻¹ and log det Q, for each task's Q = A + P."""
+    inverses, log_dets = invert(grams + precision)
+    return matmul(grams, inverses), inverses, log_dets
+
+
+@_share_of_data.defjvp
+def _share_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[tuple, tuple]:
+    # Two products for the share, where the chain rule takes four. They are most of a gradient.
+    (shares, inverses, _), change = (found := _share_of_data(*primals)), tangents[0] + tangents[1]
+    return found, (
+        einsum("tij,tkj->tik", tangents[0] - matmul(shares, change), inverses),
+        -matmul(inverses, matmul(change, inverses)),
+        jnp.sum(inverses * change, axis=(1, 2)),
+    )
 
 
 def _slots(design: Design) -> Int[Array, " features"]:
