@@ -20,8 +20,9 @@ from ssmtl_jax._core.shapes import Array, Matrix, Scalar, Table
 Found = tuple[Float[Array, "queries count"], Int[Array, "queries count"]]
 
 _MAX_TREE_FEATURES = 12
-_SCREENED_POINTS = range(2**13, 2**18)  # Within these, brute force beats a tree of many features.
-_MIN_SCREENED_FEATURES = 8
+# Within these, screening beats both a tree and float64 products.
+_SCREENED_POINTS = range(2**13, 2**18)
+_SCREENED_FEATURES = range(8, 129)
 _MAX_BRUTE_POINTS = 2**20  # beyond which an accelerator too leaves a narrow table to the tree
 _GROUP = 16
 _SPARE_GROUPS = 3
@@ -38,7 +39,7 @@ def nearest_neighbours(
         is_narrow = width <= _MAX_TREE_FEATURES
         if devices.suits_accelerator(len(queries)):
             search = _by_library if is_narrow and size > _MAX_BRUTE_POINTS else _on_device
-        elif size in _SCREENED_POINTS and width >= _MIN_SCREENED_FEATURES and len(queries) > 0:
+        elif size in _SCREENED_POINTS and width in _SCREENED_FEATURES and len(queries) > 0:
             search = _screened if count + _SPARE_GROUPS < size // _GROUP else _by_library
     distances, nearest = search(points, queries, count)
     return distances, nearest.astype(np.int32)

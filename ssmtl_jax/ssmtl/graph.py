@@ -132,12 +132,15 @@ def matrix_power(
         bit, is_square = turn // 2, turn % 2 == 1
         is_set = is_square | ((steps >> bit) & 1 == 1)
         has_begun = steps >> (bit + 1) > 0
-        factor = jnp.where(is_square, result, jnp.where(is_set, transitions, identity))
+
+        def factor() -> Array:
+            return jnp.where(is_square, result, jnp.where(is_set, transitions, identity))
+
         # Until its first step the result is the identity, which needs no product.
         return jax.lax.cond(
             (is_set & has_begun).any(),
-            lambda: transition_matrix(matmul(result, factor)),
-            lambda: jnp.where(has_begun, result, factor),
+            lambda: transition_matrix(matmul(result, factor())),
+            lambda: jnp.where(is_set & ~is_square & ~has_begun, transitions, result),
         ), None
 
     start = jnp.broadcast_to(identity, transitions.shape)
