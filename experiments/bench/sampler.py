@@ -18,7 +18,7 @@ from ssmtl_jax import notam2
 from ssmtl_jax.datasets import load_school
 from ssmtl_jax.estimators import NOTAM2Classifier, NOTAM2Regressor
 
-_SEEDS = 3
+_SEEDS = 2
 
 
 def _fit(case: cases.Case, float64: bool, options: dict[str, Any]) -> Callable[[], Any]:
@@ -89,7 +89,7 @@ def _describe(found: Measured) -> str:
 
 
 def planted() -> Iterator[tuple[str, str]]:
-    """Effective sizes are noisy, so the default fit is repeated with other seeds."""
+    """Effective sizes are noisy, so the default fit is repeated with another seed."""
     case, shares, gains = cases.planted(0), [], []
     for seed in range(_SEEDS):
         now, then = (

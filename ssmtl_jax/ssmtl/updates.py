@@ -176,8 +176,9 @@ def from_format_1(state: PyTree, anchor: Weights) -> PyTree:
 
     `TaskByTask` kept nothing too, and ignores its state.
     """
-    if isinstance(state, Hessians) or (type(state) is tuple and not state):
-        return NewtonState(state or None, secants.no_secants(anchor))
+    hessians = state if isinstance(state, Hessians) else None
+    if hessians or (type(state) is tuple and not state):
+        return NewtonState(hessians, secants.no_secants(anchor))
     return state
 
 
