@@ -73,7 +73,7 @@ def test_the_self_check_reports_the_device_and_the_times(capsys):
 
 
 SECOND_DEVICE = """
-import sys, jax
+import jax
 from ssmtl_jax import self_check
 from ssmtl_jax._core import devices
 from ssmtl_jax.ssmtl import series
@@ -81,7 +81,7 @@ from ssmtl_jax.ssmtl import series
 other = jax.devices("cpu")[1]
 devices.on_accelerator = lambda: devices.local_devices() == [other]
 with jax.default_device(other):
-    results = self_check.run(sys.argv[1:])
+    results = self_check.run()
     assert all(r.passed and r.difference is not None for r in results)
     right = series.on_device
     series.on_device = lambda moves, chances, start: right(moves.T.tocsr(), chances, start)
@@ -89,11 +89,8 @@ with jax.default_device(other):
 """
 
 
-@pytest.mark.parametrize(
-    "models",
-    [["SSMTLClassifier, sparse walk"], pytest.param([], marks=pytest.mark.slow, id="all")],
-)
-def test_the_self_check_compares_two_devices_and_catches_a_fault(models):
+@pytest.mark.slow
+def test_the_self_check_compares_two_devices_and_catches_a_fault():
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count=2"
-    command = [sys.executable, "-c", SECOND_DEVICE, *models]
+    command = [sys.executable, "-c", SECOND_DEVICE]
     subprocess.run(command, env=os.environ | {"XLA_FLAGS": flags}, check=True, timeout=900)

@@ -255,7 +255,7 @@ class SSMTLClassifier(MultitaskClassifier):
         ):
             chances = class_probabilities(own[:, : len(names)])
             if walk is not None:
-                chances = walk.average(chances)
+                chances = walk.average(chances).astype(np.float64)
                 chances = chances / chances.sum(axis=1, keepdims=True)
             found.append(chances)
         return found if hasattr(self, "outputs_") else found[0]
