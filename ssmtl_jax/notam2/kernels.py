@@ -48,7 +48,7 @@ class DesignGibbs(CustomGibbs):
 class ShortHMC(HMC):
     """Trajectories of about a quarter of a period, which is π/2 once the mass matrix is tuned.
 
-    The discrete sites mix slowest, so short sweeps give more than NUTS's long ones. The length
+    The discrete sites mix slowest, and NUTS's long trajectories help them little. The length
     cycles evenly, so that no site resonates with it, and alike in all chains, so that under `vmap`
     they hardly wait for one another.
     """
