@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 from ssmtl_jax._core import limits
 from ssmtl_jax._core.arrays import float_dtype, is_sparse, row_blocks
 from ssmtl_jax._core.compiling import lean_jit
+from ssmtl_jax._core.devices import local_devices
 from ssmtl_jax._core.shapes import (
     Array,
     Matrix,
@@ -38,6 +39,7 @@ from ssmtl_jax.storage.records import for_estimator
 _UPDATES: dict[str, Update] = {"joint": Newton(), "task_by_task": TaskByTask()}
 _sharing = lean_jit(sharing_matrix)
 _BRIEF_ENTRIES = 2**20  # An unoptimized step over so many takes about 10 ms.
+_SHARDED_ENTRIES = 2**24  # With fewer, talking between devices costs more than they save.
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -234,9 +236,8 @@ class SSMTLClassifier(MultitaskClassifier):
 
     def _solve(self, likelihood: Any, prior: Prior, num_problems: int) -> em.FitResult:
         entries = sum(leaf.size for leaf in jax.tree.leaves(likelihood))
-        # Below this size, talking between devices costs more than they save.
-        if entries > 2**24 and jax.process_count() == 1 and jax.device_count() > 1:
-            likelihood = shard(likelihood)
+        if entries > _SHARDED_ENTRIES and jax.process_count() == 1 and len(local_devices()) > 1:
+            likelihood = shard(likelihood, local_devices())
         work = num_problems * (entries + 16 * likelihood.num_tasks**2)
         is_brief = self.update == "joint" and work < _BRIEF_ENTRIES
         options = _UPDATES[self.update], int(self.max_steps), self.tolerance

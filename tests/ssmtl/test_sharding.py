@@ -74,6 +74,24 @@ def test_chains_on_two_devices_match_those_on_one():
     assert found["single"][0] != found["single"][1]
 
 
+@pytest.mark.slow
+def test_the_estimator_spreads_a_large_fit_unless_a_device_is_chosen():
+    assert finish(start(2, "estimator")) == [[[0, 1], [1]]]
+
+
+def devices_of_the_estimator():
+    from ssmtl_jax.estimators import ssmtl
+
+    ssmtl._SHARDED_ENTRIES = 0
+
+    def used(device):
+        with jax.default_device(device):
+            model = ssmtl.SSMTLClassifier(basis="linear").fit(*problems.table(sizes=SIZES)[:3])
+        return sorted(holder.id for holder in model.results_[0].params.devices())
+
+    return [used(None), used(jax.devices()[1])]
+
+
 def fit_sharded(port=None, process=None):
     own = range(5)
     if port:
@@ -105,4 +123,5 @@ def sample_sharded():
 
 
 if __name__ == "__main__":
-    print(json.dumps({"fit": fit_sharded, "chains": sample_sharded}[sys.argv[1]](*sys.argv[2:])))
+    jobs = {"fit": fit_sharded, "chains": sample_sharded, "estimator": devices_of_the_estimator}
+    print(json.dumps(jobs[sys.argv[1]](*sys.argv[2:])))
