@@ -26,7 +26,7 @@ _SCREENED_FEATURES = range(8, 129)
 _MAX_BRUTE_POINTS = 2**20  # beyond which an accelerator too leaves a narrow table to the tree
 _GROUP = 16
 _SPARE_GROUPS = 3
-_CACHED_ENTRIES = 2**17
+_CACHED_ENTRIES = 2**18
 _BLOCK_ENTRIES = 2**28
 
 

@@ -16,11 +16,14 @@ Columns = Float[Array, "nodes columns"]
 _LOST_MASS = 1e-5
 _MAX_GROWTH = 30
 _CHECK_EVERY = 4
+_FEW_COLUMNS = 4  # Fewer are faster one by one.
 _BLOCK_ENTRIES = 2**27
 
 
 def by_powers(moves: Moves, chances: Chances, start: Columns) -> Columns:
     """Horner's rule. Nothing cancels, so the smallest entries are right too."""
+    if 1 < start.shape[1] < _FEW_COLUMNS:
+        return np.hstack([by_powers(moves, chances, column[:, None].copy()) for column in start.T])
     total = np.zeros_like(start)
     for chance in chances[::-1].tolist():
         total = moves @ total + chance * start

@@ -112,6 +112,7 @@ def neighbour_walk(
 ) -> SparseWalk:
     """Equation (1) on each row's `num_neighbours` nearest distinct rows, and on itself."""
     from scipy import sparse
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     _, first, node, copies = np.unique(
         fingerprints(x[rows]), return_index=True, return_inverse=True, return_counts=True
@@ -122,9 +123,12 @@ def neighbour_walk(
     distances[nearest == np.arange(len(first))[:, None]] = 0
     closest = np.where(distances > 0, distances, np.inf).min(axis=1, keepdims=True)
     weights = np.exp(-distances / (2 * float(beta) ** 2 * closest)) * copies[nearest]
-    starts = np.arange(len(first) + 1) * count
+    starts = np.arange(len(first) + 1, dtype=sparse.get_index_dtype(maxval=nearest.size)) * count
     graph = sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (len(first),) * 2)
-    return dataclasses.replace(weighted_walk(task, rows, graph, steps), node=node)
+    # Neighbours get nearby numbers, so that products find them in the cache.
+    order = reverse_cuthill_mckee(graph)
+    walk = weighted_walk(task, rows, graph[order][:, order], steps)
+    return dataclasses.replace(walk, node=np.argsort(order)[node])
 
 
 def weighted_walk(
