@@ -115,16 +115,23 @@ def gaussian_energy(matrix: Float[Array, "n n"], values: Float[Array, " n"]) -> 
 
 
 @_one_at_a_time
-def _inverse_by_solves(matrix: Float[Array, "n n"]) -> tuple[Float[Array, "n n"], Scalar]:
-    factor = _factor(matrix.T)
-    inverse = cho_solve((factor, True), jnp.eye(len(matrix), dtype=matrix.dtype))
-    return inverse.T, 2 * jnp.log(jnp.diagonal(factor)).sum()
+def _invert_by_halves(matrix: Float[Array, "n n"]) -> tuple[Float[Array, "n n"], Scalar]:
+    """`invert`, with most of the work moved from triangular solves, which are slow, to products."""
+    factor, half = _factor(matrix.T), len(matrix) // 2
+    first, last = (
+        solve_triangular(block, jnp.eye(len(block), dtype=block.dtype), lower=True)
+        for block in (factor[:half, :half], factor[half:, half:])
+    )
+    # L⁻¹ has the rows [first, 0] above these.
+    below = jnp.hstack([-matmul(last, matmul(factor[half:, :half], first)), last])
+    inverse = matmul(below.T, below) + jnp.pad(matmul(first.T, first), (0, len(last)))
+    return inverse, 2 * jnp.log(jnp.diagonal(factor)).sum()
 
 
 @gaussian_energy.defjvp
 def _energy_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Scalar, Scalar]:
     (matrix, values), (matrix_change, value_change) = primals, tangents
-    inverse, log_det = _inverse_by_solves(matrix)
+    inverse, log_det = _invert_by_halves(matrix)
     duals = matmul(inverse, values)
     slope = jnp.sum((inverse - duals[:, None] * duals) * matrix_change)
     return jnp.sum(duals * values) + log_det, slope + 2 * jnp.sum(duals * value_change)

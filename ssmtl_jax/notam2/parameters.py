@@ -255,9 +255,12 @@ def _task_factors(
     return loadings, own + _JITTER
 
 
-def _pair_atoms(sites: Mapping[str, Array]) -> Float[Array, "pairs q q"]:
-    """Θ of each pair's atom."""
-    choices = sites["choices"]
+def atom_matrices(
+    sites: Mapping[str, Array], choices: Int[Array, " chosen"]
+) -> Float[Array, "chosen q q"]:
+    """Θ of the chosen atoms. A caller that tries many choices may give them all, as "atoms"."""
+    if "atoms" in sites:
+        return sites["atoms"][choices]
     scales = jnp.exp(1.5 * sites["log_scales"][choices])[:, None, None]
     if "bartlett_diagonal" not in sites:
         return scales
@@ -270,7 +273,7 @@ def _pair_atoms(sites: Mapping[str, Array]) -> Float[Array, "pairs q q"]:
 
 
 def _block_precision(sites: Mapping[str, Array]) -> tuple[Array, Array, Array]:
-    atoms, count = _pair_atoms(sites), len(sites["xi"])
+    atoms, count = atom_matrices(sites, sites["choices"]), len(sites["xi"])
     pair = np.zeros((count, count), int)
     pair[np.tril_indices(count)] = range(len(atoms))
     pair, is_diagonal = np.maximum(pair, pair.T), np.eye(count, dtype=bool)

@@ -17,6 +17,7 @@ from ssmtl_jax._core.shapes import Array, Key, Scalar
 from ssmtl_jax.notam2 import sticks
 from ssmtl_jax.notam2.design import Design
 from ssmtl_jax.notam2.model import KIND_PROBABILITIES, Sites, site_log_likelihood
+from ssmtl_jax.notam2.parameters import atom_matrices
 
 _PASSES = 3
 
@@ -35,6 +36,7 @@ def update_structure(key: Key, design: Design, sites: Sites) -> Sites:
     choices = propose_choices(drawn[:, :pairs], sticks.log_weights(alpha, xi))
     kinds = propose_kinds(drawn[:, pairs:], np.log(KIND_PROBABILITIES).astype(alpha.dtype))
     proposals = jnp.hstack([choices, kinds]).ravel().astype(start.kinds.dtype)
+    fixed = sites | {"atoms": atom_matrices(sites, np.arange(len(start.kinds)))}
 
     def propose(step: Scalar, old: Structure) -> Structure:
         is_new = np.arange(places) == step % places
@@ -44,7 +46,7 @@ def update_structure(key: Key, design: Design, sites: Sites) -> Sites:
         )
 
     def log_likelihood(structure: Structure) -> Scalar:
-        value = site_log_likelihood(design, sites | structure._asdict())
+        value = site_log_likelihood(design, fixed | structure._asdict())
         return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
     found = _metropolis(log_likelihood, start, propose, judged.ravel(), len(xi))

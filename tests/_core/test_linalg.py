@@ -2,6 +2,7 @@ import re
 
 import jax
 import numpy as np
+import pytest
 from jax.test_util import check_grads
 from numpy.testing import assert_allclose
 
@@ -33,3 +34,12 @@ def test_the_gaussian_energy_and_its_derivatives(float64):
     found = jax.vmap(jax.vmap(linalg.gaussian_energy))(MATRICES, values)
     assert_allclose(found, wanted + np.linalg.slogdet(MATRICES)[1])
     check_grads(lambda r, v: linalg.gaussian_energy(r @ r.T, v), (ROOTS[0, 0], values[0, 0]), 1)
+
+
+@pytest.mark.parametrize("size", [1, 2, 7])
+def test_the_energys_gradient_whether_or_not_the_matrix_has_equal_halves(size, float64):
+    root = np.random.default_rng(size).normal(size=(size, 9))
+    matrix, values = root @ root.T, root[:, 0]
+    duals = np.linalg.solve(matrix, values)
+    found = jax.grad(linalg.gaussian_energy)(matrix, values)
+    assert_allclose(found, np.linalg.inv(matrix) - np.outer(duals, duals), atol=1e-12)
