@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
@@ -24,6 +25,7 @@ ADDITIVE_FAILURES = {
     "check_methods_subset_invariance": "float32 rounds differently in blocks of other sizes",
     "check_sample_weight_equivalence_on_dense_data": "a row of weight zero shapes the encoding",
     "check_sample_weight_equivalence_on_sparse_data": "as for dense data",
+    "check_supervised_y_no_nan": "a y of nothing but NaN starts a model that can suggest labels",
 }
 SHORT = {
     "num_chains": 1,
@@ -73,6 +75,16 @@ def test_the_checks_that_need_no_fit(model):
         checks.check_requires_y_none,
     ):
         check(name(model), model)
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(3, 4)], ids=["all", "one"])
+@pytest.mark.parametrize("value", [np.inf, -np.inf])
+@pytest.mark.parametrize("model", MODELS, ids=name)
+def test_an_infinite_label_is_refused_by_its_row(model, value, rows):
+    X, y = np.random.default_rng(0).normal(size=(10, 2)), np.arange(10.0) % 2
+    y[rows] = value
+    with pytest.raises(ValueError, match=rf"infinit.* in row {rows.start or 0}\b"):
+        clone(model).fit(X, y)
 
 
 def test_a_pipeline_in_a_grid_search_prefers_the_sensible_prior():
