@@ -73,7 +73,7 @@ test: $(call needs,test)
 test-shapes: $(call needs,test)
 	"$(PYTHON)" -m pytest -n 2 --dist loadfile \
 		-p tests.shapes --jaxtyping-packages=ssmtl_jax,tests.shapes.check -k 'not pickle' \
-		ssmtl_jax tests/features tests/relations tests/released/test_stored.py tests/test_metrics.py \
+		ssmtl_jax tests/features tests/relations tests/released/test_format_[12].py tests/test_metrics.py \
 		tests/ssmtl/test_em.py tests/ssmtl/test_graph.py tests/ssmtl/test_priors.py \
 		tests/estimators/test_ruinous_columns.py
 

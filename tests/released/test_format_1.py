@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import ssmtl_jax as sj
-from tests.released import observe
+from tests.released import format_1 as observe
 
 FOLDER = Path(__file__).with_name("050e196")
 RECORDED = dict(np.load(FOLDER / "recorded.npz"))

@@ -1,6 +1,6 @@
 """What a program can see of a stored object, through the public API alone.
 
-`write` records this with the release, and `test_stored` compares it with today's code.
+This was recorded with the release of format 1, and is compared with what the code gives today.
 """
 
 import jax
