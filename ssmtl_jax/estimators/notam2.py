@@ -22,8 +22,10 @@ from ssmtl_jax.data.targets import recode
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.estimators.any_table import AnyTableEstimator
 from ssmtl_jax.estimators.base import MultitaskClassifier
-from ssmtl_jax.notam2 import calibration, diagnostics, likeness, new_tasks
-from ssmtl_jax.notam2.views import fit_to_kinds
+from ssmtl_jax.notam2.inputs import likeness
+from ssmtl_jax.notam2.inputs.views import fit_to_kinds
+from ssmtl_jax.notam2.posterior import calibration
+from ssmtl_jax.notam2.sampling import diagnostics, new_tasks
 from ssmtl_jax.relations.rows import TaskMeans
 from ssmtl_jax.storage.records import for_estimator, parts
 

@@ -4,14 +4,14 @@
 `Draws` from its posterior.
 """
 
-from ssmtl_jax.notam2.design import Design, prepare
-from ssmtl_jax.notam2.diagnostics import Diagnostics, diagnose
-from ssmtl_jax.notam2.draws import Draws
-from ssmtl_jax.notam2.kernels import kernel
-from ssmtl_jax.notam2.model import model, prior
-from ssmtl_jax.notam2.parameters import Parameters, Settings
-from ssmtl_jax.notam2.sampler import sample
-from ssmtl_jax.notam2.views import ViewScaler, fit_view_scaler
+from ssmtl_jax.notam2.inputs.views import ViewScaler, fit_view_scaler
+from ssmtl_jax.notam2.modelling.design import Design, prepare
+from ssmtl_jax.notam2.modelling.model import model, prior
+from ssmtl_jax.notam2.modelling.parameters import Parameters, Settings
+from ssmtl_jax.notam2.posterior.draws import Draws
+from ssmtl_jax.notam2.sampling.diagnostics import Diagnostics, diagnose
+from ssmtl_jax.notam2.sampling.kernels import kernel
+from ssmtl_jax.notam2.sampling.sampler import sample
 
 __all__ = [
     "Design",

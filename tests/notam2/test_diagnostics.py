@@ -2,7 +2,7 @@ import numpy as np
 from scipy import signal
 
 from ssmtl_jax import notam2
-from ssmtl_jax.notam2 import diagnostics
+from ssmtl_jax.notam2.sampling import diagnostics
 
 
 def draws(fitted, **changes):

@@ -9,8 +9,9 @@ import pytest
 from numpyro.diagnostics import effective_sample_size
 
 from ssmtl_jax import notam2
-from ssmtl_jax.notam2 import marginal, structure
-from ssmtl_jax.notam2.model import latent_scale, site_log_likelihood
+from ssmtl_jax.notam2.modelling import marginal
+from ssmtl_jax.notam2.modelling.model import latent_scale, site_log_likelihood
+from ssmtl_jax.notam2.sampling import structure
 from tests.notam2 import oracle
 
 WARMUP = 300

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from numpyro.infer import MCMC
 
 from ssmtl_jax import notam2
-from ssmtl_jax.notam2 import structure
-from ssmtl_jax.notam2.model import site_log_likelihood
+from ssmtl_jax.notam2.modelling.model import site_log_likelihood
+from ssmtl_jax.notam2.sampling import structure
 from tests.notam2 import oracle
 
 DESIGN = oracle.tiny(form="row", atoms="isotropic", mode="graph").design

@@ -10,8 +10,10 @@ from scipy import sparse, stats
 
 import ssmtl_jax as sj
 from ssmtl_jax import notam2
-from ssmtl_jax.notam2 import label_space, latent, marginal, new_tasks
-from ssmtl_jax.notam2.model import site_log_likelihood
+from ssmtl_jax.notam2.modelling import marginal
+from ssmtl_jax.notam2.modelling.model import site_log_likelihood
+from ssmtl_jax.notam2.posterior import label_space
+from ssmtl_jax.notam2.sampling import latent, new_tasks
 from tests.notam2 import oracle
 
 

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from ssmtl_jax.notam2 import sticks
+from ssmtl_jax.notam2.modelling import sticks
 
 PAIR = {(v + 1, w + 1): n for n, (w, v) in enumerate(zip(*np.tril_indices(4), strict=True))}
 

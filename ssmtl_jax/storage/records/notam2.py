@@ -5,11 +5,11 @@ from typing import Any
 from ssmtl_jax import notam2
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.features.encoding import LevelEncoder
-from ssmtl_jax.notam2.categories import Categories
-from ssmtl_jax.notam2.imputation import Imputer
-from ssmtl_jax.notam2.label_space import LabelSpaceDraws
-from ssmtl_jax.notam2.parameters import TaskGraph
-from ssmtl_jax.notam2.rows import DenseRows, SparseRows
+from ssmtl_jax.notam2.inputs.categories import Categories
+from ssmtl_jax.notam2.inputs.imputation import Imputer
+from ssmtl_jax.notam2.modelling.parameters import TaskGraph
+from ssmtl_jax.notam2.modelling.rows import DenseRows, SparseRows
+from ssmtl_jax.notam2.posterior.label_space import LabelSpaceDraws
 from ssmtl_jax.storage.records import Schema, by_attributes, parts, pick
 
 _SCALER = "names columns is_text means scales measurements"

@@ -18,13 +18,11 @@ from ssmtl_jax._core import limits
 from ssmtl_jax._core.arrays import matmul
 from ssmtl_jax._core.linalg import invert
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Weights
-from ssmtl_jax.notam2 import marginal
-from ssmtl_jax.notam2.design import Design, choose_form, with_rows, without_rows
-from ssmtl_jax.notam2.draws import Draws, end_to_end
-from ssmtl_jax.notam2.label_space import LabelSpaceDraws
-from ssmtl_jax.notam2.latent import redraw_values
-from ssmtl_jax.notam2.model import latent_scale
-from ssmtl_jax.notam2.parameters import (
+from ssmtl_jax.notam2.inputs.scaled import ScaledViews
+from ssmtl_jax.notam2.modelling import marginal
+from ssmtl_jax.notam2.modelling.design import Design, choose_form, with_rows, without_rows
+from ssmtl_jax.notam2.modelling.model import latent_scale
+from ssmtl_jax.notam2.modelling.parameters import (
     NOISE_FREEDOM,
     Factors,
     Parameters,
@@ -32,7 +30,9 @@ from ssmtl_jax.notam2.parameters import (
     TaskGraph,
     noise_factor,
 )
-from ssmtl_jax.notam2.scaled import ScaledViews
+from ssmtl_jax.notam2.posterior.draws import Draws, end_to_end
+from ssmtl_jax.notam2.posterior.label_space import LabelSpaceDraws
+from ssmtl_jax.notam2.sampling.latent import redraw_values
 
 _ROUNDS = 6
 _CANDIDATES = 8

@@ -8,8 +8,8 @@ from jaxtyping import Bool, Float
 from scipy import sparse
 
 from ssmtl_jax._core.shapes import Array, Table
-from ssmtl_jax.notam2.factored import Factored
-from ssmtl_jax.notam2.imputation import Gaps
+from ssmtl_jax.notam2.inputs.factored import Factored
+from ssmtl_jax.notam2.inputs.imputation import Gaps
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,10 +11,10 @@ from ssmtl_jax._core.shapes import (
     Column,
     Key,
 )
-from ssmtl_jax.notam2 import marginal
-from ssmtl_jax.notam2.design import Design
-from ssmtl_jax.notam2.model import Sites, gaussian_values, latent_scale
-from ssmtl_jax.notam2.parameters import Parameters
+from ssmtl_jax.notam2.modelling import marginal
+from ssmtl_jax.notam2.modelling.design import Design
+from ssmtl_jax.notam2.modelling.model import Sites, gaussian_values, latent_scale
+from ssmtl_jax.notam2.modelling.parameters import Parameters
 
 _COEFFICIENT_ROUNDS = 10
 _ROW_PASSES = 3

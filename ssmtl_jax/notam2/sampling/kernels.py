@@ -12,10 +12,10 @@ from numpyro.util import is_prng_key
 
 from ssmtl_jax._core.arrays import full_precision
 from ssmtl_jax._core.shapes import Key
-from ssmtl_jax.notam2.design import Design
-from ssmtl_jax.notam2.latent import update_latent
-from ssmtl_jax.notam2.model import Sites, model
-from ssmtl_jax.notam2.structure import update_structure
+from ssmtl_jax.notam2.modelling.design import Design
+from ssmtl_jax.notam2.modelling.model import Sites, model
+from ssmtl_jax.notam2.sampling.latent import update_latent
+from ssmtl_jax.notam2.sampling.structure import update_structure
 
 _STRUCTURE_SITES = ("choices", "kinds", "alpha", "xi")
 GIBBS_SITES = ("latent", *_STRUCTURE_SITES)

@@ -16,9 +16,9 @@ from ssmtl_jax.data.kinds import ColumnKinds
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.data.views import read_views
 from ssmtl_jax.features.scaling import column_scaler, is_text_like, unit_rows
-from ssmtl_jax.notam2.categories import Categories, fit_categories
-from ssmtl_jax.notam2.imputation import Imputer, coordinates_of, fit_imputer
-from ssmtl_jax.notam2.scaled import ScaledViews
+from ssmtl_jax.notam2.inputs.categories import Categories, fit_categories
+from ssmtl_jax.notam2.inputs.imputation import Imputer, coordinates_of, fit_imputer
+from ssmtl_jax.notam2.inputs.scaled import ScaledViews
 
 _IMPUTER_ROWS = 6000
 _IMPUTER_ROWS_PER_VIEW = 500

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ssmtl_jax._core.arrays import bucket, is_sparse, matmul, pad_to, pytree
 from ssmtl_jax._core.shapes import Array, Column, Positions, Weights
-from ssmtl_jax.notam2.factored import Factored
+from ssmtl_jax.notam2.inputs.factored import Factored
 
 
 @pytree

@@ -7,7 +7,7 @@ from scipy.special import softmax
 from ssmtl_jax._core.distances import host_squared_distances
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.data.tasks import Tasks
-from ssmtl_jax.notam2.views import ViewScaler
+from ssmtl_jax.notam2.inputs.views import ViewScaler
 from ssmtl_jax.relations.rows import TaskMeans, fit_row_relatedness, task_means
 
 _ANY_TASK = 0.2  # so that labels can overrule the rows

@@ -14,10 +14,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ssmtl_jax._core.shapes import Array, Key, Scalar
-from ssmtl_jax.notam2 import sticks
-from ssmtl_jax.notam2.design import Design
-from ssmtl_jax.notam2.model import KIND_PROBABILITIES, Sites, site_log_likelihood
-from ssmtl_jax.notam2.parameters import atom_matrices
+from ssmtl_jax.notam2.modelling import sticks
+from ssmtl_jax.notam2.modelling.design import Design
+from ssmtl_jax.notam2.modelling.model import KIND_PROBABILITIES, Sites, site_log_likelihood
+from ssmtl_jax.notam2.modelling.parameters import atom_matrices
 
 _PASSES = 3
 

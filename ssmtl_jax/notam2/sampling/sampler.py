@@ -27,12 +27,12 @@ from ssmtl_jax._core.shapes import (
     Key,
     PyTree,
 )
-from ssmtl_jax.notam2 import marginal
-from ssmtl_jax.notam2.design import Design
-from ssmtl_jax.notam2.draws import Draws
-from ssmtl_jax.notam2.kernels import GIBBS_SITES, kernel
-from ssmtl_jax.notam2.label_space import LabelSpaceDraws
-from ssmtl_jax.notam2.model import Sites, gaussian_values, model
+from ssmtl_jax.notam2.modelling import marginal
+from ssmtl_jax.notam2.modelling.design import Design
+from ssmtl_jax.notam2.modelling.model import Sites, gaussian_values, model
+from ssmtl_jax.notam2.posterior.draws import Draws
+from ssmtl_jax.notam2.posterior.label_space import LabelSpaceDraws
+from ssmtl_jax.notam2.sampling.kernels import GIBBS_SITES, kernel
 
 _MAX_STORED_DRAWS = 2000
 _MIN_STORED_DRAWS = 200

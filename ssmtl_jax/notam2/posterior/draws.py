@@ -12,8 +12,8 @@ from scipy.special import log_ndtr, logsumexp, ndtr, ndtri
 from ssmtl_jax._core.arrays import group_rows, row_blocks
 from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, TaskMatrix
 from ssmtl_jax.data.settings import read_tails
-from ssmtl_jax.notam2.parameters import Parameters
-from ssmtl_jax.notam2.scaled import ScaledViews
+from ssmtl_jax.notam2.inputs.scaled import ScaledViews
+from ssmtl_jax.notam2.modelling.parameters import Parameters
 
 _BISECTIONS = 24
 

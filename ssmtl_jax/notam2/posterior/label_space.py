@@ -18,12 +18,12 @@ from ssmtl_jax._core import limits
 from ssmtl_jax._core.arrays import einsum, matmul, pad_to
 from ssmtl_jax._core.linalg import inverse_cholesky
 from ssmtl_jax._core.shapes import Array, Column, Positions
-from ssmtl_jax.notam2 import marginal
-from ssmtl_jax.notam2.design import Design
-from ssmtl_jax.notam2.draws import Draws, Signal, end_to_end
-from ssmtl_jax.notam2.factored import view_products
-from ssmtl_jax.notam2.parameters import Parameters
-from ssmtl_jax.notam2.scaled import ScaledViews
+from ssmtl_jax.notam2.inputs.factored import view_products
+from ssmtl_jax.notam2.inputs.scaled import ScaledViews
+from ssmtl_jax.notam2.modelling import marginal
+from ssmtl_jax.notam2.modelling.design import Design
+from ssmtl_jax.notam2.modelling.parameters import Parameters
+from ssmtl_jax.notam2.posterior.draws import Draws, Signal, end_to_end
 
 _BLOCK = 256
 

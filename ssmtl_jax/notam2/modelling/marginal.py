@@ -26,8 +26,8 @@ from ssmtl_jax._core.shapes import (
     Scalar,
     Weights,
 )
-from ssmtl_jax.notam2.design import Design
-from ssmtl_jax.notam2.parameters import Factors, Parameters
+from ssmtl_jax.notam2.modelling.design import Design
+from ssmtl_jax.notam2.modelling.parameters import Factors, Parameters
 
 
 def log_marginal(

@@ -16,10 +16,10 @@ from ssmtl_jax._core.arrays import bucket, float_dtype, group_rows, pad_to, pytr
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, TaskMatrix
 from ssmtl_jax.data.settings import check_choice
 from ssmtl_jax.data.tasks import Tasks
-from ssmtl_jax.notam2.factored import Factored, view_products
-from ssmtl_jax.notam2.parameters import Parameters, Settings, TaskGraph, assemble
-from ssmtl_jax.notam2.rows import DenseRows, SparseRows, padded_rows
-from ssmtl_jax.notam2.views import ViewScaler
+from ssmtl_jax.notam2.inputs.factored import Factored, view_products
+from ssmtl_jax.notam2.inputs.views import ViewScaler
+from ssmtl_jax.notam2.modelling.parameters import Parameters, Settings, TaskGraph, assemble
+from ssmtl_jax.notam2.modelling.rows import DenseRows, SparseRows, padded_rows
 from ssmtl_jax.relations.graph import task_graph
 
 MAX_EXACT_GRAPH_TASKS = 16

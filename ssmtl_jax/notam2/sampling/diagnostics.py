@@ -12,7 +12,7 @@ from scipy.stats import rankdata
 from ssmtl_jax._core.shapes import (
     Array,
 )
-from ssmtl_jax.notam2.draws import Draws
+from ssmtl_jax.notam2.posterior.draws import Draws
 
 MAX_R_HAT = 1.05
 MIN_EFFECTIVE_SIZE = 200

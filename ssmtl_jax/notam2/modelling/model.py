@@ -14,9 +14,9 @@ from ssmtl_jax._core.shapes import (
     Key,
     Scalar,
 )
-from ssmtl_jax.notam2 import marginal, sticks
-from ssmtl_jax.notam2.design import Design
-from ssmtl_jax.notam2.parameters import NOISE_FREEDOM, Parameters, noise_site_scale
+from ssmtl_jax.notam2.modelling import marginal, sticks
+from ssmtl_jax.notam2.modelling.design import Design
+from ssmtl_jax.notam2.modelling.parameters import NOISE_FREEDOM, Parameters, noise_site_scale
 
 Sites = dict[str, Array]
 

@@ -13,9 +13,9 @@ from scipy import optimize
 from scipy.special import log_ndtr, log_softmax
 
 from ssmtl_jax._core.shapes import Array, Positions
-from ssmtl_jax.notam2.draws import Draws, Signal, mean_log_odds
-from ssmtl_jax.notam2.label_space import LabelSpaceDraws
-from ssmtl_jax.notam2.scaled import ScaledViews
+from ssmtl_jax.notam2.inputs.scaled import ScaledViews
+from ssmtl_jax.notam2.posterior.draws import Draws, Signal, mean_log_odds
+from ssmtl_jax.notam2.posterior.label_space import LabelSpaceDraws
 
 _SPREADS = np.array([0.5, 1.5])  # of the factors' logarithms, beforehand
 

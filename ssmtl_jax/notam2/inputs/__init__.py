@@ -1,0 +1,1 @@
+"""From a table to centred, scaled views, with what each row lacks inferred. On the host."""

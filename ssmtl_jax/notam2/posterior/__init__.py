@@ -1,0 +1,1 @@
+"""Stored posterior draws, and the predictions that are made from them."""
