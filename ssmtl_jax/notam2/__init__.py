@@ -2,6 +2,11 @@
 
 `prepare` turns tasks into a `Design`, `model` is the NumPyro model of it, and `sample` returns
 `Draws` from its posterior.
+
+The folders are `inputs`, `modelling`, `posterior` and `sampling`, and each imports only those
+before it. In all of them, a task's *level* is its intercept, its *rule* is its coefficients, and
+its *weights* are both together. u is a row's Gaussian response: its standardized target, or the
+probit's latent variable. The other symbols are those of docs/notam2.md.
 """
 
 from ssmtl_jax.notam2.inputs.views import ViewScaler, fit_view_scaler

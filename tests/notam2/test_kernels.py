@@ -21,7 +21,8 @@ def test_a_step_that_is_skipped_would_not_have_changed_the_likelihood():
 
     def judge(choices, kinds):
         own = structure.Structure(choices, kinds)
-        return structure._seen(own, 3), site_log_likelihood(DESIGN, fixed | own._asdict())
+        codes = structure._effective_structure(own, 3)
+        return codes, site_log_likelihood(DESIGN, fixed | own._asdict())
 
     seen, values = jax.device_get(jax.jit(jax.vmap(judge))(draws["choices"], draws["kinds"]))
     _, first, group = np.unique(seen, True, True, axis=0)

@@ -113,7 +113,7 @@ def test_a_new_task_is_conditioned_on_the_others_as_in_a_dense_gaussian(float64)
     levels = new_tasks._shared_vectors(fitted.level_factors, weights[:, :1])
     rules = new_tasks._shared_vectors(fitted.rule_factors, weights[:, 1:6])
     third = new_tasks.Candidate(params.loadings[2], params.noise_factors[2])
-    _, own, expected = new_tasks._pose(fitted, problem.design, levels, rules, third)
+    _, own, expected = new_tasks._centred_problem(fitted, problem.design, levels, rules, third)
     assert_allclose(expected[0], (gain @ weights.ravel())[:6])
     left = prior[14:, 14:] - gain @ prior[:14, 14:]
     assert_allclose(own.level_factors.own, left[0, 0])

@@ -12,7 +12,7 @@ from ssmtl_jax.data.kinds import ColumnKinds
 from ssmtl_jax.features.encoding import LevelEncoder
 
 MAX_LEVELS = 256
-"""Of a category with more, the rarer ones count as unseen."""
+"""A category keeps this many of its commonest levels. The rest are treated as unseen."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,18 +30,23 @@ class Categories:
     def beside(
         self, numbers: Float[Matrix, "rows numbers"], features: Table
     ) -> Float[Matrix, "rows columns"]:
-        """The `numbers`, then the counts of words, then the levels."""
-        parts = [numbers, features[:, self.words]]
-        parts += [own(to_dense(features[:, [own.column]])[:, 0]).scores for own in self.levels]
+        """The view's table: its `numbers`, then its counts of words, then its categories."""
+        blocks = [numbers, features[:, self.words]]
+        blocks += [
+            encode(to_dense(features[:, [encode.column]])[:, 0]).scores for encode in self.levels
+        ]
         if is_sparse(features):
-            return sparse.hstack([sparse.csr_array(part) for part in parts], "csr")
-        return np.hstack(parts)
+            return sparse.hstack([sparse.csr_array(block) for block in blocks], "csr")
+        return np.hstack(blocks)
 
 
 def fit_categories(
     features: Table, kinds: ColumnKinds, columns: list[int], has_view: Mask
 ) -> Categories | None:
-    """For a view's `columns`, from the rows that have it. None if they are all numbers."""
+    """Find the levels and the recurring words of a view, from the rows that have it.
+
+    Returns None if all of its `columns` are numbers.
+    """
     codes = [j for j in columns if kinds.special.get(j) in ("category", "text")]
     if not codes:
         return None

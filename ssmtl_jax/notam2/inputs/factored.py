@@ -14,7 +14,7 @@ from ssmtl_jax._core.shapes import Array, Matrix, Table
 
 @dataclasses.dataclass(frozen=True)
 class Factored:
-    """Stands for table + left @ right."""
+    """The matrix table + left @ right, kept in these three pieces so that it is never dense."""
 
     table: Table
     left: Float[Array, "rows rank"]
@@ -36,8 +36,8 @@ class Factored:
         )
 
     def columns(self, start: int, count: int) -> "Factored":
-        part = slice(start, start + count)
-        return Factored(self.table[:, part], self.left, self.right[:, part])
+        chosen = slice(start, start + count)
+        return Factored(self.table[:, chosen], self.left, self.right[:, chosen])
 
     def products(self, other: "Factored") -> Float[Array, "n m"]:
         """The inner products of these rows with the `other`'s."""
@@ -49,7 +49,10 @@ class Factored:
 
 
 def view_products(a: Factored, b: Factored, widths: tuple[int, ...]) -> Float[Array, "pairs n m"]:
-    """For each pair of views v ≥ w, ⟨a_v, b_w⟩, plus ⟨a_w, b_v⟩ if they are two."""
+    """The inner products of the rows of `a` with those of `b`, for each pair of views v ≥ w.
+
+    For v = w this is ⟨a_v, b_v⟩, and otherwise ⟨a_v, b_w⟩ + ⟨a_w, b_v⟩.
+    """
     starts = np.cumsum([0, *widths])
 
     def between(v: int, w: int) -> np.ndarray:

@@ -10,18 +10,22 @@ from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.notam2.inputs.views import ViewScaler
 from ssmtl_jax.relations.rows import TaskMeans, fit_row_relatedness, task_means
 
-_ANY_TASK = 0.2  # so that labels can overrule the rows
+_EVEN_SHARE = 0.2
+"""This share of the probability is spread over all tasks, so that labels can overrule the rows."""
 
 
 def mean_rows(scaler: ViewScaler, tasks: Tasks) -> TaskMeans:
-    """In the coordinates in which missing views are inferred."""
+    """Each task's mean row, in the coordinates of the scaler's `Imputer`."""
     axes = scaler.imputer.basis.T.toarray()  # type: ignore[union-attr]
     return task_means(jax.random.key(0), tasks, lambda rows: scaler(tasks.subset(rows)).times(axes))
 
 
 def likeness(fitted: TaskMeans, new: TaskMeans) -> Float[Array, "new fitted"]:
-    """Chances. They are even if the fitted tasks differ by no more than sampling noise."""
+    """The prior probability that each new task takes after each fitted one.
+
+    All are equal if the fitted tasks' mean rows differ by no more than sampling noise.
+    """
     related = fit_row_relatedness(fitted)
     distances = host_squared_distances(related.positions(new), related.positions(fitted))
     chances = softmax(-distances / related.width, axis=1)
-    return (1 - _ANY_TASK) * chances + _ANY_TASK / len(fitted.counts)
+    return (1 - _EVEN_SHARE) * chances + _EVEN_SHARE / len(fitted.counts)

@@ -14,9 +14,10 @@ from ssmtl_jax.notam2.inputs.imputation import Gaps
 
 @dataclasses.dataclass(frozen=True)
 class ScaledViews:
-    """The views side by side. They stand for `values` less `offset`, where they are present.
+    """The scaled views, side by side.
 
-    What a row lacks is zero in `values`, and `gaps` infers it.
+    To keep `values` sparse, the centring is held apart: subtract `offset` in the views that a row
+    has. What a row lacks is zero in `values`, and `gaps` holds its conditional mean.
     """
 
     values: Table  # sparse if any view is text-like
@@ -50,7 +51,7 @@ class ScaledViews:
         return ScaledViews(self.values[rows], self.present[rows], self.offset, self.widths, gaps)
 
     def inferred(self, infers: bool) -> "ScaledViews":
-        """These rows, or if not `infers`, the same with each gap taken for its mean."""
+        """These rows as they are, or if not `infers`, with column means in their gaps."""
         return self if infers else dataclasses.replace(self, gaps=None)
 
     def times(self, weights: Float[Array, "features k"]) -> Float[Array, "rows k"]:
@@ -58,7 +59,7 @@ class ScaledViews:
         return self.completed.times(weights)
 
     def variance(self, weights: Float[Array, "features k"]) -> Float[Array, "rows k"]:
-        """That of `times`, from what was filled in."""
+        """The variance of `times(weights)` that comes from the filled-in values."""
         if self.gaps is None:
             return np.zeros((len(self.present), weights.shape[1]))
         return self.gaps.along(weights, self.present)

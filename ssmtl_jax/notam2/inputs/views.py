@@ -1,4 +1,4 @@
-"""Brings the views to the priors' scale, on the host."""
+"""Centres and scales each view, so that the model's fixed priors suit it. On the host."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -34,10 +34,10 @@ class _View(NamedTuple):
 class ViewScaler:
     """Centres each view over all tasks, and gives it a mean squared row norm of 1 / views.
 
-    A dense view's columns are standardized, and a text-like view's rows get one length. Any
-    measurements in a text-like view are standardized too, and together weigh as much as its words.
-    A column that was constant in the fit becomes zero. Missing views and blank cells are inferred
-    from the rest of their row.
+    A dense view's columns are standardized, and a text-like view's rows get one length. A text-like
+    view may also hold *measurements*: columns that are mostly filled and unlike counts of words.
+    These are standardized, and together weigh as much as the words. A column that was constant in
+    the fit becomes zero. Missing views and blank cells are inferred from the rest of their row.
     """
 
     names: tuple[Any, ...]
@@ -98,8 +98,8 @@ def fit_view_scaler(tasks: Tasks, views: Any = None) -> ViewScaler:
 
 
 def fit_to_kinds(tasks: Tasks, views: dict[Any, list[int]], kinds: ColumnKinds) -> ViewScaler:
-    """`fit_view_scaler` for features that `kinds` has read."""
-    fields, sample = [], []
+    """As `fit_view_scaler`, where `kinds` says which features are categories or texts."""
+    fields, imputer_rows = [], []
     for name, columns in views.items():
         numbers = np.array([j for j in columns if j not in kinds.special], int)
         used = [j for j in columns if kinds.special.get(j) != "ignored"]
@@ -107,30 +107,30 @@ def fit_to_kinds(tasks: Tasks, views: dict[Any, list[int]], kinds: ColumnKinds) 
         if not has_view.any():
             raise ValueError(f"View {name!r} is blank or ignored in every row. Leave it out.")
         categories = fit_categories(tasks.features, kinds, columns, has_view)
-        shown = [tasks.feature_names[j] for j in numbers] if tasks.feature_names else numbers
+        column_names = [tasks.feature_names[j] for j in numbers] if tasks.feature_names else numbers
         table = _take_view(tasks.features[has_view], numbers, categories)[0]
         if not table.shape[1]:
             raise ValueError(f"View {name!r} has no word that occurs twice. Leave it out.")
-        warn_of_extremes(table[:, : len(numbers)], np.array(shown).tolist())
+        warn_of_extremes(table[:, : len(numbers)], np.array(column_names).tolist())
         num_levels = categories.num_levels if categories else 0
         fields.append((name, numbers, *_fit_view(table, num_levels, len(views)), categories))
-        most = max(_IMPUTER_ROWS // len(views), _IMPUTER_ROWS_PER_VIEW)
-        sample.append(thinned(np.flatnonzero(has_view[tasks.order]), most))
+        max_rows = max(_IMPUTER_ROWS // len(views), _IMPUTER_ROWS_PER_VIEW)
+        imputer_rows.append(thinned(np.flatnonzero(has_view[tasks.order]), max_rows))
     by_field: Any = zip(*fields, strict=True)
     scaler = ViewScaler(*by_field)
-    scaled = scaler._views(tasks.features[tasks.order[np.unique(np.concatenate(sample))]])
+    scaled = scaler._views(tasks.features[tasks.order[np.unique(np.concatenate(imputer_rows))]])
     return dataclasses.replace(scaler, imputer=fit_imputer(*map(list, zip(*scaled, strict=True))))
 
 
 def _fit_view(table: Table, num_levels: int, num_views: int) -> tuple[bool, Array, Array, Array]:
-    """Whether it is text-like, its columns' means and scales, and its measurements."""
+    """Whether the view is text-like, its columns' means and scales, and its measurements."""
     measured, variances = np.zeros(0, int), np.ones(table.shape[1])
     if is_text := is_text_like(without_nan(table)):
         measured = _measurements(sparse.csc_array(without_nan(table)))
         mean, scale, spread = _text_moments(sparse.csr_array(table), measured)
     else:
-        mean, scale = _standardizing(table)
-        # A category's levels share one unit of variance. Standardized, rare ones would swamp it.
+        mean, scale = _means_and_deviations(table)
+        # A category's indicators are not standardized: its rare levels would swamp the view.
         is_level = np.arange(len(scale))[::-1] < num_levels
         is_level &= np.isfinite(scale)
         variances[is_level], scale[is_level] = scale[is_level] ** 2, 1
@@ -143,11 +143,11 @@ def _coordinates(imputer: Imputer, views: list[_View]) -> Float[Array, "rows coo
     axes = (
         imputer.basis[imputer.owners == v][:, starts[v] : starts[v + 1]] for v in range(len(views))
     )
-    return np.hstack([coordinates_of(*view, own) for view, own in zip(views, axes, strict=True)])
+    return np.hstack([coordinates_of(*view, a) for view, a in zip(views, axes, strict=True)])
 
 
-def _standardizing(table: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and deviation. A constant one's is infinite, so that it drops out."""
+def _means_and_deviations(table: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Of each column, ignoring NaN. A constant column's deviation is infinite, so it drops out."""
     table = to_dense(table)
     shares = np.mean(~np.isnan(table), axis=0)
     if (shares < 1).any():
@@ -160,7 +160,7 @@ def _standardizing(table: Matrix) -> tuple[np.ndarray, np.ndarray]:
 
 def _text_moments(table: Matrix, measured: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The columns' means and scales, and the scaled rows' mean squared distance from the centre."""
-    means, deviations = _standardizing(table[:, measured])
+    means, deviations = _means_and_deviations(table[:, measured])
     scale = np.ones(table.shape[1])
     scale[measured] = deviations * np.sqrt(max(np.isfinite(deviations).sum(), 1))
     table = _words_and_measurements(table, measured, means, np.ones(table.shape[0], bool))
@@ -171,7 +171,7 @@ def _text_moments(table: Matrix, measured: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _measurements(table: Matrix) -> np.ndarray:
-    """The columns of a text-like CSC table that are mostly filled, and not as the others are."""
+    """The columns of a text-like CSC table that are mostly filled and unlike its words."""
     is_filled = np.diff(table.indptr) > table.shape[0] / 2
     words = table[:, np.flatnonzero(~is_filled)].data
 
@@ -187,7 +187,7 @@ def _measurements(table: Matrix) -> np.ndarray:
 def _words_and_measurements(
     table: Matrix, measured: np.ndarray, means: np.ndarray, has_view: np.ndarray
 ) -> Matrix:
-    """Rows of length one in the other columns, and the `measured` ones less their `means`.
+    """Centre the `measured` columns on their `means`, and scale each row's words to length one.
 
     Blank cells, and rows without the view, become zero.
     """

@@ -1,4 +1,8 @@
-"""The labeled rows and the task graph, laid out for the cheaper form of the likelihood."""
+"""The model's data: the labeled rows and the task graph, as arrays of fixed shapes.
+
+The likelihood has a row form and a coefficient form, which `marginal` describes. A design holds the
+Gram matrices of whichever is cheaper.
+"""
 
 import dataclasses
 import math
@@ -36,7 +40,7 @@ class Design:
 
     rows: DenseRows | SparseRows
     labels: Float[Array, " labels"]  # standardized targets or ±1; zero for padding
-    label_mean: Array  # what was taken from the targets, or the probit's offset u₀
+    label_mean: Array  # the targets' mean, or the probit's offset u₀
     label_scale: Array
     graph: TaskGraph
     task_grams: Float[Array, "groups weights weights"] | None  # in the coefficient form
@@ -44,8 +48,9 @@ class Design:
     widths: tuple[int, ...] = static()
     is_binary: bool = static()
     settings: Settings = static()
-    unknown: Float[Array, "labels views"] | None = None  # as in `ScaledViews`, if any is
-    # Then `task_grams` are by groups of rows that lack the same, and this has a row of each.
+    unknown: Float[Array, "labels views"] | None = None  # `ScaledViews.unknown`, if rows have gaps
+    # Gaps add to a row's noise. With gaps, `task_grams` has a matrix for each group of rows with
+    # the same task and the same `unknown`, and this holds one row's position for each group.
     gram_rows: Int[Array, " groups"] | None = None
 
     @property
@@ -54,7 +59,7 @@ class Design:
 
     @property
     def is_real(self) -> Column:
-        """One, or zero for padding."""
+        """One for each labeled row, and zero for each row of padding."""
         return self.rows.values[:, 0]
 
     @property
@@ -64,13 +69,13 @@ class Design:
 
     @property
     def is_wide(self) -> bool:
-        """Whether a draw is much smaller as a value for each label than as weights."""
+        """Whether to store a draw as a value for each label, since its weights are far more."""
         width = sum(self.widths)
         is_smaller = self.num_tasks * width > 2 * len(self.labels)
         return self.view_grams is not None and width > _MIN_LABEL_SPACE_WIDTH and is_smaller
 
     def parameters(self, sites: Mapping[str, Array]) -> Parameters:
-        """From the values of the sample sites. Traceable."""
+        """The parameters that these values of the sample sites give. Traceable."""
         return assemble(sites, self.graph, self.counts, self.settings.mode)
 
     @property
@@ -79,7 +84,7 @@ class Design:
 
     @property
     def operations(self) -> float:
-        """Roughly the arithmetic in one gradient."""
+        """Roughly how many floating-point operations one gradient of the likelihood takes."""
         costs = _costs(len(self.labels), self.num_tasks, self.widths, self.settings)
         return costs[self.form]
 
@@ -146,7 +151,7 @@ def with_rows(
     form: str,
     dtype: Any,
 ) -> Design:
-    """`design` for these labeled rows instead, as JAX arrays. On the host."""
+    """A copy of `design` that holds these labeled rows, as JAX arrays. On the host."""
     size, has_gaps = _padded_size(len(task)), unknown.any()
     use_view_grams = form == "row" and design.settings.atoms == "isotropic"
     rows = padded_rows(x, task, size, keep_sparse=use_view_grams)
@@ -163,8 +168,8 @@ def with_rows(
         width = rows.values.shape[1]
         limits.check_memory(24.0 * count * width**2, "The Gram matrices", "Fill in blank cells.")
         task_grams = np.zeros((count, width, width))
-        for number, own in group_rows(group):
-            task_grams[number] = rows.values[own].T @ rows.values[own]
+        for number, members in group_rows(group):
+            task_grams[number] = rows.values[members].T @ rows.values[members]
     design = dataclasses.replace(
         design,
         rows=rows,
@@ -184,6 +189,7 @@ def _padded_size(labels: int) -> int:
 
 
 def _costs(labels: int, tasks: int, widths: tuple[int, ...], settings: Settings) -> dict[str, Any]:
+    """Rough counts of the operations in one gradient, for each form of the likelihood."""
     width, pairs = 1 + sum(widths), len(widths) * (len(widths) + 1) // 2
     modes = tasks - 1 if tasks <= MAX_EXACT_GRAPH_TASKS else _SMOOTH_MODES
     factors = modes + (settings.rank if settings.mode == "learned" else 0)
@@ -195,7 +201,8 @@ def _costs(labels: int, tasks: int, widths: tuple[int, ...], settings: Settings)
         + 3.3 * (factors * width) ** 3
         + width * (30 * tasks * width**2 + 40 * labels),
     }
-    # With many views, trying each pair's atom outweighs a sweep's 40 gradients.
+    # A sweep takes about 40 gradients, and a likelihood for each pair of views whose atom it tries
+    # to change. With many views, the second cost is the larger.
     return {form: cost * max(1, pairs / 40) for form, cost in costs.items()}
 
 
@@ -221,6 +228,7 @@ def choose_form(
 def _scale_labels(
     tasks: Tasks, labels: Array, used: np.ndarray, settings: Settings
 ) -> tuple[np.ndarray, Any, Any]:
+    """The labels as the model sees them, and `Design`'s `label_mean` and `label_scale`."""
     if tasks.classes is not None:
         positive = np.asarray(tasks.binary_labels() if labels is None else labels)[used] > 0
         return 2.0 * positive - 1, ndtri((positive.sum() + 0.5) / (len(used) + 1)), 1
@@ -233,20 +241,26 @@ def _scale_labels(
             "Label more rows."
         )
     scale = (
-        targets.std() if settings.mode == "literal" else _within_tasks(targets, tasks.index[used])
+        targets.std()
+        if settings.mode == "literal"
+        else _deviation_within_tasks(targets, tasks.index[used])
     )
     return (targets - targets.mean()) / scale, targets.mean(), scale
 
 
-def _within_tasks(targets: Column, task: Positions) -> float:
-    """The deviation about the tasks' means, so that levels leave the other priors as they are."""
-    deviations = [targets[own] - targets[own].mean() for _, own in group_rows(task)]
-    freedom = len(targets) - len(deviations)
-    if freedom < 3:
+def _deviation_within_tasks(targets: Column, task: Positions) -> float:
+    """The targets' pooled standard deviation about their tasks' means.
+
+    As the unit of the targets, it keeps large differences between the tasks' levels from changing
+    what the priors of the coefficients and the noise mean.
+    """
+    deviations = [targets[rows] - targets[rows].mean() for _, rows in group_rows(task)]
+    degrees_of_freedom = len(targets) - len(deviations)
+    if degrees_of_freedom < 3:
         return targets.std()
     # Levels much further apart than this would be lost to rounding in float32.
     least = targets.std() / _MAX_LEVEL_RATIO
-    return max(np.sqrt(np.sum(np.concatenate(deviations) ** 2) / freedom), least)
+    return max(np.sqrt(np.sum(np.concatenate(deviations) ** 2) / degrees_of_freedom), least)
 
 
 def _laplacian_modes(weights: TaskMatrix) -> TaskGraph:

@@ -1,6 +1,10 @@
 """The labels' Gaussian density with the weights integrated out, in two equal forms.
 
-Weights are (tasks, 1 + features): an intercept, then the coefficients of the real columns.
+The row form factors C, the covariance of the labeled rows, so it is cubic in the labels. The
+coefficient form works with each task's Gram matrix, so it is cubic in the features.
+
+Weights are (tasks, 1 + features): an intercept, then the coefficients. Ψ pads each view to the
+widest, but the weights have no such padding.
 """
 
 from collections.abc import Callable
@@ -18,14 +22,7 @@ from ssmtl_jax._core.linalg import (
     solve,
     solve_with_log_det,
 )
-from ssmtl_jax._core.shapes import (
-    Array,
-    Column,
-    Key,
-    Positions,
-    Scalar,
-    Weights,
-)
+from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Scalar, Weights
 from ssmtl_jax.notam2.modelling.design import Design
 from ssmtl_jax.notam2.modelling.parameters import Factors, Parameters
 
@@ -36,7 +33,7 @@ def log_marginal(
     values: Column,
     covariance: Float[Array, "labels labels"] | None = None,
 ) -> Scalar:
-    """log N(values | 0, C), for `values` that are zero in the padding. C may be given."""
+    """log N(values | 0, C). `values` are zero in the padding. Pass C if it is already built."""
     if design.form == "row":
         covariance = row_covariance(design, params) if covariance is None else covariance
         energy = gaussian_energy(covariance, values)
@@ -46,7 +43,7 @@ def log_marginal(
 
 
 def row_covariance(design: Design, params: Parameters) -> Float[Array, "labels labels"]:
-    """C. Padding gets rows of the identity."""
+    """C, the covariance of u between the labeled rows. Padding gets rows of the identity."""
     if design.view_grams is None:
         x = design.rows.values[:, 1:]
         products = matmul(x, matmul(_on_columns(design, params.view_covariance), x.T))
@@ -60,7 +57,7 @@ def row_covariance(design: Design, params: Parameters) -> Float[Array, "labels l
 
 
 def row_noise(design: Design, params: Parameters) -> Column:
-    """Each row's noise variance: its task's, and that of what it lacks. One for padding."""
+    """Each row's noise variance: its task's, plus what its gaps add. One for padding."""
     variance = task_noise(params, design.rows.task)
     if design.unknown is not None:
         variance += unknown_variance(params, design.rows.task, design.unknown)
@@ -75,7 +72,7 @@ def task_noise(params: Parameters, task: Positions) -> Column:
 def unknown_variance(
     params: Parameters, task: Positions, unknown: Float[Array, "rows views"]
 ) -> Column:
-    """What the `unknown` part of a row adds to its signal, with the coefficients integrated out."""
+    """The variance that a row's gaps add to its signal, averaged over the coefficients' prior."""
     return params.rule_factors.variances(task) * matmul(unknown, params.view_variances)
 
 
@@ -91,29 +88,31 @@ def prior_weights(key: Key, design: Design, params: Parameters) -> Weights:
     padded = len(design.widths) * max(design.widths)
     noise = jax.random.normal(key, (num_tasks + num_factors, 1 + padded), dtype)
 
-    def mixed(factors: Factors, noise: Array) -> Array:
-        own, shared = noise[:num_tasks], noise[num_tasks:]
-        return jnp.sqrt(factors.own) * own + matmul(factors.loadings, shared)
+    def across_tasks(factors: Factors, noise: Array) -> Array:
+        independent, shared = noise[:num_tasks], noise[num_tasks:]
+        return jnp.sqrt(factors.own) * independent + matmul(factors.loadings, shared)
 
     root = inverse_cholesky(params.precision)
-    coefficients = _across_views(design, root, mixed(rules, noise[:, 1:]))
-    return jnp.hstack([mixed(levels, noise[:, :1]), coefficients]) * _is_used(design, params)
+    coefficients = _across_views(design, root, across_tasks(rules, noise[:, 1:]))
+    return jnp.hstack([across_tasks(levels, noise[:, :1]), coefficients]) * _is_used(design, params)
 
 
 def weight_sampler(design: Design, params: Parameters) -> Callable[[Array, Array], Array]:
     """A function from a key and `values` (labels,) to an exact posterior draw of the weights.
 
-    It corrects a prior draw by the posterior mean for what that draw leaves unexplained.
+    It draws weights and noise from the prior, and adds the posterior mean of the weights given the
+    residuals that they leave (Matheron's rule).
     """
     if design.form == "row":
         covariance = row_covariance(design, params)
 
         def mean(values: Array) -> Array:
-            pulls = design.rows.gather(solve(covariance, values), len(params.loadings))
-            padded = jnp.zeros((len(pulls), len(design.widths) * max(design.widths)), pulls.dtype)
-            padded = padded.at[:, _slots(design)].set(pulls[:, 1:])
+            projections = design.rows.gather(solve(covariance, values), len(params.loadings))
+            width = len(design.widths) * max(design.widths)
+            padded = jnp.zeros((len(projections), width), projections.dtype)
+            padded = padded.at[:, _padded_positions(design)].set(projections[:, 1:])
             coefficients = _across_views(design, params.view_covariance, padded)
-            intercepts = params.level_factors.times(pulls[:, :1])
+            intercepts = params.level_factors.times(projections[:, :1])
             return jnp.hstack([intercepts, params.rule_factors.times(coefficients)])
 
     else:
@@ -121,14 +120,14 @@ def weight_sampler(design: Design, params: Parameters) -> Callable[[Array, Array
         inverse, _ = invert(system.schur)
 
         def mean(values: Array) -> Array:
-            pulls = system.pulls(values)
-            return system.expand(pulls, matmul(inverse, system.reduce(pulls)))[0]
+            projections = system.project(values)
+            return system.expand(projections, matmul(inverse, system.reduce(projections)))[0]
 
     def draw(key: Key, values: Array) -> Array:
         weight_key, noise_key = jax.random.split(key)
-        guess = prior_weights(weight_key, design, params)
+        prior_draw = prior_weights(weight_key, design, params)
         noise = draw_noise(noise_key, design, params)
-        return guess + mean(design.is_real * (values - design.rows.times(guess) - noise))
+        return prior_draw + mean(design.is_real * (values - design.rows.times(prior_draw) - noise))
 
     return draw
 
@@ -137,15 +136,17 @@ class _Elimination:
     """The coefficient form, in time linear in the tasks.
 
     A task's weights are its loadings times a few shared vectors, plus a part of its own. The
-    own parts are integrated out one task at a time, which leaves a system in the shared ones.
+    own parts are integrated out one task at a time, which leaves a linear system in the shared
+    vectors, with the matrix `schur`. Below, A is a task's Xᵀ X / noise, P is the prior precision
+    of its own part, and Q = A + P is that part's posterior precision.
     """
 
     def __init__(self, design: Design, params: Parameters) -> None:
         self.design, self.noise = design, row_noise(design, params)
         self.is_used = _is_used(design, params)
         levels, rules = params.level_factors, params.rule_factors
-        # The intercept and the coefficients each have their own loadings.
-        self.parts = (levels.loadings, slice(0, 1)), (rules.loadings, slice(1, None))
+        # Pairs of loadings and the columns that they apply to: the intercept, and the coefficients.
+        self.loadings = (levels.loadings, slice(0, 1)), (rules.loadings, slice(1, None))
         precision, log_det = invert(_on_columns(design, invert(params.precision)[0]))
         self.precision = jax.scipy.linalg.block_diag(jnp.ones_like(log_det), precision)
         width, num_factors = len(self.precision), rules.loadings.shape[1]
@@ -153,19 +154,19 @@ class _Elimination:
         self.own_precision = self.precision / own_variance
 
         self.grams = self._weighted_grams(params) * (self.is_used * self.is_used[:, None])
-        remainders, self.inverses, log_dets = _share_of_data(self.grams, self.own_precision)
+        data_shares, self.inverses, log_dets = _data_shares(self.grams, self.own_precision)
         self.log_det = (
             jnp.sum(log_dets + log_det + jnp.log(own_variance).sum())
             + num_factors * log_det
             + jnp.log(self.noise).sum()
         )
-        # A - A Q⁻¹ A is written as the product A Q⁻¹ P, so that nothing cancels.
+        # A - A Q⁻¹ A is computed as A Q⁻¹ P, which is equal and loses no digits to subtraction.
         blocks = [
             [
-                einsum("tkl,tde->klde", a[:, :, None] * b[:, None], remainders[:, down, across])
-                for b, across in self.parts
+                einsum("tkl,tde->klde", a[:, :, None] * b[:, None], data_shares[:, down, across])
+                for b, across in self.loadings
             ]
-            for a, down in self.parts
+            for a, down in self.loadings
         ]
         schur = matmul(jnp.block(blocks), self.own_precision)
         schur += jnp.eye(num_factors, dtype=schur.dtype)[..., None, None] * self.precision
@@ -180,44 +181,50 @@ class _Elimination:
         grams = design.task_grams / self.noise[design.gram_rows, None, None]
         return jax.ops.segment_sum(grams, design.rows.task[design.gram_rows], num_tasks)
 
-    def pulls(self, values: Column) -> Weights:
-        """Xᵀ values / noise."""
+    def project(self, values: Column) -> Weights:
+        """Each task's Xᵀ values / noise."""
         return self.design.rows.gather(values / self.noise, len(self.grams)) * self.is_used
 
     def common(self, shared: Float[Array, "factors weights"]) -> Weights:
-        """What the shared vectors give each task."""
-        return jnp.hstack([matmul(loadings, shared[:, part]) for loadings, part in self.parts])
+        """The part of each task's weights that comes from the `shared` vectors."""
+        return jnp.hstack(
+            [matmul(loadings, shared[:, columns]) for loadings, columns in self.loadings]
+        )
 
-    def reduce(self, pulls: Weights) -> Float[Array, " shared"]:
-        """The right-hand side for the shared vectors, flattened."""
-        left = matmul(einsum("tde,te->td", self.inverses, pulls), self.own_precision)
-        sums = [matmul(loadings.T, left[:, part]) for loadings, part in self.parts]
+    def reduce(self, projections: Weights) -> Float[Array, " shared"]:
+        """The right-hand side of the system in the shared vectors, flattened."""
+        remaining = matmul(einsum("tde,te->td", self.inverses, projections), self.own_precision)
+        sums = [matmul(loadings.T, remaining[:, columns]) for loadings, columns in self.loadings]
         return jnp.hstack(sums).ravel()
 
-    def expand(self, pulls: Weights, shared: Float[Array, " shared"]) -> tuple[Weights, Weights]:
-        """The weights, and their own parts, that are best given the shared vectors."""
-        common = self.common(shared.reshape(-1, pulls.shape[1]))
-        left = pulls - einsum("tde,te->td", self.grams, common)
-        own = einsum("tde,te->td", self.inverses, left)
-        return (common + own) * self.is_used, own
+    def expand(
+        self, projections: Weights, shared: Float[Array, " shared"]
+    ) -> tuple[Weights, Weights]:
+        """The posterior means of the weights and of their own parts, given the shared vectors."""
+        common = self.common(shared.reshape(-1, projections.shape[1]))
+        remaining = projections - einsum("tde,te->td", self.grams, common)
+        own_part = einsum("tde,te->td", self.inverses, remaining)
+        return (common + own_part) * self.is_used, own_part
 
     def terms(self, values: Column) -> tuple[Scalar, Scalar]:
         """valuesᵀ C⁻¹ values, and log det C."""
-        pulls = self.pulls(values)
-        shared, log_det = solve_with_log_det(self.schur, jax.lax.stop_gradient(self.reduce(pulls)))
-        # The quadratic form is the least penalized error. At that minimum, rounding in the
-        # solution hardly matters, and the solution's own gradient not at all.
-        shared, own = jax.lax.stop_gradient((shared, self.expand(pulls, shared)[1]))
-        shared = shared.reshape(-1, own.shape[1])
-        weights = (self.common(shared) + own) * self.is_used
+        projections = self.project(values)
+        right_side = jax.lax.stop_gradient(self.reduce(projections))
+        shared, log_det = solve_with_log_det(self.schur, right_side)
+        # valuesᵀ C⁻¹ values is the minimum over the weights of squared error plus penalty. At a
+        # minimum the slope in the weights is zero, so rounding in them hardly matters, and the
+        # gradient is exact with the weights held fixed.
+        shared, own_part = jax.lax.stop_gradient((shared, self.expand(projections, shared)[1]))
+        shared = shared.reshape(-1, own_part.shape[1])
+        weights = (self.common(shared) + own_part) * self.is_used
         error = jnp.sum((values - self.design.rows.times(weights)) ** 2 / self.noise)
-        penalty = jnp.sum(own * matmul(own, self.own_precision))
+        penalty = jnp.sum(own_part * matmul(own_part, self.own_precision))
         penalty += jnp.sum(shared * matmul(shared, self.precision))
         return error + penalty, self.log_det + log_det
 
 
 @jax.custom_jvp
-def _share_of_data(
+def _data_shares(
     grams: Float[Array, "tasks weights weights"], precision: Float[Array, "weights weights"]
 ) -> tuple[Array, Array, Float[Array, " tasks"]]:
     """A Q⁻¹, Q⁻¹ and log det Q, for each task's Q = A + P."""
@@ -225,34 +232,38 @@ def _share_of_data(
     return matmul(grams, inverses), inverses, log_dets
 
 
-@_share_of_data.defjvp
-def _share_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[tuple, tuple]:
-    # Two products for the share, where the chain rule takes four. They are most of a gradient.
-    (shares, inverses, _), change = (found := _share_of_data(*primals)), tangents[0] + tangents[1]
-    return found, (
+@_data_shares.defjvp
+def _data_shares_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[tuple, tuple]:
+    # The derivative of A Q⁻¹ takes two matrix products here, and four by automatic differentiation.
+    # These products are most of a gradient's cost.
+    shares, inverses, log_dets = _data_shares(*primals)
+    change = tangents[0] + tangents[1]
+    return (shares, inverses, log_dets), (
         einsum("tij,tkj->tik", tangents[0] - matmul(shares, change), inverses),
         -matmul(inverses, matmul(change, inverses)),
         jnp.sum(inverses * change, axis=(1, 2)),
     )
 
 
-def _slots(design: Design) -> Int[Array, " features"]:
-    """Each real column's place once all views are padded to the widest."""
+def _padded_positions(design: Design) -> Int[Array, " features"]:
+    """Each feature's position once all views are padded to the widest."""
     return np.flatnonzero(np.arange(max(design.widths)) < np.array(design.widths)[:, None])
 
 
 def _is_used(design: Design, params: Parameters) -> Float[Array, " weights"]:
-    """Zero for the columns of views that are off."""
-    is_on = params.view_on[_slots(design) // max(design.widths)]
+    """One for each weight, or zero if its view is off."""
+    is_on = params.view_on[_padded_positions(design) // max(design.widths)]
     return jnp.pad(is_on, (1, 0), constant_values=True).astype(params.precision.dtype)
 
 
 def _on_columns(design: Design, covariance: Array) -> Float[Array, "features features"]:
-    """A covariance laid out like Ψ, for the real columns alone."""
+    """Expand a covariance that is laid out like Ψ to one over the features, without padding."""
     copies = len(design.widths) * max(design.widths) // len(covariance)
     if copies == 1 and len(covariance) == sum(design.widths):
         return covariance
-    block, within = divmod(_slots(design), copies)
+    block, within = divmod(_padded_positions(design), copies)
     return covariance[block][:, block] * (within == within[:, None])
 
 
@@ -261,4 +272,4 @@ def _across_views(
 ) -> Float[Array, "tasks features"]:
     """`padded` times a matrix laid out like Ψ, without the padding."""
     product = einsum("tai,ab->tbi", padded.reshape(len(padded), len(matrix), -1), matrix)
-    return product.reshape(len(padded), -1)[:, _slots(design)]
+    return product.reshape(len(padded), -1)[:, _padded_positions(design)]

@@ -8,12 +8,7 @@ import numpy as np
 import numpyro
 from numpyro import distributions as dist
 
-from ssmtl_jax._core.shapes import (
-    Array,
-    Column,
-    Key,
-    Scalar,
-)
+from ssmtl_jax._core.shapes import Array, Column, Key, Scalar
 from ssmtl_jax.notam2.modelling import marginal, sticks
 from ssmtl_jax.notam2.modelling.design import Design
 from ssmtl_jax.notam2.modelling.parameters import NOISE_FREEDOM, Parameters, noise_site_scale
@@ -21,7 +16,7 @@ from ssmtl_jax.notam2.modelling.parameters import NOISE_FREEDOM, Parameters, noi
 Sites = dict[str, Array]
 
 KIND_PROBABILITIES = (0.5, 0.25, 0.25)
-"""Of the spike, a positive atom and a negative atom."""
+"""The prior probabilities that an atom is the spike, positive or negative."""
 
 
 def prior(design: Design) -> Parameters:
@@ -78,7 +73,8 @@ def model(design: Design, observed: bool = True) -> Parameters:
         return params
     latent = None
     if design.is_binary:
-        # Its density is the factor's. The Gibbs step keeps it positive, which sets the label.
+        # `latent` holds |u|, and the label gives the sign. Its density is in the likelihood below,
+        # so this distribution is masked: it gives only the support and a starting value.
         unit = dist.HalfNormal(jnp.ones_like(design.labels)).to_event().mask(False)
         latent = numpyro.sample("latent", unit)
     numpyro.factor("likelihood", log_likelihood(design, params, latent))
@@ -91,9 +87,10 @@ def site_log_likelihood(design: Design, sites: Mapping[str, Array]) -> Scalar:
 
 @jax.jit
 def log_likelihood(design: Design, params: Parameters, latent: Column | None) -> Scalar:
+    """The log density of the targets, or for classes of `latent`, with its Jacobian."""
     if latent is None:
         return marginal.log_marginal(design, params, design.labels)
-    # Built once for both of its uses, since each copy would get a gradient of its own.
+    # The scale and the density both need C. Built twice, it would be differentiated twice.
     covariance = marginal.row_covariance(design, params) if design.form == "row" else None
     scale = latent_scale(design, params) if covariance is None else jnp.sqrt(covariance.diagonal())
     value = marginal.log_marginal(design, params, _signed(design, scale * latent), covariance)
@@ -101,7 +98,7 @@ def log_likelihood(design: Design, params: Parameters, latent: Column | None) ->
 
 
 def gaussian_values(design: Design, params: Parameters, latent: Column | None) -> Column:
-    """u - u₀: the targets, or the probit's variables."""
+    """u - u₀, whose prior is N(0, C): the targets, or the probit's variables less their offset."""
     if latent is None:
         return design.labels
     return _signed(design, latent_scale(design, params) * latent)
@@ -114,8 +111,9 @@ def _signed(design: Design, sizes: Column) -> Column:
 def latent_scale(design: Design, params: Parameters) -> Column:
     """The unit in which the site `latent` holds |u|.
 
-    With fewer labels than weights, u pins down a scale that the labels leave wide open. In
-    units of its prior deviation it does not, so HMC can move the two together.
+    With fewer labels than weights, the labels say little about the coefficients' scale, but any
+    fixed u pins it down, so a sampler that alternates between the two is slow. The row form
+    therefore holds u in units of its prior deviation: when HMC changes the scale, u follows.
     """
     if design.form == "coefficient":
         return jnp.sqrt(marginal.row_noise(design, params))

@@ -12,11 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from ssmtl_jax._core.arrays import einsum, matmul, pytree, static
 from ssmtl_jax._core.linalg import invert
-from ssmtl_jax._core.shapes import (
-    Array,
-    Scalar,
-    TaskMatrix,
-)
+from ssmtl_jax._core.shapes import Array, Scalar, TaskMatrix
 from ssmtl_jax.data.settings import check_choice, check_count
 
 MAX_FULL_ATOM_WIDTH = 10
@@ -24,7 +20,8 @@ SIGNS = (0, 1, -1)
 """The sign of each kind of atom. Zero is the spike."""
 
 NOISE_FREEDOM = 2.0
-"""Of Student's t for a task's log noise. A light tail would pull a very noisy task to the rest."""
+"""The degrees of freedom of Student's t for a task's log noise. With a lighter tail, a very noisy
+task would be shrunk towards the rest."""
 
 _JITTER = 1e-4
 _LOG_NOISE_FACTOR_RANGE = -2.5, 5.0
@@ -72,23 +69,25 @@ class TaskGraph:
 
 
 class Factors(NamedTuple):
-    """A covariance of the tasks: loadings loadingsᵀ + own I."""
+    """A covariance of the tasks: loadings loadingsᵀ + own I, where `own` is unshared variance."""
 
     loadings: Float[Array, "tasks factors"]
     own: Scalar
 
     def between(self, a: Int[Array, " n"], b: Int[Array, " m"]) -> Float[Array, "n m"]:
-        """Its entries for the tasks `a` and `b`."""
-        left = self._of(a)
-        return matmul(left, (left if b is a else self._of(b)).T) + self.own * (a[:, None] == b)
+        """The covariances between the tasks at positions `a` and those at `b`."""
+        left = self._loadings_of(a)
+        return matmul(left, (left if b is a else self._loadings_of(b)).T) + self.own * (
+            a[:, None] == b
+        )
 
     def variances(self, task: Int[Array, " rows"]) -> Float[Array, " rows"]:
-        return jnp.sum(self._of(task) ** 2, axis=1) + self.own
+        return jnp.sum(self._loadings_of(task) ** 2, axis=1) + self.own
 
     def times(self, x: Float[Array, "tasks k"]) -> Float[Array, "tasks k"]:
         return matmul(self.loadings, matmul(self.loadings.T, x)) + self.own * x
 
-    def _of(self, task: Int[Array, " rows"]) -> Float[Array, "rows factors"]:
+    def _loadings_of(self, task: Int[Array, " rows"]) -> Float[Array, "rows factors"]:
         # A product with indicators has a cheaper gradient than indexing, which needs a scatter.
         member = jax.nn.one_hot(task, len(self.loadings), dtype=self.loadings.dtype)
         return matmul(member, self.loadings)
@@ -99,18 +98,18 @@ class Parameters:
     """One draw of everything but the coefficients and intercepts.
 
     Attributes:
-        loadings: And
-        own_variance: a scalar. `task_covariance` is made of these two.
+        loadings: L in the tasks' covariance K = L Lᵀ + own_variance I.
+        own_variance: The variance that a task shares with no other.
         precision: Ψ, (views * q, views * q). Full atoms have q = p, the widest view's width.
             Isotropic ones have q = 1, and stand for this matrix ⊗ I.
-        view_on: Boolean.
+        view_on: Whether each view is used.
         view_links: The sign of each link, or zero.
-        intercept_scale: ω.
-        noise_scale: s, that of a typical task.
+        intercept_scale: ω, the scale of the tasks' levels.
+        noise_scale: s, the noise deviation of a typical task.
         common_level: The deviation of a level that all tasks share. Each task's own level then has
             the deviation ω. None in the literal mode, whose levels have the covariance ω²K.
-        noise_factors: Each task's noise over s, or None if they all have s.
-        noise_spread: The scale of their logarithms.
+        noise_factors: Each task's noise deviation divided by s, or None if they all have s.
+        noise_spread: τ, the scale of the logarithms of `noise_factors`.
     """
 
     loadings: Float[Array, "tasks factors"]
@@ -127,33 +126,33 @@ class Parameters:
 
     @property
     def rule_factors(self) -> Factors:
-        """Of K_F, the covariance of the tasks' coefficients."""
+        """K_F, the covariance between the tasks' coefficients, as factors."""
         if self.shares_coefficients:
-            return Factors(self._some_loadings, self.own_variance)
-        return Factors(0 * self._some_loadings, jnp.ones_like(self.own_variance))
+            return Factors(self._nonempty_loadings, self.own_variance)
+        return Factors(0 * self._nonempty_loadings, jnp.ones_like(self.own_variance))
 
     @property
     def level_factors(self) -> Factors:
-        """Of the covariance of the tasks' intercepts."""
+        """The covariance between the tasks' intercepts, as factors."""
         scale = self.intercept_scale
         if self.common_level is None:
-            return Factors(scale * self._some_loadings, scale**2 * self.own_variance)
-        return Factors((0 * self._some_loadings).at[:, 0].set(self.common_level), scale**2)
+            return Factors(scale * self._nonempty_loadings, scale**2 * self.own_variance)
+        return Factors((0 * self._nonempty_loadings).at[:, 0].set(self.common_level), scale**2)
 
     def levels_between(self, a: Int[Array, " n"], b: Int[Array, " m"]) -> Float[Array, "n m"]:
-        """`level_factors.between(a, b)`, without a product where there need be none."""
+        """`level_factors.between(a, b)`. With a common level it needs no matrix product."""
         if self.common_level is None:
             return self.level_factors.between(a, b)
         return self.common_level**2 + self.intercept_scale**2 * (a[:, None] == b)
 
     @property
-    def _some_loadings(self) -> Float[Array, "tasks _"]:
-        """A graph of one task has no mode, but a common level needs a factor."""
+    def _nonempty_loadings(self) -> Float[Array, "tasks _"]:
+        """`loadings` with at least one column, for the common level. A lone task has none."""
         return jnp.pad(self.loadings, ((0, 0), (0, int(self.loadings.shape[1] == 0))))
 
     @property
     def view_variances(self) -> Float[Array, " views"]:
-        """Of a typical coefficient in each view."""
+        """The mean prior variance of a coefficient in each view."""
         return jnp.diagonal(self.view_covariance).reshape(len(self.view_on), -1).mean(axis=1)
 
     @property
@@ -177,7 +176,7 @@ class Parameters:
 
     @property
     def view_correlations(self) -> Float[Array, "views views"]:
-        """From the traces of Ψ⁻¹'s blocks. Zero for a view that is off."""
+        """Correlations between views, from the traces of Ψ⁻¹'s blocks. Zero if a view is off."""
         count = len(self.view_on)
         blocks = self.view_covariance.reshape(count, -1, count, len(self.precision) // count)
         traces = jnp.trace(blocks, axis1=1, axis2=3)
@@ -204,7 +203,8 @@ def assemble(
     # The deviation of u in a typical row, as each view has a mean squared norm of 1 / views.
     unit = jnp.sqrt(1 + params.view_variances.mean())
     if "noise_scale" not in sites:
-        # A base rate says where the level is in that unit, however strong the rules are.
+        # For classes, a task's base rate depends on its level divided by `unit`. Scaling the levels
+        # by it keeps the prior of the base rates the same, however large the coefficients are.
         return dataclasses.replace(params, common_level=unit, intercept_scale=unit * level_scale)
     spread = sites["noise_spread"]
     factors = noise_factor(spread * sites["task_noise"] / noise_site_scale(spread, label_counts))
@@ -214,10 +214,11 @@ def assemble(
 
 
 def noise_factor(logarithm: Array) -> Array:
-    """Bounded, since a task with no label roams the prior's tails.
+    """A task's noise deviation relative to s, from its logarithm, which is clipped.
 
-    The floor is nearer: a task whose labels are all equal would drag the others' noise down after
-    its own, and leave a covariance that float32 cannot factor.
+    A task with no label would otherwise wander far into the prior's heavy tails. The lower bound is
+    the tighter: a task whose labels are all equal would drag the others' noise down after its own,
+    and leave a covariance that float32 cannot factor.
     """
     return jnp.exp(jnp.clip(logarithm, *_LOG_NOISE_FACTOR_RANGE))
 
@@ -227,8 +228,9 @@ def noise_site_scale(
 ) -> Float[Array, " tasks"]:
     """The prior scale of the site `task_noise`, such that its posterior deviation is about 1.
 
-    n labels tell the logarithm of a deviation with the precision 2n. So HMC meets no funnel,
-    whether a task has few labels or many.
+    n labels estimate the logarithm of a deviation with a precision of about 2n. This scale moves
+    from a non-centred parameterization for few labels to a centred one for many, so HMC meets a
+    funnel in neither case.
     """
     return jnp.sqrt(1 + 2 * label_counts * spread**2)
 
@@ -236,29 +238,36 @@ def noise_site_scale(
 def _task_factors(
     sites: Mapping[str, Array], graph: TaskGraph
 ) -> tuple[Float[Array, "tasks factors"], Scalar]:
-    """K = unit(G/β + ΛΛᵀ/r) + 1e-4 I, with G = unit((I + σ²Δ)⁻¹), as loadings and a variance."""
+    """K = unit(G/β + ΛΛᵀ/r) + 1e-4 I, with G = unit((I + σ²Δ)⁻¹), as loadings and a variance.
 
-    def unit(loadings: Array, own: Array) -> tuple[Array, Array]:
-        mean_variance = jnp.sum(loadings**2) / len(loadings) + own
-        return loadings / jnp.sqrt(mean_variance), own / mean_variance
+    unit(·) divides a matrix by the mean of its diagonal.
+    """
+
+    def unit(loadings: Array, own_variance: Array) -> tuple[Array, Array]:
+        mean_variance = jnp.sum(loadings**2) / len(loadings) + own_variance
+        return loadings / jnp.sqrt(mean_variance), own_variance / mean_variance
 
     sigma2 = sites["sigma2"]
-    own = 1 / (1 + sigma2 * graph.rest)
-    # The gap may be zero, so it is rooted apart from what has a gradient.
+    own_variance = 1 / (1 + sigma2 * graph.rest)
+    # A gap may be zero, where a square root has no derivative. So it is kept apart from σ².
     gaps = jnp.sqrt(jnp.maximum(graph.rest - graph.eigenvalues, 0))
-    loadings, own = unit(
-        graph.modes * gaps * jnp.sqrt(sigma2 * own / (1 + sigma2 * graph.eigenvalues)), own
+    loadings, own_variance = unit(
+        graph.modes * gaps * jnp.sqrt(sigma2 * own_variance / (1 + sigma2 * graph.eigenvalues)),
+        own_variance,
     )
     if "factors" in sites:
         learnt = sites["factors"] * jnp.sqrt(sites["beta"] / sites["factors"].shape[1])
-        loadings, own = unit(jnp.hstack([loadings, learnt]), own)
-    return loadings, own + _JITTER
+        loadings, own_variance = unit(jnp.hstack([loadings, learnt]), own_variance)
+    return loadings, own_variance + _JITTER
 
 
 def atom_matrices(
     sites: Mapping[str, Array], choices: Int[Array, " chosen"]
 ) -> Float[Array, "chosen q q"]:
-    """Θ of the chosen atoms. A caller that tries many choices may give them all, as "atoms"."""
+    """The matrix Θ of each chosen atom.
+
+    A caller that tries many choices can build all atoms once, and pass them as `sites["atoms"]`.
+    """
     if "atoms" in sites:
         return sites["atoms"][choices]
     scales = jnp.exp(1.5 * sites["log_scales"][choices])[:, None, None]
@@ -273,6 +282,7 @@ def atom_matrices(
 
 
 def _block_precision(sites: Mapping[str, Array]) -> tuple[Array, Array, Array]:
+    """Ψ, which views are on, and the signs of the links between them."""
     atoms, count = atom_matrices(sites, sites["choices"]), len(sites["xi"])
     pair = np.zeros((count, count), int)
     pair[np.tril_indices(count)] = range(len(atoms))
@@ -283,7 +293,11 @@ def _block_precision(sites: Mapping[str, Array]) -> tuple[Array, Array, Array]:
 
     blocks = atoms[pair]
     # Each link also goes into its two diagonal blocks, which keeps the whole positive definite.
-    own = einsum("vw,vwij->vij", ((links != 0) | is_diagonal).astype(atoms.dtype), blocks)
-    own = jnp.where(view_on[:, None, None], own, jnp.eye(atoms.shape[1], dtype=atoms.dtype))
-    blocks = jnp.where(is_diagonal[..., None, None], own[:, None], -links[..., None, None] * blocks)
+    diagonal = einsum("vw,vwij->vij", ((links != 0) | is_diagonal).astype(atoms.dtype), blocks)
+    diagonal = jnp.where(
+        view_on[:, None, None], diagonal, jnp.eye(atoms.shape[1], dtype=atoms.dtype)
+    )
+    blocks = jnp.where(
+        is_diagonal[..., None, None], diagonal[:, None], -links[..., None, None] * blocks
+    )
     return blocks.swapaxes(1, 2).reshape(count * atoms.shape[1], -1), view_on, links

@@ -21,7 +21,7 @@ class DenseRows:
         return jnp.sum(self.values * weights[self.task], axis=1)
 
     def gather(self, duals: Column, num_tasks: int) -> Weights:
-        """The transpose of `times`."""
+        """The transpose of `times`: for each task, the sum of its rows weighted by `duals`."""
         return jax.ops.segment_sum(self.values * duals[:, None], self.task, num_tasks)
 
     def factored(self, count: int) -> Factored:
@@ -32,7 +32,10 @@ class DenseRows:
 
 @pytree
 class SparseRows:
-    """As `DenseRows`, for the table values - present @ offsets."""
+    """As `DenseRows`, for a sparse table less the low-rank correction present @ offsets.
+
+    Each row keeps its nonzero `values` and their `columns`, padded to one length.
+    """
 
     task: Int[Array, " labels"]
     values: Float[Array, "labels entries"]  # entry 0 is the constant
@@ -60,7 +63,7 @@ class SparseRows:
 def padded_rows(
     x: Factored, task: Positions, size: int, keep_sparse: bool
 ) -> DenseRows | SparseRows:
-    """On the host."""
+    """The rows `x` with a leading one, padded with zeros to `size` rows. On the host."""
     ones, task = np.ones(len(task)), pad_to(task, size)
     if not (keep_sparse and is_sparse(x.table)):
         return DenseRows(task, pad_to(np.c_[ones, x.dense()], size))

@@ -12,19 +12,15 @@ import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.shapes import (
-    Array,
-    Key,
-    Scalar,
-)
+from ssmtl_jax._core.shapes import Array, Key, Scalar
 
 _ALPHA_STEPS = 8
-_ALPHA_REACH = 1.7  # of a step in log α
+_ALPHA_REACH = 1.7  # the longest Metropolis step in log α
 
 
 @jax.jit
 def log_weights(alpha: Scalar, xi: Float[Array, "views sticks"]) -> Float[Array, "pairs sticks+1"]:
-    """log w for each pair and atom. Pairs are those of `np.tril_indices`."""
+    """The log prior probability of each atom for each pair of views, in `tril_indices` order."""
     v, w = np.tril_indices(len(xi))
     log_stick, log_rest = _log_sticks(alpha, xi)
     # 1 - γ_v γ_w = (1 - γ_v) + γ_v (1 - γ_w)
@@ -44,11 +40,11 @@ def resample(
     """
     # A view tosses two coins for its own pair, and one for each other view.
     most_heads = len(xi) + 1
-    # All random numbers come from one call, since each call is a loop to compile.
+    # One call draws all the random numbers, since each further call adds to the compile time.
     shapes = (len(choices), xi.shape[1]), (2, _ALPHA_STEPS), (most_heads + 1, *xi.shape)
     ends = np.cumsum([math.prod(shape) for shape in shapes])
-    parts = jnp.split(jax.random.uniform(key, (ends[-1],), xi.dtype), ends[:-1])
-    for_coins, for_alpha, for_sticks = map(jnp.reshape, parts, shapes)
+    uniforms = jnp.split(jax.random.uniform(key, (ends[-1],), xi.dtype), ends[:-1])
+    for_coins, for_alpha, for_sticks = map(jnp.reshape, uniforms, shapes)
     heads, tails = _toss_coins(for_coins, alpha, xi, choices)
 
     def log_density(log_alpha: Array) -> Array:
@@ -85,8 +81,10 @@ def _log_sticks(alpha: Array, xi: Array) -> tuple[Array, Array]:
 def _toss_coins(uniforms: Array, alpha: Array, xi: Array, choices: Array) -> tuple[Array, Array]:
     """Counts (views, atoms - 1) of heads and of tails, up to where each pair stopped."""
     v, w = np.tril_indices(len(xi))
-    up, down = _log_sticks(alpha, xi)
-    ways_to_pass = jnp.stack([up[v] + down[w], down[v] + up[w], down[v] + down[w]])
+    log_head, log_tail = _log_sticks(alpha, xi)
+    ways_to_pass = jnp.stack(
+        [log_head[v] + log_tail[w], log_tail[v] + log_head[w], log_tail[v] + log_tail[w]]
+    )
     outcome = categorical(uniforms, jnp.moveaxis(ways_to_pass, 0, -1))
     atom = jnp.arange(xi.shape[1])
     passed, stopped = atom < choices[:, None], atom == choices[:, None]

@@ -1,8 +1,9 @@
-"""Corrects a wide model's class probabilities by leaving out each label in turn. On the host.
+"""Calibrates a wide model's class probabilities by leave-one-out prediction. On the host.
 
-The prior spreads a rule over all of a view's columns, so with thousands of them and few labels the
-posterior ranks rows well and is sure of none. A class's log odds have two parts: what the task's
-level alone gives, and what the row adds. Each gets a factor, shared by all classes.
+The prior spreads a rule over all of a view's columns. With thousands of them and few labels, the
+posterior ranks rows well, but its probabilities stay too near the base rate. So a class's log odds
+are split in two: what the task's level alone gives, and what the row adds. Each part is multiplied
+by a factor, its *sharpness*, which all classes share.
 """
 
 from collections.abc import Sequence
@@ -17,40 +18,48 @@ from ssmtl_jax.notam2.inputs.scaled import ScaledViews
 from ssmtl_jax.notam2.posterior.draws import Draws, Signal, mean_log_odds
 from ssmtl_jax.notam2.posterior.label_space import LabelSpaceDraws
 
-_SPREADS = np.array([0.5, 1.5])  # of the factors' logarithms, beforehand
+_PRIOR_DEVIATIONS = np.array([0.5, 1.5])  # of the two factors' logarithms
 
 
-def fit_sharpness(problems: Sequence[LabelSpaceDraws]) -> Float[Array, "2"]:
-    """The factors under which the labels, each left out, are most probable."""
-    signs = np.stack([np.asarray(own.design.labels)[: own.num_labels] for own in problems], 1)
-    parts = np.stack([_left_out_parts(*both) for both in zip(problems, signs.T, strict=True)], 1)
-    is_class = (np.c_[-signs, signs] if len(problems) == 1 else signs) > 0
-    # One more label, spread over the rows and classes, keeps a perfect split from giving 0 and 1.
+def fit_sharpness(class_draws: Sequence[LabelSpaceDraws]) -> Float[Array, "2"]:
+    """The two factors under which the labels, each left out in turn, are most probable.
+
+    `class_draws` has a fit for each class against the rest, or just one for two classes.
+    """
+    signs = np.stack(
+        [np.asarray(draws.design.labels)[: draws.num_labels] for draws in class_draws], 1
+    )
+    log_odds = np.stack(
+        [_left_out_parts(*pair) for pair in zip(class_draws, signs.T, strict=True)], 1
+    )
+    is_class = (np.c_[-signs, signs] if len(class_draws) == 1 else signs) > 0
+    # Smooth the targets by one label's worth, or separable classes would get probabilities of 1.
     targets = (len(signs) * is_class + 1 / is_class.shape[1]) / (len(signs) + 1)
 
     def loss(logarithms: np.ndarray) -> float:
-        surprise = -np.sum(targets * log_probabilities(parts @ np.exp(logarithms)))
-        return surprise + np.sum((logarithms / _SPREADS) ** 2) / 2
+        log_loss = -np.sum(targets * log_probabilities(log_odds @ np.exp(logarithms)))
+        return log_loss + np.sum((logarithms / _PRIOR_DEVIATIONS) ** 2) / 2
 
     return np.exp(optimize.minimize(loss, np.zeros(2), bounds=[(-5, 5)] * 2).x)
 
 
 def log_odds_parts(draws: Draws, x: ScaledViews, task: Positions) -> Float[Array, "rows 2"]:
-    """The level's part and the row's, which sum to `draws.log_odds`."""
-    return draws.summarize(x, task, lambda signal, _: _parts(signal, 0))
+    """`draws.log_odds` as two terms: what the task's level gives, and what the row adds."""
+    return draws.summarize(x, task, lambda signal, _: _split_log_odds(signal, 0))
 
 
-def log_probabilities(log_odds: Float[Array, "rows problems"]) -> Float[Array, "rows classes"]:
-    """From each class's log odds against the rest, or the second's against the first."""
+def log_probabilities(log_odds: Float[Array, "rows fits"]) -> Float[Array, "rows classes"]:
+    """Normalize each class's log odds against the rest. One column stands for two classes."""
     return log_softmax(np.c_[0 * log_odds, log_odds] if log_odds.shape[1] == 1 else log_odds, 1)
 
 
 def _left_out_parts(draws: LabelSpaceDraws, signs: np.ndarray) -> Float[Array, "labels 2"]:
     signal = draws.left_out()
-    # The draws have seen each label. Dividing by its chance under each of them takes that back.
-    return _parts(signal, -log_ndtr(signs[:, None] * signal.scores))
+    # The draws are conditioned on every label. Importance weights of 1 / p(label | draw) remove
+    # the one that is left out.
+    return _split_log_odds(signal, -log_ndtr(signs[:, None] * signal.scores))
 
 
-def _parts(signal: Signal, log_weights: Array) -> Float[Array, "rows 2"]:
+def _split_log_odds(signal: Signal, log_weights: Array) -> Float[Array, "rows 2"]:
     level = mean_log_odds(signal._replace(mean=signal.level).scores, log_weights)
     return np.c_[level, mean_log_odds(signal.scores, log_weights) - level]

@@ -1,4 +1,4 @@
-"""Posterior draws, and what a person reads from them."""
+"""Posterior draws, with their summaries and their predictions for new rows."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +19,10 @@ _BISECTIONS = 24
 
 
 class Signal(NamedTuple):
-    """u without the task's noise, which is Gaussian in each draw. `level` is the task's part."""
+    """The Gaussian, in each draw, of a row's u without its noise.
+
+    `level` is the part of `mean` that comes from the task's intercept.
+    """
 
     mean: Float[Array, "rows draws"]
     variance: Float[Array, "rows draws"]
@@ -27,7 +30,7 @@ class Signal(NamedTuple):
 
     @property
     def scores(self) -> Float[Array, "rows draws"]:
-        """Φ of these is the chance of class 1."""
+        """Probit scores: Φ(score) is the probability of class 1 in that draw."""
         return self.mean / np.sqrt(1 + self.variance)
 
 
@@ -36,17 +39,18 @@ class Draws:
     """What `sample` returns. Each array starts with the axes (chains, draws).
 
     Attributes:
-        weights: An intercept, then the coefficients of the scaled
-            views, in the units of y or of the probit.
-        noise_scale: s, that of a typical task, in the units of y. One for classes.
+        weights: Each task's intercept, then its coefficients on the scaled views, in the units
+            of y or of the probit.
+        noise_scale: s, a typical task's noise deviation, in the units of y. One for classes.
         fitted: (..., at most 500), predictions for labeled rows, by which to judge convergence.
-        task_loadings: Whose products are the tasks' correlations.
-        view_on: Boolean.
+        task_loadings: The inner product of two tasks' loadings is their correlation.
+        view_on: Whether each view is used.
         view_links: The sign of each link, or zero.
         last_atom_share: The share of view pairs on the last atom, where the sticks are cut.
         divergences: How many HMC steps diverged since the draw before.
-        parameters: All that the weights were drawn from, for standardized targets, and
-        label_units: the mean and scale of those. Both are None in a fit from file format 1.
+        parameters: The model's other parameters, for standardized targets.
+        label_units: The mean and scale that standardized the targets. This and `parameters` are
+            None in a fit from file format 1.
     """
 
     weights: Float[Array, "chains draws tasks weights"]
@@ -76,17 +80,17 @@ class Draws:
 
     @property
     def infers_views(self) -> bool:
-        """If not, as in the literal mode, what a row lacks counts as its mean."""
+        """Whether gaps in a row are inferred. In the literal mode they get column means."""
         return self.parameters is not None and self.parameters.shares_coefficients
 
     @property
     def checked_weights(self) -> Array:
-        """Those by which to judge convergence."""
+        """The weights whose convergence `diagnose` checks."""
         return self.weights
 
     @property
     def task_correlations(self) -> TaskMatrix:
-        """The posterior mean. Trust its signs: its sizes are shrunk."""
+        """The posterior mean correlations. Trust their signs: their sizes are shrunk."""
         loadings = np.moveaxis(self.task_loadings, 2, 0).reshape(self.num_tasks, -1)
         correlations = (loadings @ loadings.T).astype(float) / self.noise_scale.size
         np.fill_diagonal(correlations, 1)
@@ -128,8 +132,8 @@ class Draws:
             scales = np.sqrt(signal.variance + (1e-12 if self.is_binary else noise[task] ** 2))
             return np.stack([_mixture_quantile(signal.mean, scales, tail) for tail in tails], 1)
 
-        found = self.summarize(x, task, bounds)
-        return ndtr(found) if self.is_binary else found
+        ends = self.summarize(x, task, bounds)
+        return ndtr(ends) if self.is_binary else ends
 
     def to_arviz(
         self, tasks: Sequence[Any] | None = None, views: Sequence[Any] | None = None
@@ -164,44 +168,47 @@ class Draws:
     def summarize(
         self, x: ScaledViews, task: Positions, summary: Callable[[Signal, np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        """Join `summary(signal, task)` over blocks of the rows."""
+        """Apply `summary(signal, task)` to blocks of the rows, and join the results in order."""
         blocks = self._signals(x.inferred(self.infers_views), task := np.asarray(task))
-        rows, parts = zip(*((own, summary(s, task[own])) for own, s in blocks), strict=True)
-        return np.concatenate(parts)[np.argsort(np.concatenate(rows))]
+        summaries = ((rows, summary(signal, task[rows])) for rows, signal in blocks)
+        positions, results = map(np.concatenate, zip(*summaries, strict=True))
+        return results[np.argsort(positions)]
 
     def in_units(self, weights: Float[Array, "*batch weights"]) -> Float[Array, "*batch weights"]:
-        """From those of standardized targets."""
+        """Convert weights for standardized targets to the units of y."""
         offset, scale = self.label_units  # type: ignore[misc]
         weights = scale * weights
         weights[..., 0] += offset
         return weights
 
     def _signals(self, x: ScaledViews, task: Positions) -> Iterator[tuple[Array, Signal]]:
-        for own, rows in group_rows(task):
-            weights = end_to_end(self.weights[:, :, own]).T.astype(float)
+        for position, rows in group_rows(task):
+            weights = end_to_end(self.weights[:, :, position]).T.astype(float)
             for block in row_blocks(len(rows), 8 * weights.shape[1]):
-                part = x[rows[block]]
-                mean = weights[0] + part.times(weights[1:])
-                yield rows[block], Signal(mean, part.variance(weights[1:]), weights[:1])
+                x_block = x[rows[block]]
+                mean = weights[0] + x_block.times(weights[1:])
+                yield rows[block], Signal(mean, x_block.variance(weights[1:]), weights[:1])
 
 
 def end_to_end(draws: PyTree) -> PyTree:
-    """With the axes of chains and of draws as one."""
+    """Merge the axes (chains, draws) into one, so that the chains lie end to end."""
     return jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), draws)
 
 
 def mean_log_odds(scores: Float[Array, "rows draws"], log_weights: Array = 0) -> Column:
-    """Of the weighted mean of Φ(scores)."""
-    for_it, against = (logsumexp(log_weights + log_ndtr(s), axis=1) for s in (scores, -scores))
-    return for_it - against
+    """The log odds of class 1, whose probability is the weighted mean of Φ(scores) over draws."""
+    log_positive, log_negative = (
+        logsumexp(log_weights + log_ndtr(s), axis=1) for s in (scores, -scores)
+    )
+    return log_positive - log_negative
 
 
 def _mixture_quantile(
     means: Float[Array, "rows draws"], scales: Float[Array, "rows draws"], tail: float
 ) -> Column:
     """A quantile of the normal mixture with these `means` and `scales`."""
-    own_quantiles = means + scales * ndtri(tail)
-    low, high = own_quantiles.min(axis=1), own_quantiles.max(axis=1)
+    component_quantiles = means + scales * ndtri(tail)
+    low, high = component_quantiles.min(axis=1), component_quantiles.max(axis=1)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         is_low = ndtr((middle[:, None] - means) / scales).mean(axis=1) < tail

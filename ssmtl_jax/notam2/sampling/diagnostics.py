@@ -9,9 +9,7 @@ from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
-from ssmtl_jax._core.shapes import (
-    Array,
-)
+from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.notam2.posterior.draws import Draws
 
 MAX_R_HAT = 1.05
@@ -40,28 +38,28 @@ class Diagnostics:
     @property
     def advice(self) -> list[str]:
         """A sentence or two for each thing that is wrong. Empty if all is well."""
-        found = []
+        messages = []
         name = max(self.r_hat, key=self.r_hat.__getitem__)
         if not self.r_hat[name] < MAX_R_HAT:
-            found.append(
+            messages.append(
                 f"The chains disagree on {name} (R-hat {self.r_hat[name]:.2f}). Raise num_warmup "
                 "and num_samples, or use atoms='isotropic'."
             )
         name = min(self.effective_size, key=self.effective_size.__getitem__)
         if not self.effective_size[name] > MIN_EFFECTIVE_SIZE:
-            found.append(
+            messages.append(
                 f"{name} has an effective sample size of {self.effective_size[name]:.0f}, below "
                 f"{MIN_EFFECTIVE_SIZE}. Raise num_samples or num_chains."
             )
         if self.divergences:
-            found.append(f"{self.divergences} HMC steps diverged. Raise num_warmup.")
+            messages.append(f"{self.divergences} HMC steps diverged. Raise num_warmup.")
         if self.divergences and "noise_scale" in self.r_hat:  # Classes have no noise to sample.
-            found.append("If y is almost free of noise, fit within jax.enable_x64().")
+            messages.append("If y is almost free of noise, fit within jax.enable_x64().")
         if self.last_atom_share > MAX_LAST_ATOM_SHARE:
-            found.append(
+            messages.append(
                 f"{self.last_atom_share:.0%} of view pairs sit on the last atom. Raise truncation."
             )
-        return found
+        return messages
 
 
 def diagnose(draws: Draws) -> Diagnostics:
@@ -94,14 +92,14 @@ def diagnose(draws: Draws) -> Diagnostics:
     )
 
 
-def combined(problems: Sequence[Diagnostics]) -> Diagnostics:
+def combined(by_class: Sequence[Diagnostics]) -> Diagnostics:
     """The worst of each figure over the classes, and all their divergences."""
-    names = dict.fromkeys(name for found in problems for name in found.r_hat)
+    names = dict.fromkeys(name for fit in by_class for name in fit.r_hat)
     return Diagnostics(
-        {name: max(found.r_hat.get(name, 0) for found in problems) for name in names},
-        {name: min(found.effective_size.get(name, np.inf) for found in problems) for name in names},
-        sum(found.divergences for found in problems),
-        max(found.last_atom_share for found in problems),
+        {name: max(fit.r_hat.get(name, 0) for fit in by_class) for name in names},
+        {name: min(fit.effective_size.get(name, np.inf) for fit in by_class) for name in names},
+        sum(fit.divergences for fit in by_class),
+        max(fit.last_atom_share for fit in by_class),
     )
 
 
@@ -110,7 +108,7 @@ def _spaced(count: int) -> np.ndarray:
 
 
 def _split_scores(values: Shaped[Array, "chains draws _"]) -> Float[Array, "2*chains half _"]:
-    """Normal scores (2 chains, draws / 2, entries) of the entries that vary."""
+    """Split each chain in half, and rank-normalize the entries that are not constant."""
     chains, half = len(values), values.shape[1] // 2
     flat = values[:, : 2 * half].reshape(2 * chains * half, -1)
     ranks = rankdata(flat[:, (flat != flat[0]).any(axis=0)], axis=0)

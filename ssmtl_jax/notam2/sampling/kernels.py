@@ -19,7 +19,7 @@ from ssmtl_jax.notam2.sampling.structure import update_structure
 
 _STRUCTURE_SITES = ("choices", "kinds", "alpha", "xi")
 GIBBS_SITES = ("latent", *_STRUCTURE_SITES)
-"""HMC takes the others."""
+"""The sites that Gibbs blocks update. HMC updates all others."""
 
 _SHORTEST, _LONGEST = 1.0, 2.5
 _MAX_LEAPFROGS = 24
@@ -46,38 +46,42 @@ class DesignGibbs(CustomGibbs):
 
 
 class ShortHMC(HMC):
-    """Trajectories of about a quarter of a period, which is π/2 once the mass matrix is tuned.
+    """HMC with trajectories of about π/2, a quarter of a period once the mass matrix is tuned.
 
-    The discrete sites mix slowest, and NUTS's long trajectories help them little. The length
-    cycles evenly, so that no site resonates with it, and alike in all chains, so that under `vmap`
-    they hardly wait for one another.
+    The discrete sites mix slowest, and NUTS's long trajectories would help them little. The length
+    varies from sweep to sweep, so that it never keeps matching one site's period. It follows the
+    same golden-ratio sequence in all chains, so that under `vmap` they hardly wait for each other.
     """
 
     def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
-        turn = ((state.i % 1024).astype(state.trajectory_length.dtype) * _GOLDEN) % 1
-        # Many tasks' loadings and the variance that they leave can only move together, and slowly.
+        fraction = ((state.i % 1024).astype(state.trajectory_length.dtype) * _GOLDEN) % 1
+        # With many tasks, the loadings and the tasks' own variance are tightly coupled in the
+        # posterior, and need longer trajectories to move.
         stretch = max(model_args[0].num_tasks / _FEW_TASKS, 1) ** 0.25
         reach = jnp.minimum(_MAX_LEAPFROGS * state.adapt_state.step_size / _LONGEST, stretch)
-        length = reach * (_SHORTEST + (_LONGEST - _SHORTEST) * turn)
+        length = reach * (_SHORTEST + (_LONGEST - _SHORTEST) * fraction)
         return super().sample(state._replace(trajectory_length=length), model_args, model_kwargs)
 
 
 class Sweep(Gibbs):
-    """`Gibbs` for one chain or a batch of them. It asks for exact products, as HMC does not."""
+    """`Gibbs` for one chain or a batch of them, with matrix products at full precision.
+
+    NumPyro's HMC leaves the precision to the device, and accelerators round by default.
+    """
 
     @full_precision
     def init(
         self, rng_key: Key, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
     ) -> GibbsState:
-        def one(key: Key, params: Any) -> GibbsState:
+        def one_chain(key: Key, params: Any) -> GibbsState:
             return Gibbs.init(self, key, num_warmup, params, model_args, model_kwargs)
 
-        return (one if is_prng_key(rng_key) else jax.vmap(one))(rng_key, init_params)
+        return (one_chain if is_prng_key(rng_key) else jax.vmap(one_chain))(rng_key, init_params)
 
     @full_precision
     def sample(self, state: GibbsState, model_args: Any, model_kwargs: Any) -> GibbsState:
-        one = partial(super().sample, model_args=model_args, model_kwargs=model_kwargs)
-        return (one if is_prng_key(state.rng_key) else jax.vmap(one))(state)
+        one_chain = partial(super().sample, model_args=model_args, model_kwargs=model_kwargs)
+        return (one_chain if is_prng_key(state.rng_key) else jax.vmap(one_chain))(state)
 
 
 def kernel(design: Design) -> Gibbs:

@@ -6,11 +6,7 @@ from jax.scipy.special import ndtr, ndtri
 
 from ssmtl_jax._core.arrays import matmul
 from ssmtl_jax._core.linalg import invert
-from ssmtl_jax._core.shapes import (
-    Array,
-    Column,
-    Key,
-)
+from ssmtl_jax._core.shapes import Array, Column, Key
 from ssmtl_jax.notam2.modelling import marginal
 from ssmtl_jax.notam2.modelling.design import Design
 from ssmtl_jax.notam2.modelling.model import Sites, gaussian_values, latent_scale
@@ -21,7 +17,7 @@ _ROW_PASSES = 3
 
 
 def update_latent(key: Key, design: Design, sites: Sites) -> Sites:
-    """The probit's variables, each on its label's side of zero."""
+    """Redraw the probit's variables, each on its label's side of zero."""
     params = design.parameters(sites)
     values = redraw_values(key, design, params, gaussian_values(design, params, sites["latent"]))
     latent = jnp.abs(values + design.label_mean) / latent_scale(design, params)
@@ -50,7 +46,11 @@ def _through_weights(key: Key, design: Design, params: Parameters, values: Colum
 
 
 def _one_row_at_a_time(key: Key, design: Design, params: Parameters, values: Column) -> Column:
-    """Each u given the others. Unlike steps through the weights, these are not of size one."""
+    """Draw each u given the others, with the weights integrated out.
+
+    Given the weights, u could move only by about the noise's deviation of one. Here it moves by its
+    conditional deviation, which is far larger when the weights outnumber the labels.
+    """
     precision, _ = invert(marginal.row_covariance(design, params))
     offsets = jnp.broadcast_to(design.label_mean, values.shape)
 
@@ -68,7 +68,7 @@ def _one_row_at_a_time(key: Key, design: Design, params: Parameters, values: Col
 def normal_above(bound: Array, uniform: Array) -> Array:
     """A standard normal, given that it exceeds `bound`, by inverting its distribution."""
     exact = -ndtri(uniform * ndtr(-jnp.minimum(bound, 10)))
-    # Further out that probability underflows in float32, and the tail is all but Rayleigh's.
+    # Far out, the tail's probability underflows in float32. Past 10, use Rayleigh's similar tail.
     return jnp.where(
         bound < 10, jnp.maximum(exact, bound), jnp.sqrt(bound**2 - 2 * jnp.log(uniform))
     )

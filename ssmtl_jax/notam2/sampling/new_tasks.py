@@ -2,7 +2,7 @@
 
 In each draw a new task takes its loadings from a fitted task, more likely one whose rows are like
 its own, or else fresh ones. Its labels choose among such candidates, and its weights then follow
-from the Gaussian given the other tasks' weights. What the draw holds on those tasks is kept.
+from the Gaussian given the other tasks' weights. The fitted tasks' draws do not change.
 """
 
 import dataclasses
@@ -36,12 +36,14 @@ from ssmtl_jax.notam2.sampling.latent import redraw_values
 
 _ROUNDS = 6
 _CANDIDATES = 8
-_LEAST_FRESH = 0.1
+_MIN_FRESH_PROBABILITY = 0.1
 
 _Stored = TypeVar("_Stored", bound=Draws)
 
 
 class Candidate(NamedTuple):
+    """The parameters that a new task adds to a draw."""
+
     loadings: Float[Array, "*draws factors"]
     noise_factor: Float[Array, "*draws"]
 
@@ -67,27 +69,29 @@ def add_tasks(
     parameters = end_to_end(draws.parameters)
     keys = jax.random.split(jax.random.key(0), draws.noise_scale.size)
     if isinstance(draws, LabelSpaceDraws):
-        fitted, known = draws.design, end_to_end(draws.values)
+        fitted_design, known = draws.design, end_to_end(draws.values)
     else:
         size = 12.0 * draws.weights[:, :, 0].size * (draws.num_tasks + len(likeness))
         limits.check_memory(size, f"Drawing {len(likeness):,} new tasks", "Take them in parts.")
-        fitted, known = None, end_to_end(draws.weights) / scale
+        fitted_design, known = None, end_to_end(draws.weights) / scale
         known[..., 0] -= offset / scale
 
     candidates, weights, values = [], [], np.zeros((len(keys), len(labels)), known.dtype)
     for number, chances in enumerate(likeness.astype(known.dtype)):
         rows = np.flatnonzero(task == number)
-        if fitted is not None and not len(rows):
+        if fitted_design is not None and not len(rows):
             candidates.append(_propose_each(keys, parameters, chances))
             continue
-        alone = _alone(draws, x[rows], labels[rows])
-        found = _condition_each(keys, parameters, known, fitted, alone, chances)
-        candidates.append(found[0])
-        weights.append(found[1])
-        values[:, rows] = np.asarray(found[2])[:, : len(rows)]
+        task_design = _one_task_design(draws, x[rows], labels[rows])
+        candidate, task_weights, task_values = _condition_each(
+            keys, parameters, known, fitted_design, task_design, chances
+        )
+        candidates.append(candidate)
+        weights.append(task_weights)
+        values[:, rows] = np.asarray(task_values)[:, : len(rows)]
 
-    def by_chain(parts: Any) -> np.ndarray:
-        return np.stack(parts, axis=1).reshape(*draws.noise_scale.shape, -1, *parts[0].shape[1:])
+    def by_chain(arrays: Any) -> np.ndarray:
+        return np.stack(arrays, axis=1).reshape(*draws.noise_scale.shape, -1, *arrays[0].shape[1:])
 
     new = Candidate(*map(by_chain, zip(*candidates, strict=True)))
     if isinstance(draws, LabelSpaceDraws):
@@ -96,8 +100,8 @@ def add_tasks(
     return _with_candidates(draws, new, weights=np.concatenate([draws.weights, added], axis=2))
 
 
-def _alone(draws: Draws, x: ScaledViews, labels: Column) -> Design:
-    """The design of one task."""
+def _one_task_design(draws: Draws, x: ScaledViews, labels: Column) -> Design:
+    """A design that holds one new task's labeled rows and nothing else."""
     params: Any = draws.parameters
     settings = Settings(atoms="full" if params.precision.shape[-1] > len(x.widths) else "isotropic")
     offset = draws.label_units[0] if draws.is_binary else 0.0  # type: ignore[index]
@@ -109,13 +113,14 @@ def _alone(draws: Draws, x: ScaledViews, labels: Column) -> Design:
 
 
 def _propose(key: Key, params: Parameters, chances: Float[Array, " fitted"]) -> Candidate:
+    """Draw a candidate from its prior: a fitted task's loadings or fresh ones, and a noise."""
     pick_key, fresh_key, coin_key, noise_key = jax.random.split(key, 4)
     fitted, dtype = params.loadings[: len(chances)], params.loadings.dtype
     copied = fitted[jax.random.categorical(pick_key, jnp.log(chances))]
     fresh = jnp.sqrt(jnp.mean(fitted**2, axis=0)) * jax.random.normal(
         fresh_key, copied.shape, dtype
     )
-    is_fresh = jax.random.bernoulli(coin_key, max(1 / (1 + len(chances)), _LEAST_FRESH))
+    is_fresh = jax.random.bernoulli(coin_key, max(1 / (1 + len(chances)), _MIN_FRESH_PROBABILITY))
     spread = 0 if params.noise_spread is None else params.noise_spread
     noise = noise_factor(spread * jax.random.t(noise_key, NOISE_FREEDOM, (), dtype))
     return Candidate(jnp.where(is_fresh, fresh, copied), noise)
@@ -129,92 +134,112 @@ def _condition_each(
     keys: Key,
     parameters: Parameters,
     known: Array,
-    fitted: Design | None,
-    alone: Design,
+    fitted_design: Design | None,
+    task_design: Design,
     chances: Float[Array, " fitted"],
 ) -> tuple[Candidate, Array, Array]:
-    """`known` holds each draw's weights, or with the design `fitted`, its values."""
+    """Run `_condition` in each stored draw.
 
-    def one(key: Key, params: Parameters, known: Array) -> tuple[Candidate, Array, Array]:
+    `known` holds the fitted tasks' weights. A wide model stores none, so it passes its
+    `fitted_design` and its values, from which the weights are drawn.
+    """
+
+    def one_draw(key: Key, params: Parameters, known: Array) -> tuple[Candidate, Array, Array]:
         weight_key, key = jax.random.split(key)
-        if fitted is None:
-            return _condition(key, params, known, alone, chances)
-        weights = marginal.weight_sampler(fitted, params)(weight_key, known)
-        candidate, _, values = _condition(key, params, weights, alone, chances)
+        if fitted_design is None:
+            return _condition(key, params, known, task_design, chances)
+        weights = marginal.weight_sampler(fitted_design, params)(weight_key, known)
+        candidate, _, values = _condition(key, params, weights, task_design, chances)
         return candidate, jnp.zeros(0), values
 
-    return jax.lax.map(lambda draw: one(*draw), (keys, parameters, known))
+    return jax.lax.map(lambda draw: one_draw(*draw), (keys, parameters, known))
 
 
 def _condition(
-    key: Key, params: Parameters, weights: Weights, alone: Design, chances: Float[Array, " fitted"]
+    key: Key,
+    params: Parameters,
+    weights: Weights,
+    task_design: Design,
+    chances: Float[Array, " fitted"],
 ) -> tuple[Candidate, Float[Array, " weights"], Column]:
-    """One draw of the new task's candidate, weights and values."""
+    """Draw the new task's candidate, weights and values, given the fitted tasks' `weights`."""
     levels = _shared_vectors(params.level_factors, weights[:, :1])
     rules = _shared_vectors(params.rule_factors, weights[:, 1:])
-    pose = functools.partial(_pose, params, alone, levels, rules)
+    problem_for = functools.partial(_centred_problem, params, task_design, levels, rules)
 
     def log_likelihood(candidate: Candidate, u: Column) -> Array:
-        design, own, _ = pose(candidate)
-        return marginal.log_marginal(design, own, design.is_real * (u - design.label_mean))
+        design, task_params, _ = problem_for(candidate)
+        return marginal.log_marginal(design, task_params, design.is_real * (u - design.label_mean))
 
     def one_round(number: Array, state: tuple[Candidate, Array]) -> tuple[Candidate, Array]:
         candidate, u = state
         latent_key, rival_key, pick_key = jax.random.split(jax.random.fold_in(round_key, number), 3)
-        if alone.is_binary:
-            design, own, _ = pose(candidate)
+        if task_design.is_binary:
+            design, task_params, _ = problem_for(candidate)
             values = design.is_real * (u - design.label_mean)
-            u = redraw_values(latent_key, design, own, values) + design.label_mean
-        # Importance resampling among proposals from the prior and the present one is exact.
+            u = redraw_values(latent_key, design, task_params, values) + design.label_mean
+        # Choose by likelihood among the current candidate and draws from the prior. With the
+        # current one among them, this step leaves the posterior invariant.
         rival_keys = jax.random.split(rival_key, _CANDIDATES)
         rivals = jax.vmap(_propose, (0, None, None))(rival_keys, params, chances)
-        rivals = jax.tree.map(lambda many, one: many.at[0].set(one), rivals, candidate)
+        rivals = jax.tree.map(lambda many, current: many.at[0].set(current), rivals, candidate)
         chosen = jax.random.categorical(pick_key, jax.vmap(log_likelihood, (0, None))(rivals, u))
         return jax.tree.map(lambda many: many[chosen], rivals), u
 
     start_key, round_key, weight_key = jax.random.split(key, 3)
     candidate = _propose(start_key, params, chances)
-    u = alone.labels * (latent_scale(*pose(candidate)[:2]) if alone.is_binary else 1)
-    rounds = jnp.where(alone.is_real.any(), _ROUNDS, 0)
+    u = task_design.labels * (
+        latent_scale(*problem_for(candidate)[:2]) if task_design.is_binary else 1
+    )
+    rounds = jnp.where(task_design.is_real.any(), _ROUNDS, 0)
     candidate, u = jax.lax.fori_loop(0, rounds, one_round, (candidate, u))
-    design, own, expected = pose(candidate)
-    drawn = marginal.weight_sampler(design, own)(weight_key, u - design.label_mean)
-    return candidate, (expected + drawn)[0], alone.is_real * (u - alone.label_mean)
+    design, task_params, expected = problem_for(candidate)
+    drawn = marginal.weight_sampler(design, task_params)(weight_key, u - design.label_mean)
+    return candidate, (expected + drawn)[0], task_design.is_real * (u - task_design.label_mean)
 
 
 def _shared_vectors(factors: Factors, weights: Weights) -> tuple[Array, Array]:
-    """The mean of the vectors that the tasks load on, and their covariance over `factors.own`."""
+    """The posterior of the vectors that the tasks load on, given the tasks' `weights`.
+
+    Returns their mean, and their covariance divided by `factors.own`.
+    """
     loadings = factors.loadings
     identity = jnp.eye(loadings.shape[1], dtype=loadings.dtype)
     inverse, _ = invert(matmul(loadings.T, loadings) + factors.own * identity)
     return matmul(inverse, matmul(loadings.T, weights)), inverse
 
 
-def _pose(
+def _centred_problem(
     params: Parameters,
-    alone: Design,
+    task_design: Design,
     levels: tuple[Array, Array],
     rules: tuple[Array, Array],
     candidate: Candidate,
 ) -> tuple[Design, Parameters, Weights]:
-    """The problem of the new task's weights less their expected value, and that value."""
+    """A one-task model for the new task's weights less their mean given the fitted tasks.
+
+    Returns that model's design and parameters, and the mean.
+    """
     params = dataclasses.replace(
         params, loadings=candidate.loadings[None], noise_factors=candidate.noise_factor[None]
     )
 
     def moments(factors: Factors, mean: Array, inverse: Array) -> tuple[Array, Array]:
-        doubt = jnp.sum(factors.loadings * matmul(factors.loadings, inverse))
-        return matmul(factors.loadings, mean), factors.own * (1 + doubt)
+        from_shared = jnp.sum(factors.loadings * matmul(factors.loadings, inverse))
+        return matmul(factors.loadings, mean), factors.own * (1 + from_shared)
 
     level, level_variance = moments(params.level_factors, *levels)
     rule, rule_variance = moments(params.rule_factors, *rules)
-    expected, unknown = jnp.hstack([level, rule]), alone.unknown
-    if unknown is not None:  # It meets the whole rule, not just the task's own part.
+    expected, unknown = jnp.hstack([level, rule]), task_design.unknown
+    if unknown is not None:
+        # A gap multiplies the whole coefficients, whose variance is more than the centred ones'.
         unknown *= params.rule_factors.variances(jnp.zeros(1, int)) / rule_variance
     design = dataclasses.replace(
-        alone, label_mean=alone.label_mean + alone.rows.times(expected), unknown=unknown
+        task_design,
+        label_mean=task_design.label_mean + task_design.rows.times(expected),
+        unknown=unknown,
     )
-    own = dataclasses.replace(
+    task_params = dataclasses.replace(
         params,
         loadings=0 * params.loadings[:, :0],
         own_variance=rule_variance,
@@ -222,7 +247,7 @@ def _pose(
         shares_coefficients=True,
         common_level=None,
     )
-    return design, own, expected
+    return design, task_params, expected
 
 
 def _with_candidates(draws: _Stored, new: Candidate, **changes: Array) -> _Stored:
@@ -245,6 +270,7 @@ def _with_labels(
     labels: Column,
     values: Float[Array, "draws rows"],
 ) -> LabelSpaceDraws:
+    """Append the new tasks' labeled rows, and their `values`, to a wide model's draws."""
     if not len(labels):
         return draws
     old, count = draws.design, draws.num_labels

@@ -22,11 +22,7 @@ from ssmtl_jax._core import limits
 from ssmtl_jax._core.arrays import thinned
 from ssmtl_jax._core.compiling import BRIEF, LEAN, ONE_THREAD, Options, cpu_options
 from ssmtl_jax._core.devices import local_devices, with_these_settings
-from ssmtl_jax._core.shapes import (
-    Array,
-    Key,
-    PyTree,
-)
+from ssmtl_jax._core.shapes import Array, Key, PyTree
 from ssmtl_jax.notam2.modelling import marginal
 from ssmtl_jax.notam2.modelling.design import Design
 from ssmtl_jax.notam2.modelling.model import Sites, gaussian_values, model
@@ -80,7 +76,7 @@ def sample(
     with jax.default_device(devices[0]):
         options = LEAN + ONE_THREAD if num_chains > 1 else LEAN
         sharded = () if in_threads else tuple(devices)
-        start, advance = _programs(_layout(design), num_warmup, sharded, options)
+        start, advance = _programs(_compilation_key(design), num_warmup, sharded, options)
     keys, stop = jax.random.split(key, num_chains), threading.Event()
     bar = tqdm(total=num_chains * sum(schedule), unit="sweep", disable=not progress)
 
@@ -114,17 +110,19 @@ def sample(
 
 
 def _num_stored(design: Design) -> int:
+    """How many draws to keep over all chains: fewer if each is large."""
     size = design.num_tasks * (1 + sum(design.widths))
     if design.settings.atoms == "full":
         size += (len(design.widths) * max(design.widths)) ** 2
     most = _MAX_WIDE_DRAWS if design.is_wide else _MAX_STORED_DRAWS
     stored = int(np.clip(_STORED_WEIGHTS // size, _MIN_STORED_DRAWS, most))
-    held = 8 if design.is_wide else stored
-    limits.check_memory(12.0 * held * size, "Storing the draws", "Use fewer features.")
+    in_memory = 8 if design.is_wide else stored
+    limits.check_memory(12.0 * in_memory * size, "Storing the draws", "Use fewer features.")
     return stored
 
 
-def _layout(design: Design) -> tuple[Any, ...]:
+def _compilation_key(design: Design) -> tuple[Any, ...]:
+    """All that the compiled programs depend on: the design's structure, shapes and precision."""
     leaves, structure = jax.tree.flatten(design)
     shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
     return structure, shapes, jax.config.read("jax_enable_x64")
@@ -132,18 +130,19 @@ def _layout(design: Design) -> tuple[Any, ...]:
 
 @functools.lru_cache(maxsize=16)
 def _programs(
-    layout: tuple[Any, ...], num_warmup: int, devices: tuple[Any, ...], options: Options
+    compilation_key: tuple[Any, ...], num_warmup: int, devices: tuple[Any, ...], options: Options
 ) -> Any:
     """`start` and `advance`, jitted. With `devices`, they take all chains at once."""
-    sweep = kernel(jax.tree.unflatten(*layout[:2]))
+    sweep = kernel(jax.tree.unflatten(*compilation_key[:2]))
 
     def start(key: Key, design: Design) -> GibbsState:
         site_key, key = jax.random.split(key)
         state = sweep.init(key, num_warmup, _first_sites(site_key, design), (design,), {})
-        # Each sweep finds these afresh, as the sticks always move. Dropped, they are not compiled.
+        # Every sweep recomputes HMC's gradient and energies, since the Gibbs blocks move first.
+        # Zeros in their place spare `start` from compiling them.
         *others, hmc = state.block_states
-        stale = {name: getattr(hmc, name) for name in ("z_grad", "potential_energy", "energy")}
-        hmc = hmc._replace(**jax.tree.map(jnp.zeros_like, stale))
+        recomputed = {name: getattr(hmc, name) for name in ("z_grad", "potential_energy", "energy")}
+        hmc = hmc._replace(**jax.tree.map(jnp.zeros_like, recomputed))
         state = state._replace(block_states=(*others, hmc))
         # Weakly typed leaves would make the second call of `advance` a new compilation.
         return jax.tree.map(lambda a: a.astype(a.dtype) if jax.typeof(a).weak_type else a, state)
@@ -163,20 +162,23 @@ def _programs(
             jax.jit(start, compiler_options=cpu_options(BRIEF)),
             jax.jit(advance, compiler_options=cpu_options(options)),
         )
-    mesh, chains, whole = jax.sharding.Mesh(devices, "chains"), jax.P("chains"), jax.P()
+    mesh, chains, replicated = jax.sharding.Mesh(devices, "chains"), jax.P("chains"), jax.P()
 
-    def spread(function: Callable[..., PyTree], num_shared: int) -> Callable[..., PyTree]:
+    def over_chains(function: Callable[..., PyTree], num_shared: int) -> Callable[..., PyTree]:
         together = jax.vmap(function, (0, *[None] * num_shared))
-        specs = (chains, *[whole] * num_shared)
+        specs = (chains, *[replicated] * num_shared)
         return jax.jit(
             jax.shard_map(together, mesh=mesh, in_specs=specs, out_specs=chains, check_vma=False)
         )
 
-    return spread(start, 1), spread(advance, 2)
+    return over_chains(start, 1), over_chains(advance, 2)
 
 
 def _first_sites(key: Key, design: Design) -> Sites:
-    """A draw from the prior, less its far tails, where float32 may not factor the covariance."""
+    """Starting values: a draw from the prior, clipped to ±2 on HMC's unconstrained scale.
+
+    Further out, float32 may fail to factor the covariance.
+    """
     sites = {}
     for name, site in handlers.trace(handlers.seed(model, key)).get_trace(design).items():
         if name in GIBBS_SITES:
@@ -187,6 +189,7 @@ def _first_sites(key: Key, design: Design) -> Sites:
 
 
 def _record(key: Key, design: Design, sites: Sites) -> dict[str, Any]:
+    """What is stored of one sweep, including a draw of the weights."""
     params = design.parameters(sites)
     values = gaussian_values(design, params, sites.get("latent"))
     weights = marginal.weight_sampler(design, params)(key, values)

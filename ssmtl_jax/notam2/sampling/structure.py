@@ -1,8 +1,9 @@
 """The Gibbs block for the sticks, each pair's atom and each atom's kind.
 
-Its Metropolis steps propose from the prior, so only the likelihood judges them. Most change nothing
-that the labels can see, such as the kind of an atom that no pair has. A loop skips past those,
-where a `lax.cond` would compute the likelihood all the same under `vmap`.
+Its Metropolis steps propose from the prior, so the acceptance ratio is the likelihood ratio. Most
+proposals leave the likelihood as it is, such as a new kind for an atom that no pair uses. An inner
+loop accepts those without evaluating it. A `lax.cond` would not do: under `vmap` it runs both
+branches.
 """
 
 from collections.abc import Callable
@@ -28,13 +29,13 @@ class Structure(NamedTuple):
 
 
 def update_structure(key: Key, design: Design, sites: Sites) -> Sites:
-    """Passes over each pair's atom and each atom's kind, and then α and the sticks given those."""
+    """Update each pair's atom and each atom's kind a few times, and then α and the sticks."""
     start, alpha, xi = Structure(sites["choices"], sites["kinds"]), sites["alpha"], sites["xi"]
     pairs, places = len(start.choices), len(start.choices) + len(start.kinds)
     step_key, stick_key = jax.random.split(key)
-    drawn, judged = jax.random.uniform(step_key, (2, _PASSES, places), alpha.dtype)
-    choices = propose_choices(drawn[:, :pairs], sticks.log_weights(alpha, xi))
-    kinds = propose_kinds(drawn[:, pairs:], np.log(KIND_PROBABILITIES).astype(alpha.dtype))
+    to_propose, to_accept = jax.random.uniform(step_key, (2, _PASSES, places), alpha.dtype)
+    choices = propose_choices(to_propose[:, :pairs], sticks.log_weights(alpha, xi))
+    kinds = propose_kinds(to_propose[:, pairs:], np.log(KIND_PROBABILITIES).astype(alpha.dtype))
     proposals = jnp.hstack([choices, kinds]).ravel().astype(start.kinds.dtype)
     fixed = sites | {"atoms": atom_matrices(sites, np.arange(len(start.kinds)))}
 
@@ -49,9 +50,9 @@ def update_structure(key: Key, design: Design, sites: Sites) -> Sites:
         value = site_log_likelihood(design, fixed | structure._asdict())
         return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
-    found = _metropolis(log_likelihood, start, propose, judged.ravel(), len(xi))
-    alpha, xi = sticks.resample(stick_key, alpha, xi, found.choices)
-    return found._asdict() | {"alpha": alpha, "xi": xi}
+    updated = _metropolis(log_likelihood, start, propose, to_accept.ravel(), len(xi))
+    alpha, xi = sticks.resample(stick_key, alpha, xi, updated.choices)
+    return updated._asdict() | {"alpha": alpha, "xi": xi}
 
 
 def propose_choices(
@@ -75,30 +76,38 @@ def _metropolis(
 ) -> Structure:
     Walk = tuple[Scalar, Structure, Structure]  # the step, where it starts, and what it proposes
 
-    def following(step: Scalar, structure: Structure) -> Walk:
+    def next_step(step: Scalar, structure: Structure) -> Walk:
         return step + 1, structure, propose(step + 1, structure)
 
-    def is_unseen(walk: Walk) -> Scalar:
+    def keeps_likelihood(walk: Walk) -> Scalar:
         step, old, new = walk
-        return (step < len(uniforms)) & (_seen(old, num_views) == _seen(new, num_views)).all()
+        return (step < len(uniforms)) & (
+            _effective_structure(old, num_views) == _effective_structure(new, num_views)
+        ).all()
 
     def attempt(carry: tuple[Walk, Scalar]) -> tuple[Walk, Scalar]:
         (step, old, new), value = carry
         new_value = log_likelihood(new)
         accept = (step < 0) | (value - new_value < -jnp.log1p(-uniforms[step]))
-        kept = jax.tree.map(lambda *both: jnp.where(accept, *both), new, old)
-        walk = jax.lax.while_loop(is_unseen, lambda w: following(w[0], w[2]), following(step, kept))
+        kept = jax.tree.map(lambda *options: jnp.where(accept, *options), new, old)
+        walk = jax.lax.while_loop(
+            keeps_likelihood, lambda w: next_step(w[0], w[2]), next_step(step, kept)
+        )
         return walk, jnp.where(accept, new_value, value)
 
-    # Step -1 finds the first value, so that the loop holds the only likelihood to compile.
+    # Step -1 only evaluates the start. Doing that inside the loop compiles the likelihood once.
     first = (jnp.int32(-1), start, start), jnp.zeros((), uniforms.dtype)
     return jax.lax.while_loop(lambda carry: carry[0][0] < len(uniforms), attempt, first)[0][1]
 
 
-def _seen(structure: Structure, num_views: int) -> Int[Array, " pairs"]:
-    """All that the likelihood depends on: for each pair that counts, its atom and a link's kind."""
+def _effective_structure(structure: Structure, num_views: int) -> Int[Array, " pairs"]:
+    """A code for each pair, such that structures with equal codes have equal likelihoods.
+
+    It is -1 for a spike or if either view is off. Otherwise it tells the pair's atom and, for a
+    link between two views, the sign.
+    """
     v, w = np.tril_indices(num_views)
     kinds = structure.kinds[structure.choices]
     is_on = kinds[np.flatnonzero(v == w)] != 0
-    counts = is_on[v] & is_on[w] & (kinds != 0)
-    return jnp.where(counts, 3 * structure.choices + kinds * (v != w), -1)
+    matters = is_on[v] & is_on[w] & (kinds != 0)
+    return jnp.where(matters, 3 * structure.choices + kinds * (v != w), -1)
