@@ -73,7 +73,7 @@ def test_three_classes_on_sparse_text_with_a_task_column(tmp_path):
     )
     labels = np.where(np.arange(120) % 60 < 15, y, np.nan)
     model = NOTAM2Classifier([range(1, 401), [401, 402]], task_column=0, **SHORT).fit(X, labels)
-    assert model.score(X, np.where(np.isnan(labels), y, np.nan)) > 0.85
+    assert model.score(X, np.where(np.isnan(labels), y, np.nan)) > 0.9
     assert model.view_inclusion_[0] > model.view_inclusion_[1]
     assert_allclose(model.label_distributions_, model.predict_proba(X.toarray()))
     assert model.predict_interval(X).shape == (120, 3, 2)

@@ -125,7 +125,7 @@ def test_intervals_cover_the_planted_effects_and_offsets():
         truth = levels[found["task"]] - levels.mean()
         covered["offsets"] += [*((found["low"] < truth) & (truth < found["high"]))]
     print(rates := {name: np.mean(own) for name, own in covered.items()})
-    assert all(0.8 < rates[name] < 0.98 for name in ("line", "kind", "offsets"))
+    assert all(0.82 < rates[name] < 0.98 for name in ("line", "kind", "offsets"))
     assert rates["step"] > 0.6  # A jump is smoothed, so the points beside it are missed.
 
 

@@ -50,7 +50,7 @@ def test_both_forms_match_a_dense_gaussian(float64, mode, atoms):
         assert_allclose(values, wanted, rtol=1e-9)
         slopes.append(slope)
     for name in set(draws) - {"choices", "kinds"}:
-        assert_allclose(slopes[0][name], slopes[1][name], rtol=1e-5, atol=1e-7)
+        assert_allclose(slopes[0][name], slopes[1][name], rtol=1e-6, atol=1e-7)
 
 
 @pytest.mark.parametrize(("form", "atoms"), [("row", "isotropic"), ("coefficient", "full")])
