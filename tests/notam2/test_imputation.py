@@ -49,5 +49,10 @@ def test_wide_views_own_up_to_their_error_on_new_rows(is_text, link):
         np.mean(np.sum((own.times(np.eye(400)) - truth.times(np.eye(400))) ** 2, axis=1))
         for own in (scaled, scaled.inferred(False))
     )
-    assert error == pytest.approx(scaled.unknown.sum(axis=1).mean(), rel=0.2)
+    is_strong = link and not is_text
+    # The imputer shrinks correlations. Where they are strong, it errs 13 to 17% less than claimed.
+    claimed = scaled.unknown.sum(axis=1).mean()
+    assert error == pytest.approx(claimed, rel=0.2 if is_strong else 0.15)
     assert error < (1 if link else 1.1) * with_mean
+    # Linked counts this sparse cannot reach 0.46: ten times the rows leave an error of 0.47.
+    assert error < (0.46 if is_strong else 0.57)  # The view's mean would give 0.5.
