@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from experiments.bench.measure import before, isolated, require, timed
+from experiments.bench.measure import isolated, require, timed
 
 _REPEATS = 300
 
@@ -68,15 +68,14 @@ def _fit_views(name: str) -> Callable[[], float]:
 
 
 def views() -> Iterator[tuple[str, str]]:
-    """Fit and predict the first draw of NOTAM²'s problems, beside its first release."""
+    """Fit and predict the first draw of NOTAM²'s problems, beside NOTAM²'s default fit."""
     from experiments.bench.sampler import default_fit
 
     for name, score in (("planted", "RMSE"), ("webkb", "AUC"), ("mfeat", "AUC")):
-        found, then = isolated(_fit_views, name), before(default_fit, name, warm=False)
+        found, peer = isolated(_fit_views, name), isolated(default_fit, name, warm=False)
         yield (
             f"{name}, with views",
-            f"{found}; {score} {found.answer:.3f}. NOTAM² before: {then}; {score} "
-            f"{then.answer:.3f}. Our warm time is {found.warm / then.cold:.3f} of that",
+            f"{found}; {score} {found.answer:.3f}. NOTAM²: {peer}; {score} {peer.answer:.3f}",
         )
 
 

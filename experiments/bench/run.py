@@ -25,7 +25,7 @@ def imports() -> Iterator[tuple[str, str]]:
     yield "import ssmtl_jax", f"{ours:.2f} s, {ours / theirs:.2f} times import jax, optax, chex"
 
 
-# Named, not imported: a measured process imports this file before it picks the package's version.
+# Named, not imported: each measured process imports this file, and they would add to its memory.
 BENCHMARKS = {
     "solver": "solver.table_one",
     "walks": "solver.walks",

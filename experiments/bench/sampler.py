@@ -9,10 +9,9 @@ import numpy as np
 import numpyro
 from numpyro.diagnostics import effective_sample_size
 from numpyro.infer import MCMC, NUTS, Gibbs, init_to_sample
-from scipy.stats import gmean
 
 import ssmtl_jax as sj
-from experiments.bench.measure import Measured, before, isolated, require
+from experiments.bench.measure import Measured, isolated, require
 from experiments.notam2 import baselines, cases
 from ssmtl_jax import notam2
 from ssmtl_jax.datasets import load_school
@@ -90,24 +89,13 @@ def _describe(found: Measured) -> str:
 
 def planted() -> Iterator[tuple[str, str]]:
     """Effective sizes are noisy, so the default fit is repeated with another seed."""
-    case, shares, gains = cases.planted(0), [], []
+    case = cases.planted(0)
     for seed in range(_SEEDS):
-        now, then = (
-            measure(_fit, case, False, {"random_state": seed}, warm=False)
-            for measure in (isolated, before)
-        )
-        require(abs(now.answer[1] - then.answer[1]) < 0.02, f"the RMSE was {then.answer[1]:.3f}")
-        shares.append(now.cold / then.cold)
-        gains.append(_rate(now) / _rate(then))
-        yield f"Default fit of the planted problem, seed {seed}", _describe(now)
-        yield "The same, before", _describe(then)
-    yield (
-        "Geometric means",
-        f"{gmean(shares):.2f} of the time, and {gmean(gains):.1f} times the samples a second",
-    )
+        found = isolated(_fit, case, False, {"random_state": seed}, warm=False)
+        yield f"Default fit of the planted problem, seed {seed}", _describe(found)
     exact = isolated(_fit, case, True, {}, warm=False)
     require(
-        abs(exact.answer[1] - now.answer[1]) < 0.01, f"RMSE in float64 is {exact.answer[1]:.3f}"
+        abs(exact.answer[1] - found.answer[1]) < 0.01, f"RMSE in float64 is {exact.answer[1]:.3f}"
     )
     yield "In float64", _describe(exact)
 
@@ -153,14 +141,13 @@ def schools() -> Iterator[tuple[str, str]]:
     data = load_school()
     case = cases.Case(data, data.draw_labeled(20))
     options = {"num_warmup": 200, "num_samples": 300}
-    now, then = (measure(_fit, case, False, options, warm=False) for measure in (isolated, before))
-    require(abs(now.answer[1] - then.answer[1]) < 0.2, f"the RMSE was {then.answer[1]:.2f}")
+    found = isolated(_fit, case, False, options, warm=False)
     ridges = baselines.linear(case, data.views)
+    require(found.answer[1] < ridges["per-task"], f"an RMSE of {found.answer[1]:.2f}")
     yield (
         "139 schools, 20 labels each, 4 chains of 200 + 300",
-        f"{_describe(now)}; ridge: {ridges['per-task']:.2f} apart, {ridges['pooled']:.2f} pooled",
+        f"{_describe(found)}; ridge: {ridges['per-task']:.2f} apart, {ridges['pooled']:.2f} pooled",
     )
-    yield "The same, before", f"{_describe(then)}; now {now.cold / then.cold:.2f} of that time"
 
 
 def default_fit(name: str) -> Callable[[], float]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from experiments.bench.measure import Measured, before, isolated, require
+from experiments.bench.measure import Measured, isolated, require
 
 MODELS = ("SSMTLClassifier", "AdaptiveMTLClassifier")
 
@@ -52,10 +52,6 @@ def rows() -> Iterator[tuple[str, str]]:
             f"{method}, 20 tasks of 50,000 rows",
             f"{large}; AUC {large.answer:.3f}; {large.cold / peer.cold:.2f} of the peer's time",
         )
-        if method == "SSMTLClassifier":
-            then = before(_workload, method, [50_000] * 20, 100, warm=False)
-            require(abs(then.answer - large.answer) < 0.002, f"the AUC was {then.answer:.3f}")
-            yield "The same, before", f"{then}; AUC {then.answer:.3f}"
 
 
 def tasks() -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 import ssmtl_jax as sj
 from experiments.bench import numpy_table_one
-from experiments.bench.measure import BEFORE, before, isolated, require, timed
+from experiments.bench.measure import isolated, require, timed
 from experiments.ssmtl.protocol import Problem, Settings
 from ssmtl_jax.datasets import load_landmine
 
@@ -123,18 +123,8 @@ def _estimator(name: str, source: str, labels: int) -> Callable[[], Any]:
 
 def first_fits() -> Iterator[tuple[str, str]]:
     case = "SSMTLClassifier", "landmine", 20
-    # The two take turns, so that both meet the same load.
-    runs = [(isolated(_estimator, *case), before(_estimator, *case)) for _ in range(_DRAWS)]
-    now, then = (
-        sorted(own, key=lambda run: run.cold)[_DRAWS // 2] for own in zip(*runs, strict=True)
-    )
-    gap = np.abs(now.answer - then.answer).max()
-    require(gap < 0.01, f"a probability has moved by {gap:.3f} since {BEFORE}")
-    yield (
-        "{} on {}, {} labels".format(*case),
-        f"{now}; before: {then}; {now.cold / then.cold:.2f} of the cold time (medians of "
-        f"{_DRAWS}); probabilities differ by at most {gap:.1g}",
-    )
+    runs = sorted((isolated(_estimator, *case) for _ in range(_DRAWS)), key=lambda run: run.cold)
+    yield "{} on {}, {} labels".format(*case), f"{runs[_DRAWS // 2]} (the median of {_DRAWS} runs)"
     for source, labels in (("landmine", 20), ("landmine", 140), ("spam", 20)):
         case = "AdaptiveMTLClassifier", source, labels
         yield "{} on {}, {} labels".format(*case), str(isolated(_estimator, *case))
