@@ -7,12 +7,12 @@ modules, so that importing it loads neither scikit-learn, NumPyro nor matplotlib
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ssmtl_jax import _aliases
-from ssmtl_jax._core.limits import ProblemTooLargeError
+from ssmtl_jax import limits
 from ssmtl_jax.data.tasks import Tasks, make_tasks
 from ssmtl_jax.features.basis import GramBasis, RBFBasis, gram_basis, linear_basis, rbf_basis
 from ssmtl_jax.features.manifold import ManifoldBasis, manifold_basis
 from ssmtl_jax.features.scaling import Scaler, fit_global_scaler, fit_scaler
+from ssmtl_jax.limits import ProblemTooLargeError
 from ssmtl_jax.metrics import auc, task_auc
 from ssmtl_jax.relations.rows import eta_from_kernel, task_kernel
 from ssmtl_jax.ssmtl.em import EMState, FitResult, Status, fit, init, step
@@ -68,6 +68,7 @@ __all__ = [
     "gram_basis",
     "init",
     "laplace",
+    "limits",
     "linear_basis",
     "load",
     "log_posterior",
@@ -90,7 +91,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # Importing `adaptive` takes twice as long as all the rest, so it waits for its first use.
-    if name == "adaptive" or name in _aliases.MOVED:
+    if name == "adaptive":
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

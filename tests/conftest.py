@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +33,15 @@ def pytest_runtest_setup(item):
         for folder in mark.args:
             if not (data_dir() / folder).is_dir():
                 pytest.skip(f"needs the real {folder} data in SSMTL_DATA_DIR")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    """Each compiled program maps memory, and a process dies once it has about 65,000 mappings."""
+    yield
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
 
 
 @pytest.fixture(scope="module")

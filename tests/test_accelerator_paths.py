@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 import ssmtl_jax as sj
 from ssmtl_jax import self_check
 from ssmtl_jax._core import devices
-from ssmtl_jax.data.kinds import ColumnKinds
-from ssmtl_jax.features.maps import fit_table_maps
+from ssmtl_jax.columns.table import ColumnKinds
+from ssmtl_jax.features.table import fit_table_features
 from tests import problems
 
 KEY = jax.random.key(0)
@@ -39,7 +39,8 @@ def table_maps():
     X = rng.normal(size=(1100, 3)) @ rng.normal(size=(3, 40)) + rng.normal(size=(1100, 40))
     X[:, 0] += 1.7e9  # as a time in seconds is, which float32 could not resolve
     X[::9, 1] = np.nan
-    blocks, _ = fit_table_maps(KEY, X[:300], ColumnKinds(40, {}), len(X))(X, np.float32)
+    features = fit_table_features(KEY, X[:300], ColumnKinds(40, {}), None, len(X))
+    (blocks,) = features(features.encode(X))
     assert {"steps", "manifold"} <= blocks.keys()
     return list(blocks.values())
 
@@ -49,7 +50,7 @@ def table_maps():
     [
         (sparse_walk, {"_search_block", "_horner"}),
         (wide_rows, {"_evaluate", "_weights_from_rows"}),
-        (table_maps, {"_standardized_steps", "matmul", "_search_block"}),
+        (table_maps, {"_standardized_steps", "project", "_search_block"}),
     ],
 )
 def test_an_accelerator_gives_what_the_host_does(work, programs, monkeypatch, compilations):

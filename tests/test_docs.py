@@ -8,7 +8,7 @@ import pytest
 from matplotlib import pyplot as plt
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(page):
@@ -42,6 +42,7 @@ def test_links_lead_somewhere(page):
         ".model_selection",
         ".adaptive",
         ".adaptive.additive",
+        ".columns",
         ".notam2",
         ".datasets",
         ".self_check",

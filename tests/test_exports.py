@@ -37,7 +37,8 @@ def first_state(x):
 
 def conditioned(x):
     state, rows = first_state(x), labels(x)[0].rows
-    return additive.condition(state.covariance, rows, state.sites).marginals(rows)
+    posterior = additive.condition(state.covariance, rows, state.sites)
+    return posterior.marginals(rows), posterior.sample(KEY, rows, 2)
 
 
 REAL = oracle.tiny(False, "coefficient").design
@@ -86,6 +87,8 @@ CALLS = {
     additive.init: first_state,
     additive.step: lambda x: additive.step(labels(x)[0], first_state(x)),
     additive.fit: lambda x: additive.fit(*labels(x), additive.Count()),
+    additive.default_terms: lambda x: additive.default_terms()[2].kernel(x, x),
+    additive.settle: lambda x: additive.settle(labels(x)[0], first_state(x)),
     additive.condition: conditioned,
     additive.log_evidence: lambda x: additive.log_evidence(labels(x)[0], first_state(x)),
     notam2.prior: lambda x: handlers.seed(notam2.prior, KEY)(design(x)),

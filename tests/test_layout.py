@@ -2,8 +2,9 @@
 
 import importlib
 import inspect
-import operator
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import jaxtyping
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import ssmtl_jax as sj
-from ssmtl_jax import _aliases, notam2
+from ssmtl_jax import notam2
 from tests import shapes
 
 
@@ -19,10 +20,22 @@ def test_few_modules_lie_loose():
     assert len(list(Path(sj.__file__).parent.glob("*.py"))) <= 8
 
 
-@pytest.mark.parametrize(("old", "new"), _aliases.MOVED.items())
-def test_an_old_path_is_the_same_module(old, new):
-    module = importlib.import_module(f"ssmtl_jax.{new}")
-    assert importlib.import_module(f"ssmtl_jax.{old}") is operator.attrgetter(old)(sj) is module
+def test_only_loading_imports_what_old_files_need(tmp_path):
+    program = (
+        "import sys, pickle, ssmtl_jax as sj; from ssmtl_jax import estimators, explain;"
+        "model = estimators.AdaptiveMTLRegressor().fit([[1.0], [2.0], [3.0]], [1, 2, 3]);"
+        "sj.save(model, 'model'); sj.load('model'); pickle.loads(pickle.dumps(model));"
+        "print([name for name in sys.modules if name.startswith('ssmtl_jax.storage.legacy')])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).strip() == b"[]"
+
+
+def test_limits_is_a_module_of_its_own():
+    assert (
+        importlib.import_module("ssmtl_jax.limits").__name__
+        == sj.limits.__name__
+        == "ssmtl_jax.limits"
+    )
 
 
 @pytest.mark.parametrize(
@@ -31,6 +44,7 @@ def test_an_old_path_is_the_same_module(old, new):
 def test_each_public_function_says_where_it_runs(module):
     values = {name: getattr(module, name) for name in module.__all__}
     functions = {name: v for name, v in values.items() if callable(v) and not inspect.isclass(v)}
+    functions = {name: f for name, f in functions.items() if name not in ("fixed", "static")}
     assert len(functions) >= 5
     assert [
         name for name, f in functions.items() if not re.search("host|raceable", f.__doc__)

@@ -37,7 +37,10 @@ def full_precision(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def static(**kwargs: Any) -> Any:
-    """Declare a field of a `pytree` that sets a shape or holds code, so is not a leaf."""
+    """Declare a field that sets a shape or holds code. It is no leaf, so cannot be traced.
+
+    The arguments are those of `dataclasses.field`.
+    """
     return dataclasses.field(metadata={"static": True}, **kwargs)
 
 
@@ -76,6 +79,11 @@ def namespace(*trees: PyTree) -> Any:
     return jnp if is_traced(*trees) else np
 
 
+def project(x: Array, axes: Array) -> Array:
+    """x · axes: by NumPy for concrete values, and exactly on any device for traced ones."""
+    return matmul(x, axes) if is_traced(x, axes) else x @ axes
+
+
 def like(result: Array, *inputs: Array) -> Array:
     """`result` as a JAX array if any of `inputs` is one, and otherwise as it is."""
     return jnp.asarray(result) if any(isinstance(x, jax.Array) for x in inputs) else result
@@ -92,6 +100,17 @@ def bucket(size: int, smallest: int = 8) -> int:
     size = max(int(size), smallest)
     power = 1 << (size - 1).bit_length()
     return power * 3 // 4 if size <= power * 3 // 4 else power
+
+
+def padded_numbers(numbers: np.ndarray) -> np.ndarray:
+    """Label numbers, then -1 up to a size bucket.
+
+    A small fit takes far less time than its compilation, so its buckets are coarse. A large one's
+    are fine, since its cost is cubic.
+    """
+    count = len(numbers)
+    grain = 128 if 64 < count <= 256 else max(64, 2 ** count.bit_length() // 16)
+    return pad_to(numbers, math.ceil(count / grain) * grain, value=-1)
 
 
 def pad_to(x: Array, *shape: int, value: float = 0) -> Array:
@@ -115,6 +134,34 @@ def map_rows(function: Callable[..., PyTree], *arrays: Array, block: int = 4096)
         for start in range(0, max(num_rows, 1), block)
     ]
     return jax.tree.map(lambda *part: namespace(part).concatenate(part)[:num_rows], *parts)
+
+
+def in_blocks(function: Callable[[PyTree], PyTree], rows: PyTree, size: int) -> PyTree:
+    """Apply a row-wise `function` to about `size` rows at a time, to bound its memory. Traceable.
+
+    Each block takes rows from all over the table, so that all devices that hold some are at work.
+    """
+    count = jax.tree.leaves(rows)[0].shape[0]
+    if not isinstance(count, int) or count <= 2 * size:
+        return function(rows)
+    num_blocks = math.ceil(count / size)
+
+    def cut(leaf: Array) -> Array:
+        padding = [(0, num_blocks * size - count)] + [(0, 0)] * (leaf.ndim - 1)
+        padded = jnp.pad(leaf, padding, mode="edge")
+        return padded.reshape(size, num_blocks, *leaf.shape[1:]).swapaxes(0, 1)
+
+    def join(leaf: Array) -> Array:
+        return leaf.swapaxes(0, 1).reshape(num_blocks * size, *leaf.shape[2:])[:count]
+
+    return jax.tree.map(join, jax.lax.map(function, jax.tree.map(cut, rows)))
+
+
+def map_in_batches(function: Callable[[PyTree], PyTree], items: PyTree, size: int) -> PyTree:
+    """`function` of each item, vectorized over `size` at a time. Traceable."""
+    if isinstance(jax.tree.leaves(items)[0].shape[0], int):
+        return jax.lax.map(function, items, batch_size=size)
+    return jax.vmap(function)(items)  # Their number is symbolic, as `jax.export` allows.
 
 
 def host_rng(key: Key) -> np.random.Generator:

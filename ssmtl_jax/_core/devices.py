@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from ssmtl_jax._core.arrays import full_precision, map_rows
+from ssmtl_jax._core.arrays import full_precision, is_traced, map_rows
 from ssmtl_jax._core.shapes import Array
 
 BLOCK_ROWS = 1024
@@ -38,7 +38,7 @@ def rowwise(function: Callable[..., Array]) -> Callable[..., Array]:
 
     @wraps(function)
     def placed(rows: Array, *constants: Array) -> Array:
-        if not suits_accelerator(len(rows)):
+        if is_traced(rows) or not suits_accelerator(len(rows)):
             return function(rows, *constants)
         held = jax.device_put(constants)
         return map_rows(lambda block: jitted(block, *held), rows, block=BLOCK_ROWS)

@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from ssmtl_jax._core import devices
-from ssmtl_jax._core.arrays import is_sparse
+from ssmtl_jax._core.arrays import is_sparse, is_traced, namespace
 from ssmtl_jax._core.shapes import (
     Array,
     Column,
@@ -19,19 +19,27 @@ _MAX_EXACT_FEATURES = 256
 def squared_distances(
     a: Float[Array, "*batch n features"], b: Float[Array, "*batch m features"]
 ) -> Float[Array, "*batch n m"]:
-    """By exact differences. Traceable, unlike the rest of this module."""
+    """By exact differences. Traceable."""
     return jnp.sum((a[..., :, None, :] - b[..., None, :, :]) ** 2, axis=-1)
 
 
-def needs_host_distances(x: Table, is_traced: bool) -> bool:
+def needs_host_distances(x: Table, is_tracer: bool) -> bool:
     """A sparse table is never made dense, and a CPU is slow at a wide one's exact differences."""
     is_slow = x.shape[1] > _MAX_EXACT_FEATURES and not devices.on_accelerator()
-    return is_sparse(x) or (is_slow and not is_traced)
+    return is_sparse(x) or (is_slow and not is_tracer)
 
 
 def squared_norms(x: Table) -> Column:
     """For a dense or sparse host table."""
     return np.ravel(x.multiply(x).sum(axis=1)) if is_sparse(x) else np.einsum("rf,rf->r", x, x)
+
+
+def unit_rows(x: Table) -> Table:
+    """Each row of `x` at length one, unless it is zero. Traceable, if `x` is dense."""
+    xp = namespace(x)
+    squares = (xp.sum(x**2, axis=1) if is_traced(x) else squared_norms(x))[:, None]
+    norms = xp.sqrt(xp.where(squares == 0, 1, squares))
+    return x.multiply(1 / norms).tocsr() if is_sparse(x) else x / norms
 
 
 def inner_products(

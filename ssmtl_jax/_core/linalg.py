@@ -59,10 +59,37 @@ def solve_indefinite(matrix: Float[Array, "n n"], target: Float[Array, " n"]) ->
     return lu_solve(lu_factor(matrix), target)
 
 
+@jax.custom_jvp
+@_one_at_a_time
+def cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The lower triangular L, with matrix = LLᵀ."""
+    return _factor(matrix)
+
+
+@jax.custom_jvp
 @_one_at_a_time
 def inverse_cholesky(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """L⁻¹, so that matrix⁻¹ = L⁻ᵀL⁻¹. Not differentiable."""
+    """L⁻¹, so that matrix⁻¹ = L⁻ᵀL⁻¹."""
     return solve_triangular(_factor(matrix), jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
+
+
+def _relative_change(inverse_factor: Array, change: Array) -> Array:
+    """L⁻¹ dL: the lower triangle of L⁻¹ · change · L⁻ᵀ, with half of its diagonal."""
+    identity = jnp.eye(change.shape[-1], dtype=change.dtype)
+    whitened = matmul(inverse_factor, matmul(change, inverse_factor.mT))
+    return jnp.tril(whitened) * (1 - identity / 2)
+
+
+@cholesky.defjvp
+def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    factor = cholesky(*primals)
+    return factor, matmul(factor, _relative_change(inverse_cholesky(*primals), *tangents))
+
+
+@inverse_cholesky.defjvp
+def _inverse_cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = inverse_cholesky(*primals)
+    return inverse, -matmul(_relative_change(inverse, *tangents), inverse)
 
 
 @jax.custom_jvp

@@ -1,4 +1,4 @@
-"""Exact nearest neighbours, by a tree or by brute force. Tables and answers are on the host.
+"""Exact nearest neighbours, by a tree or by brute force. Only tracers are searched by JAX alone.
 
 Brute force deals the points into small groups. The k nearest points lie in the k groups that come
 nearest, so only those groups' members need ranking.
@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from ssmtl_jax._core import devices
-from ssmtl_jax._core.arrays import bucket, is_sparse, map_rows, pad_to
+from ssmtl_jax._core.arrays import bucket, is_sparse, is_traced, map_rows, pad_to
 from ssmtl_jax._core.distances import squared_distances, squared_norms
 from ssmtl_jax._core.shapes import Array, Matrix, Scalar, Table
 
@@ -34,6 +34,10 @@ def nearest_neighbours(
     points: Table, queries: Shaped[Matrix, "queries features"], count: int
 ) -> Found:
     """Squared distances to, and numbers of, each query's nearest points, the nearest first."""
+    if is_traced(points, queries):
+        distances = squared_distances(queries, points)
+        negated, nearest = jax.lax.top_k(-distances, count)
+        return -negated, nearest
     (size, width), search = points.shape, _by_library
     if not (is_sparse(points) or is_sparse(queries)):
         is_narrow = width <= _MAX_TREE_FEATURES

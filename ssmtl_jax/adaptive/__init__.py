@@ -4,16 +4,17 @@ The functions here take `Tasks` and run on the host. `additive` has the model it
 """
 
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.active import suggest
-from ssmtl_jax.adaptive.candidates import Candidate
+from ssmtl_jax.adaptive.ensemble import AdaptiveModel, Candidate
 from ssmtl_jax.adaptive.fitting import fit, init, update
-from ssmtl_jax.adaptive.model import AdaptiveModel
 from ssmtl_jax.adaptive.predictions import Prediction, predict
+from ssmtl_jax.adaptive.predictor import Predictor
+from ssmtl_jax.adaptive.suggestions import suggest
 
 __all__ = [
     "AdaptiveModel",
     "Candidate",
     "Prediction",
+    "Predictor",
     "additive",
     "fit",
     "init",

@@ -1,26 +1,25 @@
-"""Hands the rows that a model is asked about to JAX, in padded blocks. On the host."""
+"""Hands the rows that a model is asked about to its predictor, in padded blocks. On the host."""
 
-import dataclasses
 import functools
 import itertools
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import bucket, full_precision, group_rows, pad_to
-from ssmtl_jax._core.shapes import Array, Positions
-from ssmtl_jax.adaptive.additive.inputs import Cells, Rows
-from ssmtl_jax.adaptive.model import AdaptiveModel, locate
-from ssmtl_jax.data.identity import NONE
-from ssmtl_jax.data.matrix_ledger import MatrixLedger, find_rows
+from ssmtl_jax import limits
+from ssmtl_jax._core.arrays import bucket, group_rows
+from ssmtl_jax._core.shapes import Array, Key, Positions
+from ssmtl_jax.adaptive.additive.inputs import Cells, Points
+from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate
+from ssmtl_jax.adaptive.predictor import Loadings, Outcome, Summary
+from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.features.table import Encoded
+from ssmtl_jax.relations.rows import MAX_FACTORS
 
-_SIZES = (1, 64, 1024)  # Each is a compilation.
-_RUN = 32
+_SIZES = (1, 64, 1024)  # of a block, in cells. Each is a compilation.
 
 
 class Query:
@@ -29,83 +28,83 @@ class Query:
     Attributes:
         known: Each row's number among the labeled rows of a label matrix, or `NONE`. It is looked
             up unless it is given.
+        position: Each row's task.
     """
 
     def __init__(self, model: AdaptiveModel, tasks: Tasks, known: Any = None) -> None:
-        model.check_trained()
-        self.model, (self.tasks, self.new) = model, locate(model, tasks)
-        self.loadings = [m.loadings(model.problem.prepared, self.new) for m in model.members]
-        # New tasks share the last place, which no label has moved.
-        self.place: Positions = np.minimum(self.tasks.index, model.labeled.num_tasks)
-        held, self.num_outputs = model.problem.held, model.labeled.num_outputs
-        if known is None and isinstance(held, MatrixLedger):
-            known = find_rows(held, self.tasks)
+        self.model, self.tasks = model, locate(model, tasks)
+        self.position, self.num_outputs = self.tasks.index, model.labeled.num_outputs
+        if known is None and model.training.encoding.has_outputs:
+            known = model.training.ledger.find(self.tasks)
         self.known = np.full(tasks.num_rows, NONE if known is None else known)
 
-    def points(self, cells: np.ndarray) -> list[Rows | Cells]:
-        """Those cells, padded, as each member sees them. With one output they are rows."""
-        problem, size = self.model.problem, _size(len(cells))
-        if not problem.is_matrix:
-            return [*self._rows(cells, size)]
-        numbers, output = np.divmod(np.resize(cells, size), self.num_outputs)
-        numbers, row = np.unique(numbers, return_inverse=True)
-        room = size // self.num_outputs + 2
-        return [
-            Cells(own, row, output)
-            for own in self._rows(numbers, room if room >= len(numbers) else size)
-        ]
+    @functools.cached_property
+    def new_loadings(self) -> Float[Array, "tasks factors"]:
+        """Of each task that is new, by its rows here. The fitted tasks come first, with zeros."""
+        prepared, count = self.model.training.prepared, self.model.labeled.num_tasks
+        fitted, new = np.zeros((count, MAX_FACTORS)), self.tasks.beyond(count)
+        return fitted if new is None else np.r_[fitted, prepared.loadings(prepared.embed(new))]
 
-    def _rows(self, numbers: np.ndarray, size: int) -> list[Rows]:
-        problem, known = self.model.problem, self.known[numbers]
-        identity = np.where(known == NONE, -1 - numbers, known)
-        tasks = dataclasses.replace(self.tasks.subset(numbers), outputs=self.model.labeled.outputs)
-        first = problem.prepared.rows(tasks, self.loadings[0], problem.dtype, identity)
-        found = [
-            dataclasses.replace(first, loadings=own[first.task].astype(problem.dtype))
-            for own in self.loadings
-        ]
-        return found if size == len(numbers) else jax.tree.map(lambda a: pad_to(a, size), found)
+    def encode(
+        self, rows: np.ndarray, size: int | None = None
+    ) -> tuple[Encoded, Positions, Loadings]:
+        """What the predictor takes for those `rows`, which repeat until there are `size`."""
+        x = self.model.training.encoding.encode(self.tasks.subset(rows), self.known[rows])
+        padded = np.resize(np.arange(len(rows)), size or len(rows))
+        return (
+            x[padded],
+            self.position[rows][padded],
+            self.new_loadings[self.tasks.index[rows][padded]],
+        )
+
+    def points(self, cells: np.ndarray) -> list[Points]:
+        """Those cells, padded, as each member sees them. With one output they are rows."""
+        predictor, size = self.model.predictor, _size(len(cells))
+        if not predictor.encoding.has_outputs:
+            return [*predictor.rows(*self.encode(cells, size))]
+        row, output = np.divmod(np.resize(cells, size), self.num_outputs)
+        distinct, row = np.unique_inverse(row)
+        return [Cells(rows, row, output) for rows in predictor.rows(*self.encode(distinct, size))]
 
     def summarize(
-        self, summary: Callable[..., Array], points: Array
-    ) -> Float[Array, "members rows ..."]:
-        """`summary(family, mean, variance, task, points)` for each member and row, and any output.
+        self, summary: Summary, arguments: Array
+    ) -> Float[Array, "members rows outputs ..."]:
+        """`arguments` are (k,), such as the levels of quantiles, or (outputs, k)."""
+        predictor, (order, run), answers = self.model.predictor, self._order(), None
+        arguments = np.broadcast_to(arguments, (self.num_outputs, arguments.shape[-1]))
+        sizes = [max(size // self.num_outputs, 1) for size in _SIZES]
 
-        `points` (k,) are such as the levels of quantiles. They may have leading axes for rows and
-        outputs too.
-        """
-        model, problem, count = self.model, self.model.problem, self.tasks.num_rows
-        shape = (count, self.num_outputs) if problem.is_matrix else (count,)
-        place = np.arange(self.num_outputs) if problem.is_matrix else self.place
-        columns = (
-            np.broadcast_to(place, shape),
-            problem.coding.offsets(self.tasks).astype(problem.dtype),
-            np.broadcast_to(points, (*shape, points.shape[-1])),
-        )
-        (order, run), answers = self._order(), None
+        def launch(rows: np.ndarray) -> tuple[np.ndarray, list[Array]]:
+            size = next(size for size in sizes if size >= len(rows))
+            return rows, predictor.summarize(summary, arguments, *self.encode(rows, size), run)
 
-        def launch(cells: np.ndarray) -> tuple[np.ndarray, list[Array]]:
-            at = np.unravel_index(np.resize(cells, _size(len(cells))), shape)
-            own = [column[at] for column in columns]
-            parts = zip(model.posteriors, model.members, self.points(cells), strict=True)
-            return cells, [_summarize(p, m.family, r, *own, summary, run) for p, m, r in parts]
-
-        blocks = map(launch, np.split(order, range(_SIZES[-1], len(order), _SIZES[-1])))
-        for cells, pending in _one_ahead(blocks):
-            found = np.array(pending)
+        blocks = map(launch, np.split(order, range(sizes[-1], len(order), sizes[-1])))
+        for rows, pending in _one_ahead(blocks):
+            values = np.array(pending)
             if answers is None:
-                answers = np.empty((len(found), math.prod(shape), *found.shape[2:]))
-            answers[:, cells] = found[:, : len(cells)]
-        assert answers is not None
-        return answers.reshape(len(answers), *shape, *answers.shape[2:])
+                answers = np.empty((len(values), self.tasks.num_rows, *values.shape[2:]))
+            answers[:, rows] = values[:, : len(rows)]
+        return answers
+
+    def draw(self, outcome: Outcome, key: Key, count: int) -> Float[Array, "count rows outputs k"]:
+        num_rows, training = self.tasks.num_rows, self.model.training
+        cells = (num_rows + training.labeled.num_rows) * self.num_outputs
+        limits.check_memory(
+            24.0 * cells * count * training.targets.family.num_latents,
+            f"Making {count:,} joint draws of {num_rows:,} rows",
+            "Ask for fewer draws at a time, each time with another random_state.",
+        )
+        size = bucket(num_rows, 64) if num_rows < 2048 else -(-num_rows // 1024) * 1024
+        encoded = self.encode(np.arange(num_rows), size)
+        return np.asarray(self.model.predictor.draw(outcome, key, *encoded, count))[:, :num_rows]
 
     def _order(self) -> tuple[np.ndarray, int]:
-        """Cell numbers, and the length of their runs of one task, which share inducing rows."""
-        index, has_runs = self.tasks.index, self.model.problem.solver.prefers_runs
-        if not has_runs or len(index) < _RUN * len(np.unique(index)) / 4:
-            return np.arange(len(index) * self.num_outputs), 1
-        runs = [np.resize(rows, -(-len(rows) // _RUN) * _RUN) for _, rows in group_rows(index)]
-        return np.concatenate(runs), _RUN
+        """Row numbers, and the length of their runs of one task, which some solvers like."""
+        index, run = self.position, self.model.training.solver.run
+        if run == 1 or len(index) < run * len(np.unique(index)) / 4:
+            return np.arange(len(index)), 1
+        runs = [np.resize(rows, -(-len(rows) // run) * run) for _, rows in group_rows(index)]
+        return np.concatenate(runs), run
 
 
 def _one_ahead(blocks: Iterator[Any]) -> Iterator[Any]:
@@ -115,20 +114,3 @@ def _one_ahead(blocks: Iterator[Any]) -> Iterator[Any]:
 
 def _size(count: int) -> int:
     return next((size for size in _SIZES if size >= count), bucket(count))
-
-
-@functools.partial(jax.jit, static_argnames=("summary", "run"))
-@full_precision
-def _summarize(
-    posterior: Any,
-    family: Any,
-    rows: Rows | Cells,
-    place: Array,
-    offset: Array,
-    points: Array,
-    summary: Callable[..., Array],
-    run: int,
-) -> Array:
-    mean, variance = posterior.marginals(rows, run)
-    one_row = functools.partial(summary, family)
-    return jax.vmap(one_row)((mean + offset).T, variance.T, place, points.astype(mean.dtype))

@@ -1,106 +1,219 @@
-"""How each kind of target becomes a family and its labels. On the host."""
+"""How each kind of target becomes a family and its labels, for one output or many."""
 
+import contextlib
 import dataclasses
-from typing import Any
+from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import group_rows
-from ssmtl_jax._core.shapes import Array, Column, Positions
+from ssmtl_jax._core.arrays import group_rows, namespace, pytree, static
+from ssmtl_jax._core.shapes import Array, Column, Positions, Scalar
 from ssmtl_jax.adaptive import additive
+from ssmtl_jax.adaptive.additive.families import EachOutput
 from ssmtl_jax.data.extremes import extreme_values
+from ssmtl_jax.data.matrices import naming
 from ssmtl_jax.data.multiclass import one_versus_rest
 from ssmtl_jax.data.tasks import Tasks
+
+ByCell = Float[Array, "rows outputs ..."]
 
 _FAR = 8
 _UNLIKE = 30
 _FEWEST_FOR_A_SPREAD = 5
 
 
-@dataclasses.dataclass(frozen=True)
-class Coding:
-    """Between targets and what the family sees.
+@pytree
+class Targets:
+    """Between the user's targets and what the family sees.
 
     Attributes:
         family: The one to start from.
         base: What is added to every latent value, such as the log odds of the base rate.
-        units: For real targets, each task's centre and scale, and last those of a new task.
-        ranks: The family's number for each class.
+        centres: Of each task's targets, and last of a new task's. With `scales`, they standardize
+            real targets, and leave others as they are.
+        ranks: The family's number for each class. All outputs have as many as the one with most,
+            and the spare ones are never seen.
+        class_counts: How many classes each output really has. It is empty for numbers.
         events: For classes, the weight of the labels outside the commonest one.
+        is_standardized: Whether the targets are, so that those far beyond all others can fade.
     """
 
     family: additive.Family
-    base: float = 0.0
-    units: Float[Array, "2 _"] | None = None
-    ranks: Int[Array, " classes"] = dataclasses.field(default_factory=lambda: np.zeros(0, int))
-    events: float = np.inf
+    base: Float[Array, " outputs"]
+    centres: Float[Array, "places outputs"]
+    scales: Float[Array, "places outputs"]
+    ranks: Int[Array, "outputs classes"]
+    class_counts: tuple[int, ...] = static()
+    events: Scalar
+    is_standardized: bool = static()
 
     @property
-    def num_classes(self) -> int:
-        return len(self.ranks)
+    def has_classes(self) -> bool:
+        return bool(self.class_counts)
 
-    def of(self, output: int) -> "Coding":
-        return self
+    @property
+    def real_ranks(self) -> Int[Array, "outputs classes"]:
+        """`ranks`, with -1 for the spare classes. Traceable."""
+        is_spare = np.arange(self.ranks.shape[1]) >= np.array(self.class_counts or [0])[:, None]
+        return namespace(self.ranks).where(is_spare, -1, self.ranks)
 
-    def encode(self, labeled: Tasks) -> tuple[Column, Column]:
-        """The labels and their weights, which fade for real targets far beyond all others."""
-        y, weights = labeled.labels, _or_ones(labeled.weights, labeled)
-        if self.units is None:
-            return self.ranks[y] if self.num_classes else y, weights
-        centre, scale = self.units[:, labeled.index]
-        y = ((y - centre) / scale).clip(-1e6, 1e6)
+    def encode(self, labeled: Tasks) -> tuple[ByCell, ByCell]:
+        """The labels as the family takes them, and their weights. On the host."""
+        y = labeled.label_matrix
+        weights = np.broadcast_to(labeled.weights_or_ones[:, None], y.shape)
+        if self.has_classes:
+            return self.ranks[np.arange(y.shape[1]), y], weights
+        if labeled.further_parts is not None:
+            return np.c_[y, labeled.further_parts][:, None], weights
+        if not self.is_standardized:
+            return y, weights
+        y = ((y - self.centres[labeled.index]) / self.scales[labeled.index]).clip(-1e6, 1e6)
         return y, weights * (_FAR / np.maximum(np.abs(y), _FAR)) ** 6
 
-    def decode(self, values: Float[Array, "rows k"], task: Positions) -> Float[Array, "rows k"]:
-        centre, scale = (0, 1) if self.units is None else self.units[:, task, None]
-        return centre + scale * values
+    def decode(self, values: Float[Array, "*draws rows outputs k"], place: Positions) -> Array:
+        """In the targets' units. Traceable."""
+        xp = namespace(values, place)
+        return (
+            xp.asarray(self.centres)[place, :, None]
+            + xp.asarray(self.scales)[place, :, None] * values
+        )
 
-    def offsets(self, tasks: Tasks) -> Column:
-        return self.base + np.log(_or_ones(tasks.exposure, tasks))
+    def offsets(self, log_exposure: Column) -> Float[Array, "rows outputs"]:
+        """Traceable."""
+        return self.base + log_exposure[:, None]
 
-    def as_numbers(self, labeled: Tasks) -> Float[Array, "rows latents"]:
-        """Rough stand-ins for the latent values. A label of weight zero has the typical ones."""
+    def as_ranks(self, labeled: Tasks) -> Float[Array, "rows outputs"]:
+        """The labels' ranks within each output, and NaN for a blank or a label of weight zero."""
         from scipy.stats import rankdata
 
         y, weights = self.encode(labeled)
-        if self.family.num_latents > 1 and self.num_classes:
-            numbers = one_versus_rest(y, self.num_classes).T
-        else:
-            numbers = rankdata(y / _or_ones(labeled.exposure, labeled))[:, None]
-        return np.where(weights[:, None] > 0, numbers, numbers[weights > 0].mean(axis=0))
+        y = y.reshape(*weights.shape, -1)[..., 0] / labeled.exposure_or_ones[:, None]
+        is_known = labeled.has_label & (weights > 0)
+        return rankdata(np.where(is_known, y, np.nan), axis=0, nan_policy="omit")
+
+    def as_latents(self, labeled: Tasks) -> Float[Array, "rows latents"]:
+        """Rough stand-ins for one output's latent values. Weight zero gives typical ones."""
+        numbers = self.as_ranks(labeled)
+        is_known = ~np.isnan(numbers[:, 0])
+        if self.family.num_latents > 1 and self.has_classes:
+            numbers = one_versus_rest(self.encode(labeled)[0][:, 0], self.ranks.shape[1]).T
+        return np.where(is_known[:, None], numbers, numbers[is_known].mean(axis=0))
 
 
-def fit_coding(target: Any, labeled: Tasks, num_tasks: int) -> Coding:
-    """`target` is "real", "count", "classes", the ranks of ordered classes, or a `Family`."""
-    weights = _or_ones(labeled.weights, labeled)
-    if labeled.num_rows and not weights.any():
+class Coding(NamedTuple):
+    """One output's part of `Targets`."""
+
+    family: additive.Family
+    base: float = 0.0
+    units: Float[Array, "2 places"] | None = None
+    ranks: Int[Array, " classes"] = np.zeros(0, int)
+    events: float = np.inf
+
+
+def fit_targets(
+    target: str,
+    ranks: tuple[tuple[int, ...], ...] | None,
+    family: additive.Family | None,
+    labeled: Tasks,
+    num_tasks: int,
+) -> Targets:
+    """The first three are as in `Recipe`. A family has room for `num_tasks`. On the host."""
+    bare, codings = dataclasses.replace(labeled, features=np.zeros((labeled.num_rows, 0))), []
+    is_matrix = labeled.outputs is not None
+    for number, name in enumerate(labeled.outputs or [None]):
+        column = bare.output(number)
+        with naming(name) if is_matrix else contextlib.nullcontext():
+            column = column.subset(column.labeled)
+            if target == "classes":
+                codings.append(
+                    _class_coding(
+                        column, labeled.most_classes, ranks[number] if ranks else None, family
+                    )
+                )
+            else:
+                codings.append(
+                    _number_coding(column, target, family, 1 if is_matrix else num_tasks)
+                )
+    return stacked_targets(codings, labeled)
+
+
+def stacked_targets(codings: list[Coding], labeled: Tasks) -> Targets:
+    families, bases, units, ranks, events = zip(*codings, strict=True)
+    unchanged = np.tile([[0.0], [1.0]], labeled.num_tasks + 1)
+    centres, scales = np.stack([unchanged if pair is None else pair for pair in units], axis=2)
+    family = families[0]
+    if labeled.outputs is not None:
+        family = EachOutput(jax.tree.map(lambda *leaves: np.stack(leaves), *families))
+    counts = () if labeled.classes is None else tuple(map(len, labeled.output_classes))
+    return Targets(
+        family,
+        np.array(bases),
+        centres,
+        scales,
+        np.stack(ranks),
+        counts,
+        sum(events),
+        units[0] is not None,
+    )
+
+
+def _check_weights(labeled: Tasks) -> None:
+    if labeled.num_rows and not labeled.weights_or_ones.any():
         raise ValueError("No label has a sample_weight above zero.")
-    if isinstance(target, additive.Family):
-        return Coding(target)
-    if labeled.classes is not None:
-        return _code_classes(target, np.bincount(labeled.labels, weights, len(labeled.classes)))
+
+
+def _number_coding(
+    labeled: Tasks, target: str, family: additive.Family | None, num_tasks: int
+) -> Coding:
+    if not labeled.num_rows:
+        raise ValueError("It has no label, so its units are unknown. Give one, or drop it.")
+    _check_weights(labeled)
+    y, weights, exposure = labeled.labels, labeled.weights_or_ones, labeled.exposure
+    if family is not None:
+        y = y if labeled.further_parts is None else np.c_[y, labeled.further_parts]
+        task, offset = (
+            labeled.index.clip(max=num_tasks - 1),
+            None if exposure is None else np.log(exposure),
+        )
+        return Coding(additive.rescaled(family, y, task, weights, offset))
     if target == "real":
-        units = _target_units(labeled.subset(weights > 0))
-        return Coding(additive.Real(np.zeros(num_tasks)), units=units)
-    exposure = weights @ _or_ones(labeled.exposure, labeled)
-    return Coding(additive.Count(), float(np.log((weights @ labeled.labels + 0.5) / exposure)))
+        return Coding(
+            additive.Real(np.zeros(num_tasks)), units=_target_units(labeled.subset(weights > 0))
+        )
+    rate = (weights @ y + 0.5) / (weights @ labeled.exposure_or_ones)
+    return Coding(additive.Count(), float(np.log(rate)))
 
 
-def _code_classes(target: Any, counts: Float[Array, " classes"]) -> Coding:
-    is_ordered, counts = not isinstance(target, str), counts + 0.5
-    ranks = np.array(target) if is_ordered else np.arange(len(counts))
+def _class_coding(
+    labeled: Tasks, num_classes: int, order: tuple[int, ...] | None, family: additive.Family | None
+) -> Coding:
+    _check_weights(labeled)
+    counts = np.bincount(labeled.labels, labeled.weights_or_ones, num_classes) + 0.5
+    ranks = np.r_[order or (), len(order or ()) : num_classes].astype(int)
     events = float(counts.sum() - counts.max())
-    if len(counts) > 2 and not is_ordered:
-        return Coding(additive.Softmax(len(counts)), ranks=ranks, events=events)
+    if family is not None:
+        _check_sums_to_one(family, num_classes)
+        return Coding(
+            additive.rescaled(family, ranks * 1.0, weight=counts), ranks=ranks, events=events
+        )
+    if num_classes > 2 and order is None:
+        return Coding(additive.Softmax(num_classes), ranks=ranks, events=events)
     below = np.cumsum(counts[np.argsort(ranks)])[:-1]
     cuts = np.log(below / (counts.sum() - below))
-    family = additive.Ordinal(np.log(np.diff(cuts))) if len(counts) > 2 else additive.Bernoulli()
+    family = additive.Ordinal(np.log(np.diff(cuts))) if num_classes > 2 else additive.Bernoulli()
     return Coding(family, -float(cuts.mean()), ranks=ranks, events=events)
 
 
-def _or_ones(values: Column | None, tasks: Tasks) -> Column:
-    return np.ones(tasks.num_rows) if values is None else values
+def _check_sums_to_one(family: additive.Family, num_classes: int) -> None:
+    f, classes = np.linspace(0.3, 1, family.num_latents), np.arange(num_classes * 1.0)
+    total = float(np.exp(jax.jit(jax.vmap(family.log_prob, (None, 0, None)))(f, classes, 0)).sum())
+    if not abs(total - 1) < 1e-3:
+        raise ValueError(
+            f"y has {num_classes} classes, but {type(family).__name__}'s probabilities of the "
+            f"labels 0 to {num_classes - 1} add up to {total:.3g}. Give a family for that many."
+        )
 
 
 def _target_units(labeled: Tasks) -> Float[Array, "2 places"]:

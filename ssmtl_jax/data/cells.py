@@ -1,25 +1,20 @@
-"""Reads the cells of one column of any type: as numbers, dates, levels or words."""
+"""Gives the cells of a column of any type one spelling, and each spelling a code."""
 
 import datetime
 import hashlib
 import numbers
-import re
 import unicodedata
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from ssmtl_jax._core.shapes import Array, Column
+from ssmtl_jax._core.shapes import Column
 from ssmtl_jax.data.columns import missing_entries
 
 BLANK_WORDS = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "nat", "?", "-", ".", "none"}
 BLANK_WORDS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?"}
 """What stands for no value among numbers or dates. Among levels, each is a level."""
-
-PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
-_EPOCH = datetime.datetime(1970, 1, 1)
 
 
 def distinct_cells(column: Column) -> tuple[list[str], np.ndarray]:
@@ -55,57 +50,10 @@ def _spell(value: Any) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).split())
 
 
-def read_numbers(column: Column, name: str) -> Column:
-    """Floats, with NaN for a blank. Dates and durations are in days."""
-    if column.dtype.kind in "biuf":
-        return column.astype(np.float64)
-    if column.dtype.kind in "mM":
-        start = np.zeros((), column.dtype)
-        return (column - start) / np.timedelta64(1, "D")
-    cells, index = distinct_cells(column)
-    values = [_read_number(cell) for cell in cells]
-    if None in values:
-        row = int(np.isin(index, [i for i, value in enumerate(values) if value is None]).argmax())
-        raise ValueError(
-            f"Column {name} holds numbers or dates, but {cells[index[row]]!r} in row {row} is "
-            "written otherwise. Read the file with the right decimal=, thousands=, na_values= and "
-            "parse_dates=, and take out signs, units and any row of them. If the column is "
-            "a category, name it in categorical_features."
-        )
-    return np.array(values)[index]
+def level_codes(texts: list[str]) -> Column:
+    """For each text a code of 31 bits, which depends on that text alone."""
+    digests = (hashlib.blake2b(text.encode(), digest_size=4).digest() for text in texts)
+    return np.array([int.from_bytes(digest) >> 1 for digest in digests], np.float64)
 
 
-def _read_number(cell: str) -> float | None:
-    if cell.casefold() in BLANK_WORDS:
-        return np.nan
-    if PLAIN_NUMBER.fullmatch(cell) or cell.casefold().lstrip("+-") in ("inf", "infinity"):
-        return float(cell)
-    try:
-        time = datetime.datetime.fromisoformat(cell if ISO_DATE.fullmatch(cell) else "")
-    except ValueError:
-        return {"true": 1.0, "false": 0.0}.get(cell.casefold())
-    naive = time.replace(tzinfo=None) - (time.utcoffset() or datetime.timedelta())
-    return (naive - _EPOCH) / datetime.timedelta(days=1)
-
-
-def read_levels(column: Column) -> Column:
-    """A code for each cell that depends on its text alone, so that any level has one."""
-    cells, index = distinct_cells(column)
-    return np.array([_level_code(cell) for cell in cells], np.float64)[index]
-
-
-def _level_code(cell: str) -> int:
-    return int.from_bytes(hashlib.blake2b(cell.encode(), digest_size=4).digest()) >> 1
-
-
-BLANK_LEVEL = _level_code("")
-
-
-def read_words(column: Column, width: int) -> Array:
-    """Sparse counts of each cell's words, hashed into `width` columns."""
-    from sklearn.feature_extraction.text import HashingVectorizer
-
-    cells, index = distinct_cells(column)
-    return HashingVectorizer(n_features=width, norm=None, alternate_sign=False).transform(cells)[
-        index
-    ]
+BLANK_LEVEL = int(level_codes([""])[0])

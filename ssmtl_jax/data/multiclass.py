@@ -19,12 +19,6 @@ def positive_classes(num_classes: int) -> Int[Array, " problems"]:
     return np.arange(num_classes) if num_classes > 2 else np.array([1])
 
 
-def base_log_odds(problems: Bool[Array, "problems rows"]) -> Float[Array, " problems"]:
-    """Smoothed, so that they are finite."""
-    positives = problems.sum(axis=1)
-    return np.log((positives + 0.5) / (problems.shape[1] - positives + 0.5))
-
-
 def class_probabilities(log_odds: Float[Array, "rows problems"]) -> Float[Array, "rows classes"]:
     """In float64, from each problem's log odds."""
     log_odds = np.asarray(log_odds, np.float64)

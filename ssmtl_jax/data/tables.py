@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import is_sparse
 from ssmtl_jax._core.shapes import (
     Column,

@@ -1,13 +1,11 @@
 """Reads classes and real-valued targets, and refuses values that could be read two ways."""
 
-import inspect
-import traceback
 from typing import Any
 
 import numpy as np
 from jaxtyping import Shaped
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax._core.shapes import (
     Array,
     Column,
@@ -73,7 +71,7 @@ def read_targets(column: Column, labeled: Mask, unlabeled: Any) -> Column:
         )
     others = values[values != -1]
     is_common = 0 < len(others) < 0.8 * len(values) and len(np.unique(others)) > 2
-    if _is_auto(unlabeled) and is_common and (others.min() >= 0 or (others % 1).all()):
+    if is_auto(unlabeled) and is_common and (others.min() >= 0 or (others % 1).all()):
         warn(
             f"{len(values) - len(others):,} of the {len(values):,} targets are exactly -1. Pass "
             "unlabeled=-1 if it marks unlabeled rows, or unlabeled=None if it is a value."
@@ -169,7 +167,7 @@ def labeled_entries(column: Column, unlabeled: Any) -> Mask:
 def marked_entries(column: Column, unlabeled: Any) -> Mask:
     """Which entries are missing, or one of the user's markers as a number or as text."""
     marked = missing_entries(column)
-    if unlabeled is None or _is_auto(unlabeled):
+    if unlabeled is None or is_auto(unlabeled):
         return marked
     is_several = isinstance(unlabeled, list | tuple | set | frozenset) or np.ndim(unlabeled)
     markers = list(unlabeled) if is_several else [unlabeled]
@@ -201,7 +199,7 @@ def check_markers(classes: list[Any], unlabeled: Any) -> None:
         return
     marker = suspects[0] if len(suspects) == 1 else suspects
     found = f"y holds {marker!r} among the values {classes[:10]}"
-    if is_doubtful or not _is_auto(unlabeled):
+    if is_doubtful or not is_auto(unlabeled):
         warn(
             f"{found}, and it is taken as a class. If it marks unlabeled rows, add it to "
             "unlabeled=[...]. If no value does, pass unlabeled=None."
@@ -213,28 +211,7 @@ def check_markers(classes: list[Any], unlabeled: Any) -> None:
     )
 
 
-def refuse_wrapper_that_counts_marker(unlabeled: Any) -> None:
-    """Stop a scikit-learn caller, such as `CalibratedClassifierCV`, that took a marker for a class.
-
-    It would shift our columns of probabilities, or recode the marker before we see it. It tells
-    the estimator within it nothing, so the only sign is its `classes_`, up the stack.
-    """
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if not frame.f_globals.get("__name__", "").startswith("sklearn."):
-            continue
-        # The wrapper itself, or the `LabelEncoder` of a function such as `cross_val_predict`.
-        caller = frame.f_locals.get("self", frame.f_locals.get("le"))
-        classes = np.asarray(getattr(caller, "__dict__", {}).get("classes_"))
-        if classes.ndim == 1 and marked_entries(classes, unlabeled).any():
-            raise ValueError(
-                f"scikit-learn's {frame.f_code.co_qualname.split('.')[0]} takes the marker of "
-                f"unlabeled rows for a class: it has {classes.tolist()[:10]}. Fit our estimator "
-                "first, and pass it FrozenEstimator(model) and labeled rows only. For "
-                "out-of-fold predictions, use ssmtl_jax.model_selection.task_cross_val_predict."
-            )
-
-
-def _is_auto(unlabeled: Any) -> bool:
+def is_auto(unlabeled: Any) -> bool:
     return isinstance(unlabeled, str) and unlabeled == "auto"
 
 

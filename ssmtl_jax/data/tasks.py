@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
-from ssmtl_jax._core.arrays import host_rng, is_sparse, without_nan
+from ssmtl_jax._core.arrays import host_rng, is_sparse, to_dense, without_nan
 from ssmtl_jax._core.moments import column_scales
 from ssmtl_jax._core.shapes import (
     Array,
@@ -21,7 +21,14 @@ from ssmtl_jax.data import columns, tables, targets
 from ssmtl_jax.data.ids import read_row_ids, read_task_ids
 from ssmtl_jax.data.targets import UNLABELED
 
-ROW_FIELDS = {"index": 0, "labels": UNLABELED, "row_ids": "", "weights": 1.0, "exposure": 1.0}
+ROW_FIELDS = {
+    "index": 0,
+    "labels": UNLABELED,
+    "row_ids": "",
+    "weights": 1.0,
+    "exposure": 1.0,
+    "further_parts": np.nan,
+}
 """The fields of `Tasks` that have an entry for each row, and what stands for none."""
 
 
@@ -45,6 +52,8 @@ class Tasks:
         exposure: the rows' exposures, for the regressor. None stands for ones.
         outputs: The names of a label matrix's columns, within an estimator. `labels` is then
             (rows, outputs), and `classes` a tuple with those of each output.
+        further_parts: Where a label has several parts, such as successes and trials, all but the
+            first.
     """
 
     features: Table
@@ -57,6 +66,7 @@ class Tasks:
     weights: Column | None = None
     exposure: Column | None = None
     outputs: tuple | None = None
+    further_parts: Float[Array, "rows parts"] | None = None
 
     @property
     def num_rows(self) -> int:
@@ -76,9 +86,24 @@ class Tasks:
         return 1 if self.outputs is None else len(self.outputs)
 
     @property
+    def output_classes(self) -> tuple[np.ndarray, ...]:
+        return (self.classes,) if self.outputs is None else self.classes
+
+    @property
     def most_classes(self) -> int:
         """Of any output."""
-        return len(self.classes) if self.outputs is None else max(map(len, self.classes))
+        return max(map(len, self.output_classes))
+
+    @property
+    def weights_or_ones(self) -> Column:
+        return np.ones(self.num_rows) if self.weights is None else self.weights
+
+    @property
+    def exposure_or_ones(self) -> Column:
+        return np.ones(self.num_rows) if self.exposure is None else self.exposure
+
+    def column(self, number: int) -> Column:
+        return to_dense(self.features[:, [number]])[:, 0]
 
     @property
     def blank(self) -> float:
@@ -86,8 +111,12 @@ class Tasks:
         return np.nan if self.classes is None else UNLABELED
 
     @property
+    def label_matrix(self) -> Shaped[Array, "rows outputs"]:
+        return self.labels.reshape(self.num_rows, self.num_outputs)
+
+    @property
     def has_label(self) -> Bool[Array, "rows outputs"]:
-        labels = self.labels.reshape(self.num_rows, self.num_outputs)
+        labels = self.label_matrix
         return ~np.isnan(labels) if self.classes is None else labels != UNLABELED
 
     @property
@@ -97,8 +126,8 @@ class Tasks:
 
     def output(self, number: int) -> "Tasks":
         """One column of a label matrix, on the same array of features."""
-        classes = None if self.classes is None else self.classes[number]
-        labels = self.labels[:, number]
+        classes = None if self.classes is None else self.output_classes[number]
+        labels = self.label_matrix[:, number]
         return dataclasses.replace(self, labels=labels, classes=classes, outputs=None)
 
     @cached_property
@@ -117,11 +146,34 @@ class Tasks:
         """For each task, its row numbers as they come in `order`."""
         return np.split(self.order, np.cumsum(self.sizes)[:-1])
 
-    def subset(self, rows: np.ndarray) -> "Tasks":
+    def subset(self, rows: np.ndarray | slice) -> "Tasks":
         """The rows that a mask or row numbers select, with all task ids and classes kept."""
         columns = {name: getattr(self, name) for name in ("features", *ROW_FIELDS)}
         kept: dict[str, Any] = {name: v[rows] for name, v in columns.items() if v is not None}
         return dataclasses.replace(self, **kept)
+
+    def followed_by(self, other: "Tasks") -> "Tasks":
+        """These rows and then those, which must number their tasks and classes alike."""
+        from scipy import sparse
+
+        tables, dtype, columns = (self, other), self.features.dtype, dict[str, Any]()
+        for name, default in ROW_FIELDS.items():
+            parts = [getattr(table, name) for table in tables]
+            if present := [part for part in parts if part is not None]:
+                blanks = (np.full((t.num_rows, *present[0].shape[1:]), default) for t in tables)
+                pairs = zip(parts, blanks, strict=True)
+                columns[name] = np.concatenate([b if part is None else part for part, b in pairs])
+        if is_sparse(self.features) or is_sparse(other.features):
+            features = sparse.vstack([sparse.csr_array(t.features) for t in tables], "csr", dtype)
+        else:
+            features = np.vstack([self.features, other.features], dtype=dtype)
+        return dataclasses.replace(self, features=features, **columns)
+
+    def with_sorted_tasks(self, ids: np.ndarray) -> "Tasks":
+        """Numbered by the sorted order of `ids`, which names these tasks and then any new ones."""
+        order = np.argsort(ids)
+        index = np.argsort(order)[self.index].astype(np.int32)
+        return dataclasses.replace(self, index=index, ids=ids[order])
 
     def beyond(self, count: int) -> "Tasks | None":
         """The tasks after the first `count`, with their rows, or None if there are none."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax.data.tables import find_column
 
 

@@ -4,14 +4,17 @@ import dataclasses
 from typing import Any, Self
 
 import numpy as np
+from jaxtyping import Shaped
 from scipy.special import expit, ndtri
 
 from ssmtl_jax import adaptive
+from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._core.warnings import warn
-from ssmtl_jax.adaptive import fitting
+from ssmtl_jax.adaptive import additive, fitting
 from ssmtl_jax.adaptive.predictions import predict_classes
+from ssmtl_jax.adaptive.training import Recipe
 from ssmtl_jax.data.ledger import Mode
-from ssmtl_jax.data.matrices import declared_orders, output_ranks
+from ssmtl_jax.data.matrices import declared_orders, output_ranks, side_by_side
 from ssmtl_jax.data.settings import read_tails
 from ssmtl_jax.data.targets import class_ranks
 from ssmtl_jax.data.tasks import Tasks
@@ -32,8 +35,14 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
         ordered: True if the classes are in their sorted order, or a list of them in order. By
             default they are ordered only if `y` is an ordered categorical.
         categorical_features: Numeric columns that are really categories or ids.
-        column_kinds: Overrides, as a dict from a column to "number", "category", "text" or
-            "ignored". Columns are names, or positions in X as given.
+        family: An `adaptive.additive.Family` of your own, whose labels are the numbers 0, 1, ...
+            of the classes: in their order if they have one, and otherwise sorted.
+        column_kinds: Overrides, as a dict from a column to "number", "category", "text",
+            "ignored", "termsonly" or a `ColumnKind`. Columns are names, or positions in X as given.
+            Or a list of `ColumnKind`s, which are tried on each column before the built-in ones.
+        terms: A list of `adaptive.additive.Term`s, which join the default ones.
+        default_terms: False leaves those out, so that `terms` is the whole model.
+        solver: An `adaptive.additive.Solver`. Default: the one that suits the number of labels.
         config: An `adaptive.additive.Config`. Default: the tuned one.
         views: A list of column lists, or a dict of them by name. Each view's weight is learnt. A
             row lacks a view that is blank in all its columns. Columns in no view are not used.
@@ -55,6 +64,7 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
         sharing_: (tasks, tasks), the correlations between the tasks' rules, whatever their levels.
         candidates_: What was compared and chosen: a dict for each `adaptive.Candidate`, the
             heaviest first. `pandas.DataFrame(model.candidates_)` shows it as a table.
+        terms_: The heaviest candidate's `Term`s, with their kernels' fields as learnt.
         label_distributions_: (rows, classes), for the rows of the last `fit` or `update`.
         outputs_: For a label matrix, its columns' names or positions.
         output_correlations_: (outputs, outputs), between the latent values of a row's outputs.
@@ -72,6 +82,7 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
     """
 
     ordered: Any = None
+    family: additive.Family | None = None
 
     def predict_interval(self, X: Any, task: Any = None, level: float = 0.9) -> Any:
         """A central interval (rows, 2) for the probability of the second class.
@@ -85,15 +96,28 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
             found.append(bounds[:, 0] if bounds.shape[1] == 1 else bounds)
         return _one_or_all(found)
 
-    def _target(self, y: Any, tasks: Tasks) -> Any:
-        self.declared_orders_ = declared_orders(y)
-        return self._ranks(tasks)
+    def predict_draws(
+        self, X: Any, task: Any = None, count: int = 100, random_state: Any = 0
+    ) -> Shaped[Array, "rows ... count"]:
+        """Joint draws of each row's class. Rows share the model's doubt, as in a count of them."""
+        positions = self._draw_labels(X, task, count, random_state).swapaxes(0, 1)
+        pairs = zip(self.model_.labeled.output_classes, positions, strict=True)
+        return self._as_fitted(side_by_side([classes[drawn] for classes, drawn in pairs]))
 
-    def _ranks(self, tasks: Tasks) -> Any:
-        declared = self.declared_orders_
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if not isinstance(self.family, additive.Family | None):
+            raise ValueError(f"family must be an adaptive.additive.Family, not {self.family!r}.")
+
+    def _recipe(self, y: Any, tasks: Tasks) -> Recipe:
+        self.declared_orders_ = declared_orders(y)
+        return Recipe("classes", self._ranks(tasks), self.family)
+
+    def _ranks(self, tasks: Tasks) -> tuple[tuple[int, ...], ...] | None:
         if tasks.outputs is not None:
-            return output_ranks(self.ordered, declared, tasks) or "classes"
-        return class_ranks(self.ordered, declared.get(None), tasks.classes) or "classes"
+            return output_ranks(self.ordered, self.declared_orders_, tasks)
+        ranks = class_ranks(self.ordered, self.declared_orders_.get(None), tasks.classes)
+        return (ranks,) if ranks else None
 
     def _ready_for(self, y: Any, tasks: Tasks, mode: Mode) -> adaptive.AdaptiveModel:
         classes = fitting.known_classes(self.model_, tasks, self.unlabeled)
@@ -101,10 +125,10 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
             return self.model_
         if mode == "withdraw":
             raise ValueError("y holds a class that no label has, so there is none to withdraw.")
-        self.declared_orders_ = getattr(self, "declared_orders_", {}) | declared_orders(y)
+        self.declared_orders_ = self.declared_orders_ | declared_orders(y)
         self.classes_ = classes if tasks.outputs is None else list(classes)
-        target = self._ranks(dataclasses.replace(tasks, classes=classes))
-        return fitting.with_classes(self.model_, classes, target)
+        ranks = self._ranks(dataclasses.replace(tasks, classes=classes))
+        return fitting.with_classes(self.model_, classes, ranks)
 
     def _keep(self, model: adaptive.AdaptiveModel, tasks: Tasks) -> Self:
         super()._keep(model, tasks)

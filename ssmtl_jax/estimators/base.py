@@ -12,16 +12,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import as_column, check_aligned
 from ssmtl_jax.data.ids import locate_ids
 from ssmtl_jax.data.matrices import is_matrix, side_by_side, with_label_matrix
-from ssmtl_jax.data.targets import marked_entries, refuse_wrapper_that_counts_marker
+from ssmtl_jax.data.targets import marked_entries
 from ssmtl_jax.data.tasks import Tasks, read_rows, with_labels, with_row_ids
-from ssmtl_jax.storage.codec import from_records, to_records
+from ssmtl_jax.data.wrappers import refuse_wrapper_that_counts_marker
+from ssmtl_jax.storage.codec import from_pickled, to_pickled
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -56,11 +57,10 @@ class MultitaskEstimator(BaseEstimator):
         return hasattr(self, "sharing_")
 
     def __getstate__(self) -> dict[str, Any]:
-        # As records, so that a pickle depends on no private class.
-        return to_records(super().__getstate__())
+        return to_pickled(super().__getstate__())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(from_records(state))
+        super().__setstate__(from_pickled(state))
 
     def _key(self) -> Array:
         return jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
@@ -95,7 +95,8 @@ class MultitaskEstimator(BaseEstimator):
     def _read_training(self, X: Any, y: Any, task: Any, row_ids: Any = None) -> Tasks:
         if y is None and not self._starts_without_labels:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
-        refuse_wrapper_that_counts_marker(self.unlabeled)
+        if not self._regression:
+            refuse_wrapper_that_counts_marker(y, self.unlabeled)
         if self._starts_without_labels and not is_matrix(y):
             check_aligned(X=X, y=y)
             y = self._unless_blank(y, tables.checked_table(X)[0].shape[0])

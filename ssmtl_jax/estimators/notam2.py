@@ -15,6 +15,7 @@ from ssmtl_jax import notam2
 from ssmtl_jax._core.shapes import Array, Column
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax._scoring import task_scorer
+from ssmtl_jax.columns.table import CATEGORY, IGNORED, TEXT
 from ssmtl_jax.data.extremes import warn_of_unlike_targets
 from ssmtl_jax.data.multiclass import class_probabilities, one_versus_rest
 from ssmtl_jax.data.settings import check_choice, check_count
@@ -112,6 +113,8 @@ class _NOTAM2(AnyTableEstimator):
         if self.num_samples is not None:
             check_count("num_samples", self.num_samples, 8)
         kinds = self.table_kinds_.among_features()
+        if others := set(kinds.special.values()) - {CATEGORY, TEXT, IGNORED}:
+            raise ValueError(f"NOTAM² does not take columns of the kind {others.pop().name!r}.")
         self.scaler_ = fit_to_kinds(tasks, views or {0: list(range(kinds.width))}, kinds)
         problems = [None] if self._regression else self._problems(tasks)
         graph_key, *keys = jax.random.split(self._key(), 1 + len(problems))
@@ -149,10 +152,10 @@ class _NOTAM2(AnyTableEstimator):
         """`draws_`, with any new ones among the `tasks`."""
         if (new := tasks.beyond(len(self.tasks_))) is None:
             return self.draws_
-        if not hasattr(self, "task_means_"):
+        if self.task_means_ is None:
             raise ValueError(
-                f"Task {new.ids.item(0)!r} was not in the fit, which is from file format 1 and "
-                "cannot place a new task. Fit again."
+                f"Task {new.ids.item(0)!r} was not in the fit, which did not keep its tasks' mean "
+                "rows, so cannot place a new one. Fit again."
             )
         rows = new.order[new.labeled[new.order]]
         x, means = self.scaler_(new)[rows], likeness.mean_rows(self.scaler_, new)
@@ -194,7 +197,7 @@ class NOTAM2Classifier(MultitaskClassifier, _NOTAM2):
         x, bounds = self.scaler_(tasks), []
         for draws in self._draws_for(tasks):
             bounds.append(draws.interval(x, tasks.index, level))
-            if (sharpness := getattr(self, "sharpness_", None)) is not None:
+            if (sharpness := self.sharpness_) is not None:
                 shift = calibration.log_odds_parts(draws, x, tasks.index) @ (sharpness - 1)
                 bounds[-1] = expit(logit(bounds[-1]) + shift[:, None])
         return bounds[0] if len(bounds) == 1 else np.stack(bounds, axis=1)
@@ -216,7 +219,7 @@ class NOTAM2Classifier(MultitaskClassifier, _NOTAM2):
 
     def _probabilities(self, tasks: Tasks) -> np.ndarray:
         x, problems = self.scaler_(tasks), self._draws_for(tasks)
-        if (sharpness := getattr(self, "sharpness_", None)) is None:
+        if (sharpness := self.sharpness_) is None:
             return class_probabilities(np.stack([d.log_odds(x, tasks.index) for d in problems], 1))
         both = np.stack([calibration.log_odds_parts(d, x, tasks.index) for d in problems], 1)
         return np.exp(calibration.log_probabilities(both @ sharpness))
@@ -263,14 +266,14 @@ class NOTAM2Regressor(RegressorMixin, _NOTAM2):
         return [tasks.labels]
 
     def _as_fitted(self, tasks: Tasks) -> Tasks:
-        if (units := getattr(self, "target_units_", None)) is None:
+        if (units := self.target_units_) is None:
             return tasks
         self.target_units_ = np.c_[units, _units_by_task(tasks.beyond(units.shape[1]))]
         mean, scale = self.target_units_[:, tasks.index]
         return dataclasses.replace(tasks, labels=(tasks.labels - mean) / scale)
 
     def _in_units(self, values: np.ndarray, tasks: Tasks) -> np.ndarray:
-        if (units := getattr(self, "target_units_", None)) is None:
+        if (units := self.target_units_) is None:
             return values
         if tasks.num_tasks > units.shape[1]:
             raise ValueError(

@@ -6,15 +6,20 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.predictions import predict_numbers
-from ssmtl_jax.data.kinds import read_exposure
-from ssmtl_jax.data.settings import check_choice, check_count, read_tails
-from ssmtl_jax.data.targets import check_counts
+from ssmtl_jax.adaptive.predictions import expectations
+from ssmtl_jax.adaptive.predictions import quantiles as quantiles_of
+from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.adaptive.training import Recipe
+from ssmtl_jax.columns.table import EXPOSURE, read_exposure
+from ssmtl_jax.data.columns import check_aligned
+from ssmtl_jax.data.matrices import is_matrix, output_columns
+from ssmtl_jax.data.settings import check_choice, read_tails
+from ssmtl_jax.data.targets import check_counts, read_targets
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.estimators.adaptive_base import AdaptiveEstimator
 from ssmtl_jax.storage.records import for_estimator
@@ -27,7 +32,8 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
     It has the same settings and attributes, less those about classes, and these.
 
     Args:
-        target: "real", "count", or an `adaptive.additive.Family` of your own.
+        target: "real", "count", or an `adaptive.additive.Family` of your own. If its labels have
+            several parts, `y` has a column for each.
         exposure_column: For counts, the column that holds each row's time or size at risk.
 
     Example:
@@ -51,7 +57,7 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
     def predict(self, X: Any, task: Any = None) -> Float[Array, "rows ..."]:
         """The predictive mean. With a label matrix, each method's second axis is the outputs."""
         tasks = self._read_query(X, task)
-        return predict_numbers(self.model_, tasks)[..., 0]
+        return self._as_fitted(expectations(Query(self.model_, tasks))[..., 0])
 
     def predict_interval(
         self, X: Any, task: Any = None, level: float = 0.9
@@ -67,17 +73,16 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
         if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
             raise ValueError(f"quantiles must be numbers between 0 and 1, not {quantiles!r}.")
         tasks = self._read_query(X, task)
-        return predict_numbers(self.model_, tasks, levels)
+        return self._as_fitted(quantiles_of(Query(self.model_, tasks), levels))
 
     def predict_draws(
         self, X: Any, task: Any = None, count: int = 100, random_state: Any = 0
     ) -> Float[Array, "rows ... count"]:
-        """Draws of a new target for each row. They are independent between rows and outputs."""
-        check_count("count", count, 1, 1000)
-        tasks = self._read_query(X, task)
-        shape = tasks.num_rows, *self.model_.labeled.labels.shape[1:], count
-        levels = check_random_state(random_state).uniform(1e-6, 1 - 1e-6, shape)
-        return predict_numbers(self.model_, tasks, levels)
+        """Joint draws of a new target for each row, noise included.
+
+        Rows share the model's doubt, so a sum over them has the spread that it should.
+        """
+        return self._as_fitted(self._draw_labels(X, task, count, random_state))
 
     def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
         """R² on the labeled rows within each task, averaged over the tasks whose y varies."""
@@ -90,12 +95,28 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
         if self.exposure_column is not None and self.target == "real":
             raise ValueError("An exposure is for counts. Pass target='count' too.")
 
-    def _target(self, y: Any, tasks: Tasks) -> Any:
-        return self.target
+    def _recipe(self, y: Any, tasks: Tasks) -> Recipe:
+        return (
+            Recipe(self.target)
+            if isinstance(self.target, str)
+            else Recipe("real", family=self.target)
+        )
 
-    def _chosen_kinds(self) -> dict[Any, str]:
-        exposure = {} if self.exposure_column is None else {self.exposure_column: "ignored"}
-        return super()._chosen_kinds() | exposure
+    def _named_kinds(self) -> dict[Any, Any]:
+        exposure = {} if self.exposure_column is None else {self.exposure_column: EXPOSURE}
+        return super()._named_kinds() | exposure
+
+    def _parts(self, y: Any) -> list[Any] | None:
+        """The columns of `y`, if the family's labels have several parts."""
+        count = 1 if isinstance(self.target, str) else self.target.num_parts
+        if count == 1 or y is None:
+            return None
+        if not is_matrix(y) or np.shape(y)[1] != count:
+            raise ValueError(f"y must have a column for each of the {count} parts of a label.")
+        return list(output_columns(y, len(y)).values())
+
+    def _first_part(self, y: Any) -> Any:
+        return (self._parts(y) or [y])[0]
 
     def _rows(self, X: Any, task: Any) -> Tasks:
         tasks = super()._rows(X, task)
@@ -103,10 +124,18 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
             return tasks
         return dataclasses.replace(tasks, exposure=read_exposure(X, self.exposure_column))
 
-    def _checked(self, tasks: Tasks, X: Any, sample_weight: Any) -> Tasks:
+    def _checked(self, tasks: Tasks, X: Any, y: Any, sample_weight: Any) -> Tasks:
         if self.target == "count":
             check_counts(tasks.labels)
-        return super()._checked(tasks, X, sample_weight)
+        if parts := self._parts(y):
+            check_aligned(X=X, y=y)
+            further = np.column_stack(
+                [read_targets(part, tasks.labeled, None) for part in parts[1:]]
+            )
+            if (lacks_one := np.isnan(further).any(axis=1) & tasks.labeled).any():
+                raise ValueError(f"The label in row {lacks_one.argmax()} lacks one of its parts.")
+            tasks = dataclasses.replace(tasks, further_parts=further)
+        return super()._checked(tasks, X, y, sample_weight)
 
 
 SCHEMAS = (for_estimator("adaptive_regressor", AdaptiveMTLRegressor),)

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import float_dtype, is_sparse, row_blocks
 from ssmtl_jax._core.compiling import lean_jit
 from ssmtl_jax._core.devices import local_devices

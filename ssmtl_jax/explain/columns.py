@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from ssmtl_jax._core.arrays import group_rows, to_dense
+from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax._display.table import Table
-from ssmtl_jax.adaptive import effects, importance
+from ssmtl_jax.adaptive.inspection import effects, importance
 from ssmtl_jax.adaptive.predictions import expectations
 from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.columns import Ignored
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import missing_entries
 from ssmtl_jax.data.extremes import extreme_values
@@ -47,7 +48,7 @@ def importances(
     """
     check_count("count", count, 1, _MOST_PARTS)
     fitted, quantity, unit = read_subject(model, output, of_class)
-    kinds, names = model._kinds().among_features(), list(model.column_kinds_)
+    kinds, names = model.table_kinds_.among_features(), list(model.column_kinds_)
     shares = importance.shares(fitted, kinds)
     top = np.argsort(-shares, kind="stable")[:count]
     found = with_interval(effects.typical_changes(fitted, kinds, top, quantity), level)
@@ -81,23 +82,23 @@ def effect(
         `value` has how many `rows` lie nearest, and an `estimate`, `low` and `high`.
     """
     fitted, quantity, unit = read_subject(model, output, of_class)
-    tasks, kinds, names = model._read_query(X, task), model._kinds(), list(model.column_kinds_)
+    tasks, kinds, names = model._read_query(X, task), model.table_kinds_, list(model.column_kinds_)
     place = tables.find_column(column, _all_names(model), kinds.width, "effect")
-    kind = "a task or an id" if place in kinds.apart else kinds.special.get(place, "number")
-    if kind not in ("number", "category", "group"):
+    kind = kinds[place]
+    if place in kinds.apart or kind.width > 1 or isinstance(kind, Ignored):
+        what = "a task or an id" if place in kinds.apart else kind.name
         raise ValueError(
-            f"Column {column!r} is {kind}, so has no curve. See task_offsets for the tasks, and "
+            f"Column {column!r} is {what}, so has no curve. See task_offsets for the tasks, and "
             "importances or breakdown for text."
         )
-    j = place - sum(apart < place for apart in kinds.apart)
-    values = to_dense(tasks.features[:, [j]])[:, 0]
-    grid, nearest = _number_grid(values) if kind == "number" else _level_grid(values)
+    values = tasks.column(j := kinds.feature_number(place))
+    grid, nearest = _level_grid(values) if kind.has_levels else _number_grid(values)
 
     def counts(rows: Positions) -> Int[Array, " points"]:
         return np.bincount(nearest[rows], minlength=len(grid) + 1)[:-1]
 
     shown = tables.column_at(tables.as_table(X), place)[grid]
-    if kind != "number" or len(grid) <= 2:
+    if kind.has_levels or len(grid) <= 2:
         shown = np.where(missing_entries(shown), "(blank)", shown.astype(object))
     elif shown.dtype.kind not in "iufM" and not isinstance(shown[0], str):
         shown = _as_typed(shown, values[grid])
@@ -153,7 +154,7 @@ def breakdown(
     if of_class is None and predicted.shape[0] == 1 and predicted.shape[1] > 2:
         of_class = model.classes_.item(predicted.argmax())
     _, quantity, unit = read_subject(model, output, of_class)
-    kinds, names = model._kinds(), list(model.column_kinds_)
+    kinds, names = model.table_kinds_, list(model.column_kinds_)
     own_kinds, donors = kinds.among_features(), importance.typical_rows(fitted, 64).features
     changes = importance.squared_changes(fitted, own_kinds, tasks.subset(np.zeros(64, int)), donors)
     top = np.argsort(-changes[:, quantity.output], kind="stable")[:count]
@@ -170,7 +171,7 @@ def breakdown(
         "shared": shared,
         "own": total.mean - shared,
     }
-    if fitted.problem.is_matrix:
+    if fitted.training.encoding.has_outputs:
         rest = float(predicted[quantity] - total.mean.sum())
         last = "its known outputs", None, rest, np.nan, np.nan, rest, 0.0
         pairs = zip(columns.items(), last, strict=True)

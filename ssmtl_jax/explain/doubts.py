@@ -6,10 +6,10 @@ import numpy as np
 
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.adaptive import AdaptiveModel
-from ssmtl_jax.adaptive.leaving_out import LeftOut
-from ssmtl_jax.adaptive.novelty import remoteness
-from ssmtl_jax.adaptive.skill import Judge
-from ssmtl_jax.data.identity import NONE
+from ssmtl_jax.adaptive.inspection.leaving_out import LeftOut
+from ssmtl_jax.adaptive.inspection.novelty import remoteness
+from ssmtl_jax.adaptive.inspection.skill import Judge
+from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
 
 _SUSPECT_SHARE = 0.05
@@ -18,13 +18,14 @@ _REMOTE_SHARE = 0.2
 
 
 def suspects(judge: Judge, found: LeftOut, given: Tasks | None) -> Table:
-    surprise, held = judge.surprise(found) * (judge.weights > 0), judge.problem.held
+    surprise, ledger = judge.surprise(found) * (judge.weights > 0), judge.training.ledger
     worst = np.argsort(-surprise, kind="stable")[: int(np.ceil(_SUSPECT_SHARE * len(surprise)))]
-    (row, output), labeled = judge.problem.cells[:, worst], held.rows
+    (row, output), labeled = judge.training.cells[:, worst], ledger.rows
     columns: dict[str, Any] = {"task": labeled.ids[judge.task[worst]]}
     if given is not None:
-        places = held.places_in(given)[row].tolist()
-        columns["row"] = [None if place == NONE else place for place in places]
+        source, places = ledger.find_all(given)[0], np.full(labeled.num_rows, NONE)
+        places[source[source != NONE]] = np.flatnonzero(source != NONE)
+        columns["row"] = [None if place == NONE else place for place in places[row].tolist()]
     if labeled.row_ids is not None:
         columns["id"] = labeled.row_ids[row]
     if labeled.outputs is not None:
@@ -34,9 +35,7 @@ def suspects(judge: Judge, found: LeftOut, given: Tasks | None) -> Table:
         low, high = found.quantiles[worst][:, [0, -1]].T
         columns |= {"label": labels, "expected": expected[:, 0], "low": low, "high": high}
     else:
-        classes = [
-            labeled.classes if labeled.outputs is None else labeled.classes[o] for o in output
-        ]
+        classes = [labeled.output_classes[number] for number in output]
         triples = list(zip(classes, labels, expected, strict=True))
         columns["label"] = [own.item(label) for own, label, _ in triples]
         columns["probability"] = np.exp(-surprise[worst])

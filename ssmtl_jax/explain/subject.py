@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
-from ssmtl_jax.adaptive import AdaptiveModel, fitting
-from ssmtl_jax.adaptive.contrasts import Quantity
-from ssmtl_jax.adaptive.effects import Estimates
+from ssmtl_jax.adaptive import AdaptiveModel
+from ssmtl_jax.adaptive.inspection.contrasts import Quantity
+from ssmtl_jax.adaptive.inspection.effects import Estimates
 from ssmtl_jax.data.settings import read_tails
 from ssmtl_jax.estimators.adaptive_base import AdaptiveEstimator
 
@@ -27,7 +27,7 @@ def trained_model(estimator: Any) -> AdaptiveModel:
         )
     check_is_fitted(estimator)
     estimator.model_.check_trained()
-    return fitting.current(estimator.model_)
+    return estimator.model_
 
 
 def read_subject(estimator: Any, output: Any, of_class: Any) -> Subject:

@@ -12,8 +12,9 @@ from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.shapes import Column
 from ssmtl_jax._display.table import Table, as_html
 from ssmtl_jax.adaptive import AdaptiveModel
-from ssmtl_jax.adaptive.leaving_out import LEVELS, LeftOut, cross_fit, leave_out
-from ssmtl_jax.adaptive.skill import Judge
+from ssmtl_jax.adaptive.additive.covariance import OWN, SHARED
+from ssmtl_jax.adaptive.inspection.leaving_out import LEVELS, LeftOut, cross_fit, leave_out
+from ssmtl_jax.adaptive.inspection.skill import Judge
 from ssmtl_jax.data.settings import read_tails
 from ssmtl_jax.explain import doubts
 from ssmtl_jax.explain.subject import trained_model
@@ -88,15 +89,15 @@ def report(
         7
     """
     fitted, z = trained_model(model), stats.norm.ppf(read_tails(level)[1])
-    if fitted.problem.num_labels < _FEWEST_LABELS:
+    if fitted.training.num_labels < _FEWEST_LABELS:
         raise ValueError(f"A report needs {_FEWEST_LABELS} labels. Ask suggest which to add.")
     rows = None if X is None else model._read_query(X, task, y=None, row_ids=None)
-    judge, found = Judge(fitted.problem), leave_out(fitted)
-    relations: dict[str, str | None] = {"this model": None}
+    judge, found = Judge(fitted.training), leave_out(fitted)
+    relations: dict[str, int | None] = {"this model": None}
     if compare and np.count_nonzero(fitted.labeled.sizes) > 1:
-        relations |= {"no sharing": "none", "pooling": "all"}
+        relations |= {"no sharing": OWN, "pooling": SHARED}
     rivals = {
-        name: judge.losses(cross_fit(fitted.problem, only, model.progress).expected)
+        name: judge.losses(cross_fit(fitted.training, only, model.progress).expected)
         for name, only in relations.items()
     }
     flattered = judge.losses(found.expected)
@@ -131,7 +132,7 @@ def _scores(
     ratio, error = np.transpose([judge.ratio(losses + gap, baseline) for gap in gaps])
     # The rows without labels are a sample too, taken as no smaller than that of the labels.
     others = max(
-        judge.problem.prepared.num_rows * judge.problem.held.rows.num_outputs - count, count
+        judge.training.prepared.num_rows * judge.training.labeled.num_outputs - count, count
     )
     # The correction for tuning is a rule of thumb, which may be wrong by half.
     correction = judge.ratio(losses, baseline)[0] - judge.ratio(flattered, baseline)[0]
@@ -146,7 +147,7 @@ def _scores(
 
 
 def _by_task(judge: Judge, losses: Column, z: float) -> Table:
-    ids = judge.problem.held.rows.ids
+    ids = judge.training.labeled.ids
     counts, totals, squares = (
         np.bincount(judge.task, judge.weights**power, len(ids)) for power in (0, 1, 2)
     )
@@ -189,7 +190,7 @@ def _summary(
 ) -> tuple[str, ...]:
     skill, low, high = (scores[name][0] for name in ("estimate", "low", "high"))
     found = [
-        f"From {model.problem.num_labels:,} labels, the expected skill is {skill:z.2f} "
+        f"From {model.training.num_labels:,} labels, the expected skill is {skill:z.2f} "
         f"({level:.0%} interval {low:z.2f} to {high:z.2f}). A constant scores 0, and a perfect "
         "model 1."
     ]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import (
     float_dtype,
     host_rng,

@@ -1,12 +1,15 @@
-"""Counts and fingerprints in unary code, where a product of rows is Σ min(x, x'). On the host."""
+"""Counts and fingerprints in unary code, where a product of rows is Σ min(x, x')."""
 
 import dataclasses
+from collections.abc import Mapping
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import host_rng, thinned
-from ssmtl_jax._core.shapes import Array, Key, Table
+from ssmtl_jax._core.arrays import host_rng, is_traced, static, thinned
+from ssmtl_jax._core.shapes import Array, Key, Scalar, Table
+from ssmtl_jax.columns.base import Blocks, Encoder
 
 _FEWEST_COLUMNS = 64
 _MOST_FILLED = 0.95
@@ -17,33 +20,78 @@ _WIDTHS = (256, 4096)
 _TABLE_ENTRIES = 2**25
 
 
-@dataclasses.dataclass(frozen=True)
-class UnaryCode:
+class UnaryCode(Encoder):
     """A digit is on if its column reaches its level.
 
     The most frequent come first. If there are more than `width`, the rarer ones share the last
     quarter of the places. Heights have random signs, so that products are still right on average.
+
+    Attributes:
+        sources: For each digit, its column's position among the `columns`.
+        counts_log_odds: What the unlabeled rows say for a target that follows this kernel.
     """
 
-    columns: Int[Array, " digits"]
+    columns: Int[Array, " columns"]
+    sources: Int[Array, " digits"]
     levels: Float[Array, " digits"]
     heights: Float[Array, " digits"]
-    width: int
-    log_odds: float = 0.0  # what the unlabeled rows say for a target that follows this kernel
+    width: int = static()
+    counts_log_odds: Scalar = 0.0
 
-    def __call__(self, table: Table) -> Float[Array, "rows width"]:
+    @property
+    def slots(self) -> Int[Array, " slots"]:
+        return self.columns
+
+    @property
+    def relevance(self) -> Float[Array, " inputs"]:
+        return np.zeros(0)
+
+    @property
+    def log_odds(self) -> Mapping[str, float]:
+        return {"counts": float(self.counts_log_odds)}
+
+    def __call__(self, values: Float[Array, "rows encoded"]) -> Blocks:
+        if not is_traced(values):
+            return {"counts": self.digits(values)}
+        digits = (values[:, self.sources] >= self.levels) * self.heights
+        return {"counts": jax.ops.segment_sum(digits.T, self._places, self.width).T}
+
+    @property
+    def _places(self) -> Int[Array, " digits"]:
+        number, shared = np.arange(len(self.levels)), max(self.width // 4, 1)
+        return np.where(
+            number < self.width, number, self.width - 1 - (number - self.width) % shared
+        )
+
+    def digits(self, counts: Table) -> Float[Array, "rows width"]:
+        """On the host, where a count of zero costs nothing."""
         from scipy import sparse
 
-        found = sparse.csr_array(table[:, self.columns])
-        values = (found.data >= self.levels[found.indices]) * self.heights[found.indices]
-        beyond, shared = found.indices - self.width, max(self.width // 4, 1)
-        places = np.where(beyond < 0, found.indices, self.width - 1 - beyond % shared)
+        entries = sparse.csr_array(counts)[:, self.sources]
+        values = (entries.data >= self.levels[entries.indices]) * self.heights[entries.indices]
+        shape = entries.shape[0], self.width
         return sparse.csr_array(
-            (values, places, found.indptr), (len(found.indptr) - 1, self.width)
+            (values, self._places[entries.indices], entries.indptr), shape
         ).toarray()
 
 
-def fit_unary_code(key: Key, sample: Table, numbers: np.ndarray, num_rows: int) -> UnaryCode | None:
+class WordCountCode(UnaryCode):
+    """Beside words, whose counts are too many for `x`. It holds the code itself."""
+
+    @property
+    def slots(self) -> Int[Array, " slots"]:
+        return np.zeros(0, int)
+
+    def encode(self, table: Table) -> Float[Array, "rows encoded"]:
+        return self.digits(table[:, self.columns])
+
+    def __call__(self, values: Float[Array, "rows encoded"]) -> Blocks:
+        return {"counts": values}
+
+
+def fit_unary_code(
+    key: Key, sample: Table, numbers: np.ndarray, num_rows: int, has_words: bool = False
+) -> UnaryCode | None:
     """For those of the columns `numbers` that are zero or more and at times zero, if they are many.
 
     `num_rows` is the size of the whole table: a long one gets fewer places.
@@ -72,9 +120,13 @@ def fit_unary_code(key: Key, sample: Table, numbers: np.ndarray, num_rows: int) 
     heights = np.sqrt(squares[kept]) * host_rng(key).choice([-1, 1], len(kept))
     width = min(len(kept), int(np.clip(_TABLE_ENTRIES // num_rows, *_WIDTHS)))
     # A little less, so that a value still reaches its level once it has been rounded to float32.
-    code = UnaryCode(numbers[column[kept]], level[kept] * (1 - 1e-6), heights, width)
-    rows = code(sample[thinned(np.arange(sample.shape[0]), _COMPARED_ROWS)]).astype(np.float32)
-    return dataclasses.replace(code, log_odds=_log_odds(rows))
+    levels = level[kept] * (1 - 1e-6)
+    columns, sources = np.unique_inverse(numbers[column[kept]])
+    code = (WordCountCode if has_words else UnaryCode)(columns, sources, levels, heights, width)
+    rows = sample[thinned(np.arange(sample.shape[0]), _COMPARED_ROWS)][:, columns]
+    return dataclasses.replace(
+        code, counts_log_odds=_log_odds(code.digits(rows).astype(np.float32))
+    )
 
 
 def _log_odds(rows: Float[Array, "rows width"]) -> float:

@@ -1,99 +1,129 @@
-"""Features from how the rows lie, labeled or not: principal directions and a manifold.
-
-All on the host.
-"""
+"""Features from how the rows lie, labeled or not: principal directions and a manifold."""
 
 import dataclasses
-import operator
+from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import host_rng, to_dense
+from ssmtl_jax._core.arrays import host_rng, namespace, project, pytree
+from ssmtl_jax._core.components import principal_axes
 from ssmtl_jax._core.devices import rowwise
-from ssmtl_jax._core.shapes import Array, Key, Table
-from ssmtl_jax.features.components import principal_axes
-from ssmtl_jax.features.encoding import NumberEncoder, TableEncoder, WordEncoder
+from ssmtl_jax._core.distances import unit_rows
+from ssmtl_jax._core.shapes import Array, Key, Scalar, Table
+from ssmtl_jax.columns.base import Blocks, Encoder
+from ssmtl_jax.columns.scores import Scores
+from ssmtl_jax.columns.text import Words
 from ssmtl_jax.features.kernel import NUM_FEATURES
 from ssmtl_jax.features.manifold import MAX_NODES, NEIGHBOURS, ManifoldBasis, fit_manifold
-from ssmtl_jax.features.scaling import is_text_like, unit_rows
+from ssmtl_jax.features.scaling import is_text_like
 
 Components = Float[Array, "rows components"]
 
 _MAX_COMPONENTS = 127
 _GRAPH_COMPONENTS = 32
 _TAIL = 0.002
-_CONTINUOUS_KNOTS = 20
+_CONTINUOUS_VALUES = 20
 
-_project = rowwise(operator.matmul)
+_project = rowwise(project)
 
 
-@dataclasses.dataclass(frozen=True)
+@pytree
 class MeasurementAxes:
     """The principal components of numeric columns that are brought to one range.
 
     Unlike one variance, one range does not blow up a column that is nearly constant.
     """
 
-    columns: Int[Array, " measurements"]
     ends: Float[Array, "2 measurements"]
     centre: Float[Array, " measurements"]
     axes: Float[Array, "measurements components"]
 
-    def scaled(self, table: Table) -> Float[Array, "rows measurements"]:
-        values = to_dense(table[:, self.columns]).clip(*self.ends)
-        return np.nan_to_num((values - self.centre) / np.ptp(self.ends, axis=0))
+    def scaled(
+        self, values: Float[Array, "rows measurements"]
+    ) -> Float[Array, "rows measurements"]:
+        xp, (low, high) = namespace(values), self.ends
+        values = xp.where(xp.isnan(values), self.centre, values)
+        return (values.clip(low, high) - self.centre) / (high - low)
 
-    def components(self, table: Table) -> Components:
-        return _project(self.scaled(table), self.axes)
+    def __call__(self, values: Float[Array, "rows measurements"]) -> Components:
+        return _project(self.scaled(values), self.axes)
 
 
-@dataclasses.dataclass(frozen=True)
-class Geometry:
-    """Call it on a table for its blocks, each with a mean squared norm of about one.
+class Geometry(Encoder):
+    """Adds blocks to those of the `inner` encoder, each with a mean squared norm of about one.
 
     Attributes:
+        measurements: What gives the components. Words have theirs already.
         manifold_log_odds: What the unlabeled rows say for classes that follow the manifold.
     """
 
-    space: MeasurementAxes | WordEncoder
+    inner: Encoder
+    measurements: MeasurementAxes | None
     variances: Float[Array, " components"]
     manifold: ManifoldBasis
-    manifold_log_odds: float
+    manifold_log_odds: Scalar
 
     @property
-    def widths(self) -> dict[str, int]:
-        principal = {"principal": NUM_FEATURES} if len(self.variances) > NUM_FEATURES else {}
-        return {"manifold": self.manifold.values.shape[1]} | principal
+    def has_words(self) -> bool:  # type: ignore[override]
+        return self.inner.has_words
 
-    def __call__(self, table: Table) -> dict[str, Array]:
-        components = self.space.components(table)
-        coordinates = graph_coordinates(components, isinstance(self.space, WordEncoder))
+    @property
+    def slots(self) -> Int[Array, " slots"]:
+        return self.inner.slots
+
+    @property
+    def relevance(self) -> Float[Array, " inputs"]:
+        return self.inner.relevance
+
+    @property
+    def log_odds(self) -> Mapping[str, float]:
+        return {"manifold": float(self.manifold_log_odds)}
+
+    def inputs(self, block: str, width: int) -> Int[Array, " width"]:
+        return self.inner.inputs(block, width)
+
+    def encode(self, table: Table) -> Float[Array, "rows encoded"]:
+        return self.inner.encode(table)
+
+    def covers(self, table: Table) -> bool:
+        return self.inner.covers(table)
+
+    def __call__(self, values: Float[Array, "rows encoded"]) -> Blocks:
+        blocks = self.inner(values)
+        components = blocks["scores"] if self.measurements is None else self.measurements(values)
         # At one length, no row is less certain beforehand for lying in a tight cluster.
-        blocks = {"manifold": unit_rows(self.manifold(coordinates))}
-        if "principal" in self.widths:
+        blocks["manifold"] = unit_rows(self.manifold(graph_coordinates(components, self.has_words)))
+        if len(self.variances) > NUM_FEATURES:
             blocks["principal"] = principal_features(components, self.variances)
         return blocks
 
 
-def fit_geometry(key: Key, sample: Table, encoder: TableEncoder) -> Geometry | None:
-    """For words, for many measurements, or for a few that form thin clusters."""
-    numbers, num_others = encoder.numbers, len(encoder.levels) + len(encoder.coded)
-    is_wide = len(numbers) > max(_GRAPH_COMPONENTS, 4 * num_others)
-    are_continuous = all(len(number.knots) >= _CONTINUOUS_KNOTS for number in numbers)
-    space: MeasurementAxes | WordEncoder
-    if encoder.words:
-        space = encoder.most_words
-    elif is_wide or (are_continuous and len(numbers) > 1 and not num_others):
-        space = _fit_measurements(key, sample, numbers)
-    else:
-        return None
-    components, is_text = space.components(sample), bool(encoder.words)
+def with_geometry(key: Key, sample: Table, encoders: list[Encoder]) -> list[Encoder]:
+    """Give it to the most words, to many measurements, or to a few that form thin clusters."""
+    words = [encoder for encoder in encoders if isinstance(encoder, Words)]
+    numbers = next((encoder for encoder in encoders if isinstance(encoder, Scores)), None)
+    geometry = None
+    if words:
+        geometry = _fit_geometry(key, sample, max(words, key=lambda one: len(one.columns)), None)
+    elif numbers is not None:
+        count, num_others = len(numbers.columns), len(encoders) - 1
+        are_continuous = count > 1 and (numbers.num_values >= _CONTINUOUS_VALUES).all()
+        if count > max(_GRAPH_COMPONENTS, 4 * num_others) or (are_continuous and not num_others):
+            geometry = _fit_geometry(key, sample, numbers, _fit_measurements(key, sample, numbers))
+    return [geometry if geometry and geometry.inner is encoder else encoder for encoder in encoders]
+
+
+def _fit_geometry(
+    key: Key, sample: Table, inner: Encoder, measurements: MeasurementAxes | None
+) -> Geometry | None:
+    values, is_text = inner.encode(sample), inner.has_words
+    components = inner(values)["scores"] if measurements is None else measurements(values)
     nodes = host_rng(key).permutation(components)[:MAX_NODES]
     # Texts come in bursts of near copies, which would fill a short list of neighbours.
     neighbours = 2 * NEIGHBOURS if is_text else NEIGHBOURS
     manifold = fit_manifold(key, graph_coordinates(nodes, is_text), neighbours)
-    if is_text or is_text_like(sample):
+    if is_text or is_text_like(values):
         log_odds = 0.0  # Among rows that are mostly zero, slow mixing says little.
     elif components.shape[1] > _GRAPH_COMPONENTS:
         # Many measurements with a slowly mixing graph are a manifold, and with a fast one, noise.
@@ -102,35 +132,32 @@ def fit_geometry(key: Key, sample: Table, encoder: TableEncoder) -> Geometry | N
         log_odds = 5.0
     else:
         return None
-    return Geometry(space, components.var(axis=0), manifold, log_odds)
+    return Geometry(inner, measurements, components.var(axis=0), manifold, log_odds)
 
 
-def _fit_measurements(
-    key: Key, sample: Table, numbers: tuple[NumberEncoder, ...]
-) -> MeasurementAxes:
-    columns = np.array([number.column for number in numbers])
+def _fit_measurements(key: Key, sample: Table, numbers: Scores) -> MeasurementAxes:
     # The knots leave out codes such as -9999.
-    usual = np.array([number.knots[[0, -1]] for number in numbers]).T
-    values = to_dense(sample[:, columns]).astype(np.float64).clip(*usual)
+    usual = numbers.knots[:, [0, -1]].T
+    values = numbers.encode(sample).clip(*usual)
     ends = np.nanquantile(values, [_TAIL, 1 - _TAIL], axis=0)
     ends = np.where(ends[0] < ends[1], ends, usual)
     ends[1] += ends[0] == ends[1]
     centre = np.nanmean(values.clip(*ends), axis=0)
-    found = MeasurementAxes(columns, ends, centre, np.zeros((len(columns), 0)))
-    return dataclasses.replace(
-        found, axes=principal_axes(key, found.scaled(sample), _MAX_COMPONENTS)
-    )
+    unrotated = MeasurementAxes(ends, centre, np.zeros((len(centre), 0)))
+    axes = principal_axes(key, unrotated.scaled(values), _MAX_COMPONENTS)
+    return dataclasses.replace(unrotated, axes=axes)
 
 
 def leading(features: Array, variances: Array, count: int | None = None) -> Array:
     """The first `count` features, with a mean squared norm of one."""
-    return features[:, :count] / np.sqrt(max(variances[:count].sum(), 1e-6))
+    xp = namespace(variances)
+    return features[:, :count] / xp.sqrt(xp.maximum(variances[:count].sum(), 1e-6))
 
 
 def principal_features(components: Components, variances: Array) -> Float[Array, "rows _"]:
     """The leading components, weighted by how far their variance stands out from the noise's."""
-    excess = np.sqrt(np.maximum(variances - variances[NUM_FEATURES], 1e-12))
-    return leading(components * np.sqrt(excess), variances * excess, NUM_FEATURES)
+    excess = namespace(variances).maximum(variances - variances[NUM_FEATURES], 1e-12) ** 0.5
+    return leading(components * excess**0.5, variances * excess, NUM_FEATURES)
 
 
 def graph_coordinates(components: Components, is_text: bool) -> Float[Array, "rows _"]:

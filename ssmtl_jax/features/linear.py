@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import bucket, group_rows, pad_to, to_dense
 from ssmtl_jax._core.shapes import (
     Array,

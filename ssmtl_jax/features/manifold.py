@@ -1,11 +1,9 @@
 """Features that vary slowly along a nearest-neighbour graph, and their extension to new rows."""
 
-import dataclasses
-
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from ssmtl_jax._core.arrays import host_rng, like
+from ssmtl_jax._core.arrays import host_rng, like, namespace, pytree, static
 from ssmtl_jax._core.neighbours import nearest_neighbours
 from ssmtl_jax._core.shapes import (
     Array,
@@ -22,9 +20,11 @@ NEIGHBOURS = 10
 _MAX_DENSE_NODES = 600
 
 
-@dataclasses.dataclass(frozen=True)
+@pytree
 class ManifoldBasis:
     """Call it on (rows, features) for (rows, at most 63): the mean over a row's nearest nodes.
+
+    That call is traceable.
 
     Attributes:
         values: Those of the normalized Laplacian, each divided by its
@@ -36,7 +36,7 @@ class ManifoldBasis:
     nodes: Float[Array, "nodes features"]
     values: Float[Array, "nodes eigenvectors"]
     eigenvalues: Float[Array, " eigenvectors"]
-    neighbours: int = NEIGHBOURS
+    neighbours: int = static(default=NEIGHBOURS)
 
     @property
     def has_bottleneck(self) -> bool:
@@ -44,8 +44,13 @@ class ManifoldBasis:
         return _has_bottleneck(self.nodes, self.eigenvalues)
 
     def __call__(self, x: Table) -> Float[Array, "rows eigenvectors"]:
-        edges = _edges(self.nodes, np.asarray(x), self.neighbours)
-        return like(edges @ self.values / edges.sum(axis=1)[:, None], x)
+        xp = namespace(x, self)
+        weights, nearest = _nearest(self.nodes, xp.asarray(x), self.neighbours)
+        weights = weights / weights.sum(axis=1, keepdims=True)
+        values = xp.asarray(self.values)
+        return like(
+            sum(weights[:, [k]] * values[nearest[:, k]] for k in range(weights.shape[1])), x
+        )
 
 
 def manifold_basis(key: Key, tasks: Tasks, x: Table) -> ManifoldBasis:
@@ -99,14 +104,20 @@ def _has_bottleneck(nodes: np.ndarray, eigenvalues: np.ndarray) -> bool:
     return bool(nodes.shape[1] < 32 and 100 * eigenvalues[0] < 10 * tenth < eigenvalues[-1])
 
 
+def _nearest(
+    nodes: Float[Array, "nodes features"], x: Table, neighbours: int
+) -> tuple[Array, Array]:
+    """The weights and numbers of each row's nearest nodes. The furthest sets its bandwidth."""
+    distances, nearest = nearest_neighbours(nodes, x, min(neighbours + 1, len(nodes)))
+    xp = namespace(distances)
+    return xp.exp(-4 * distances / xp.maximum(distances[:, -1:], 1e-18)), nearest
+
+
 def _edges(
     nodes: Float[Array, "nodes features"], x: Table, neighbours: int
 ) -> Shaped[Matrix, "rows nodes"]:
-    """Sparse weights, with the furthest neighbour setting a row's bandwidth."""
     from scipy import sparse
 
-    count = min(neighbours + 1, len(nodes))
-    distances, nearest = nearest_neighbours(nodes, x, count)
-    weights = np.exp(-4 * distances / np.maximum(distances[:, -1:], 1e-30))
-    starts = np.arange(len(x) + 1) * count
+    weights, nearest = _nearest(nodes, x, neighbours)
+    starts = np.arange(len(x) + 1) * weights.shape[1]
     return sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (len(x), len(nodes)))

@@ -4,13 +4,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from ssmtl_jax._core.arrays import from_all_hosts, is_sparse, pytree, to_dense
-from ssmtl_jax._core.distances import squared_norms
 from ssmtl_jax._core.moments import column_moments, usable_scale
 from ssmtl_jax._core.shapes import Array, Matrix, Table
+from ssmtl_jax.columns.number import MAX_NARROW_COLUMNS
 from ssmtl_jax.data.extremes import warn_of_extremes
-
-MAX_NARROW_COLUMNS = 512
-"""A sparse table with more columns than this is wide, and is never made dense."""
 
 # Far enough out that every prediction has saturated, near enough that squares fit in float32.
 _FARTHEST = 1e12
@@ -80,10 +77,3 @@ def is_text_like(x: Table) -> bool:
     """
     filled = np.count_nonzero(x.data if is_sparse(x) else x)
     return x.shape[1] >= 128 and filled <= 0.15 * x.shape[0] * x.shape[1]
-
-
-def unit_rows(x: Table) -> Table:
-    """Each row of `x` at length one, unless it is zero."""
-    norms = np.sqrt(squared_norms(x))[:, None]
-    norms[norms == 0] = 1
-    return x.multiply(1 / norms).tocsr() if is_sparse(x) else x / norms

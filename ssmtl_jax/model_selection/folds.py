@@ -15,7 +15,8 @@ from ssmtl_jax.data.ids import read_task_ids
 from ssmtl_jax.data.matrices import is_matrix, output_columns, side_by_side
 from ssmtl_jax.data.settings import check_choice, check_count
 from ssmtl_jax.data.tables import take_rows, take_tasks
-from ssmtl_jax.data.targets import labeled_entries, refuse_wrapper_that_counts_marker
+from ssmtl_jax.data.targets import labeled_entries
+from ssmtl_jax.data.wrappers import refuse_wrapper_that_counts_marker
 
 
 class TaskKFold(BaseCrossValidator):
@@ -73,7 +74,7 @@ class TaskKFold(BaseCrossValidator):
 
     def _folds(self, X: Any, y: Any, groups: Any) -> Positions:
         """Each row's fold, or -1 if it has no label."""
-        refuse_wrapper_that_counts_marker(self.unlabeled)
+        refuse_wrapper_that_counts_marker(y, self.unlabeled)
         check_aligned(X=X, y=y, groups=groups)
         values = read_labels(y, np.shape(X)[0])
         _, index = read_task_ids(self._tasks(X, groups), len(values))

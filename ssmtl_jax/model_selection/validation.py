@@ -1,5 +1,6 @@
 """Fits with some labels hidden, for our models and for other libraries'."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from ssmtl_jax.data.columns import with_one_type
 from ssmtl_jax.data.ids import read_task_ids
 from ssmtl_jax.data.settings import check_choice, check_count
 from ssmtl_jax.data.tables import take_rows
-from ssmtl_jax.data.targets import labeled_entries
+from ssmtl_jax.data.targets import is_auto, labeled_entries
 from ssmtl_jax.model_selection.folds import TaskKFold, read_labels
 
 _FEW_CLASSES = 20
@@ -151,11 +152,28 @@ def _draw(cv: TaskKFold, X: Any, y: Any, task: Any, index: Positions) -> tuple[n
 
 
 def _as_folds(cv: Any, model: Any) -> TaskKFold:
-    if isinstance(cv, TaskKFold):
-        return cv
+    """What the folds leave unsaid about the task and the marker, they take from the model."""
     last = final_step(model)
-    column = getattr(last, "task_column", None) if last is model else None
-    return TaskKFold(cv, task_column=column, unlabeled=getattr(last, "unlabeled", "auto"))
+    cv = copy.copy(cv) if isinstance(cv, TaskKFold) else TaskKFold(cv)
+    if cv.task_column is None and last is model:
+        cv.task_column = getattr(last, "task_column", None)
+    marker = getattr(last, "unlabeled", "auto")
+    if is_auto(cv.unlabeled):
+        cv.unlabeled = marker
+    elif not is_auto(marker) and _markers(marker) != _markers(cv.unlabeled):
+        raise ValueError(
+            f"The folds have unlabeled={cv.unlabeled!r}, but the model has unlabeled={marker!r}. "
+            "Give them the same, or leave it out of the folds."
+        )
+    return cv
+
+
+def _markers(unlabeled: Any) -> set[Any]:
+    return (
+        set(unlabeled)
+        if isinstance(unlabeled, list | tuple | set | frozenset | np.ndarray)
+        else {unlabeled}
+    )
 
 
 def _as_scorer(scoring: Any, model: Any, cv: TaskKFold) -> TaskScorer:

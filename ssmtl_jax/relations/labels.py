@@ -31,10 +31,6 @@ class LabelRelatedness:
         """From 0, if all tasks agree or their labels say nothing, to 1."""
         return float(self.loadings.var(axis=0).sum())
 
-    def extended(self, count: int) -> Float[Array, "count factors"]:
-        """The loadings, followed by those of new tasks."""
-        return np.r_[self.loadings, np.tile(self.typical, (count - len(self.loadings), 1))]
-
 
 def fit_label_relatedness(
     x: Float[Array, "rows features"],

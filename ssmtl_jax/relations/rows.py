@@ -6,8 +6,17 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import host_rng, like, row_blocks, thinned
-from ssmtl_jax._core.distances import host_squared_distances
+from ssmtl_jax._core.arrays import (
+    host_rng,
+    is_traced,
+    like,
+    namespace,
+    project,
+    pytree,
+    row_blocks,
+    thinned,
+)
+from ssmtl_jax._core.distances import host_squared_distances, squared_distances
 from ssmtl_jax._core.shapes import (
     Array,
     Key,
@@ -57,14 +66,17 @@ def task_means(key: Key, tasks: Tasks, embed: Callable[[np.ndarray], np.ndarray]
     return TaskMeans(means, counts, squares - sums.T @ means)
 
 
-@dataclasses.dataclass(frozen=True)
+@pytree
 class RowRelatedness:
-    """The task kernel exp(-MMD² / width), along the directions in which tasks really differ."""
+    """The task kernel exp(-MMD² / width), along the directions in which tasks really differ.
+
+    Its methods are traceable.
+    """
 
     centre: Float[Array, " features"]
     directions: Float[Array, "features directions"]  # none if the tasks look alike
     noise_ratio: Float[Array, " directions"]  # a row's variance over that between tasks
-    width: float
+    width: Scalar
     landmarks: Float[Array, "landmarks directions"]
     projection: Float[Array, "landmarks factors"]
 
@@ -72,18 +84,23 @@ class RowRelatedness:
     def tasks_differ(self) -> bool:
         return self.directions.shape[1] > 0
 
-    def positions(self, tasks: TaskMeans) -> Float[Array, "tasks directions"]:
+    def positions(
+        self, means: Float[Array, "tasks features"], counts: Array
+    ) -> Float[Array, "tasks _"]:
         """(tasks, directions). A task of few rows is drawn towards the centre."""
-        trust = tasks.counts[:, None] / (tasks.counts[:, None] + self.noise_ratio)
-        return trust * ((tasks.means - self.centre) @ self.directions)
+        trust = counts[:, None] / (counts[:, None] + self.noise_ratio)
+        return trust * project(means - self.centre, self.directions)
 
     def kernel(self, a: Float[Array, "n axes"], b: Float[Array, "m axes"]) -> Float[Array, "n m"]:
         """Between the positions `a` and `b`."""
-        return np.exp(-host_squared_distances(a, b) / self.width)
+        distances = squared_distances if is_traced(a, b) else host_squared_distances
+        return namespace(a, b).exp(-distances(a, b) / self.width)
 
-    def loadings(self, tasks: TaskMeans) -> Float[Array, "tasks factors"]:
+    def loadings(
+        self, means: Float[Array, "tasks features"], counts: Array
+    ) -> Float[Array, "tasks _"]:
         """Of length at most one. Their products approximate the kernel."""
-        return self.kernel(self.positions(tasks), self.landmarks) @ self.projection
+        return project(self.kernel(self.positions(means, counts), self.landmarks), self.projection)
 
 
 def fit_row_relatedness(tasks: TaskMeans) -> RowRelatedness:
@@ -104,9 +121,11 @@ def fit_row_relatedness(tasks: TaskMeans) -> RowRelatedness:
     no_landmarks = directions[:0], np.zeros((0, 0))
     found = RowRelatedness(centre, directions, noise / between, 1.0, *no_landmarks)
 
-    positions = found.positions(tasks)
+    positions = found.positions(tasks.means, counts)
     # The mean squared distance, unless that would make noise look like a difference.
-    width = max(2 * positions.var(axis=0).sum(), 16 * noise.sum() / np.median(counts), 1e-12)
+    width = max(
+        2 * positions.var(axis=0).sum(), 16 * noise.sum() / max(np.median(counts), 1), 1e-12
+    )
     landmarks = thinned(positions, _MAX_LANDMARK_TASKS)
     found = dataclasses.replace(found, width=float(width))
     values, vectors = np.linalg.eigh(found.kernel(landmarks, landmarks))
@@ -133,7 +152,8 @@ def task_kernel(key: Key, tasks: Tasks, x: Table) -> TaskMatrix:
     features = fit_kernel_features(key, x[tasks.sample_rows(key, 4096)])
     means = task_means(key, tasks, lambda rows: features(x[rows]))
     relatedness = fit_row_relatedness(means)
-    return like(relatedness.kernel(relatedness.positions(means), relatedness.positions(means)), x)
+    positions = relatedness.positions(means.means, means.counts)
+    return like(relatedness.kernel(positions, positions), x)
 
 
 def eta_from_kernel(kernel: TaskMatrix, alike: Scalar = 0.3, unlike: Scalar = 1.5) -> TaskMatrix:

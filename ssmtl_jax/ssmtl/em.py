@@ -21,7 +21,7 @@ from ssmtl_jax._core.shapes import (
 from ssmtl_jax.ssmtl.likelihood import Likelihood
 from ssmtl_jax.ssmtl.posterior import Bound, Posterior, make_posterior
 from ssmtl_jax.ssmtl.priors import Prior
-from ssmtl_jax.ssmtl.updates import Move, Newton, Update, from_format_1
+from ssmtl_jax.ssmtl.updates import Move, Newton, Update
 
 _NEWTON = Newton()
 _SHORTEST_STEP = 2.0**-30
@@ -65,11 +65,6 @@ class EMState:
     change: Scalar
     bound: Bound
     update_state: PyTree
-
-    def __setstate__(self, fields: dict[str, PyTree]) -> None:
-        vars(self).update(fields)
-        if "streak" in fields:
-            vars(self)["update_state"] = from_format_1(self.update_state, self.bound.anchor)
 
 
 @pytree

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import full_precision, pytree
 from ssmtl_jax._core.linalg import invert
 from ssmtl_jax._core.shapes import (

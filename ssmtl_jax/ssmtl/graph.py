@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from ssmtl_jax._core import devices, limits
+from ssmtl_jax import limits
+from ssmtl_jax._core import devices
 from ssmtl_jax._core.arrays import (
     bucket,
     einsum,

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import (
     bucket,
     einsum,

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Float
 
-from ssmtl_jax._core import limits, linalg
+from ssmtl_jax import limits
+from ssmtl_jax._core import linalg
 from ssmtl_jax._core.arrays import einsum
 from ssmtl_jax._core.shapes import (
     Array,
@@ -169,17 +170,6 @@ class Optax:
         num_labels = sum(blocks.labels.sum() for blocks in posterior.likelihood.groups)
         slope = jnp.abs(gradient).max() / jnp.maximum(num_labels, 1)
         return Move(bound.anchor + step, state, jnp.maximum(jnp.abs(step).max(), slope))
-
-
-def from_format_1(state: PyTree, anchor: Weights) -> PyTree:
-    """An update's stored state. Newton kept its Hessians or nothing, and its momentum starts anew.
-
-    `TaskByTask` kept nothing too, and ignores its state.
-    """
-    hessians = state if isinstance(state, Hessians) else None
-    if hessians or (type(state) is tuple and not state):
-        return NewtonState(hessians, secants.no_secants(anchor))
-    return state
 
 
 def line_search(

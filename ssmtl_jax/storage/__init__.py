@@ -1,7 +1,6 @@
 """`save` and `load`, on the host. docs/file-format.md describes the format.
 
-Objects become `records` of plain values, which `archive` writes. `version1` turns the content of
-older files into records.
+Objects become `records` of plain values, which `archive` writes. `legacy` reads older files.
 """
 
 import os
@@ -9,17 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from ssmtl_jax._core.warnings import warn
-from ssmtl_jax.storage import archive, version1
-from ssmtl_jax.storage.codec import from_records, to_records
+from ssmtl_jax.storage import archive, old_imports  # noqa: F401 (the second registers itself)
+from ssmtl_jax.storage.codec import FORMAT_VERSION, from_records, to_records
 from ssmtl_jax.storage.plain import LaterRecordError
-
-FORMAT_VERSION = 2
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write an estimator, a result, or lists and dicts of them and of arrays, to exactly `path`.
 
-    It runs on the host. A file that is already there is replaced only once the new one is whole.
+    It runs on the host. A file that is already there is replaced only once the new one is whole,
+    and never if it is read-only.
 
     Example:
         >>> import pathlib, tempfile, ssmtl_jax as sj
@@ -44,9 +42,11 @@ def load(path: str | os.PathLike[str]) -> Any:
         try:
             if manifest["version"] <= FORMAT_VERSION:
                 content = read_content()
-                return from_records(
-                    version1.migrate(content) if manifest["version"] == 1 else content
-                )
+                if manifest["version"] == 1:
+                    from ssmtl_jax.storage.legacy.first_files import migrate
+
+                    content = migrate(content)
+                return from_records(content)
         except LaterRecordError as error:
             later = str(error)
     raise ValueError(

@@ -1,6 +1,7 @@
 """A ZIP archive of one JSON manifest and .npy arrays, with no pickle."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
@@ -15,7 +16,7 @@ from typing import Any, BinaryIO
 import jax
 import numpy as np
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import is_sparse
 from ssmtl_jax.storage.plain import Record
 
@@ -37,6 +38,11 @@ def write(path: Path, content: Any, version: int) -> None:
     }
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent} to save {path.name} in.")
+    # A rename would ignore the file's permissions. They count for root too, as they show intent.
+    if path.is_file() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        raise PermissionError(
+            errno.EACCES, "This file is read-only, so was not replaced", str(path)
+        )
     with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_MANIFEST, json.dumps(manifest), zipfile.ZIP_DEFLATED)
         for number, array in arrays.values():

@@ -14,9 +14,10 @@ from scipy import stats
 from scipy.special import logit
 
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import exact, inducing, scores, sites
+from ssmtl_jax.adaptive.additive import scores, sites
+from ssmtl_jax.adaptive.additive.covariance import typical_covariance
 from ssmtl_jax.adaptive.additive.inputs import Rows, Sources
-from ssmtl_jax.adaptive.additive.kernels import typical_covariance
+from ssmtl_jax.adaptive.additive.solvers import Inducing, exact, inducing
 
 RNG = np.random.default_rng(0)
 X, TASK = RNG.normal(size=(24, 2)), np.arange(24, dtype=np.int32) // 8
@@ -42,19 +43,19 @@ def test_the_kernel_equals_its_definition_entry_by_entry(float64):
     )
     owners = {"scores": np.array([0, 1, 1]), "steps": np.array([0, 1])}
     sources = Sources(owners, np.array([2]), np.array([1, 0.3, 1]), 3)
-    typical = typical_covariance(sources, 2.0, config, float)
-    names = ("scales", "relevance", "own_relevance", "sharpness", "task_scales")
-    own = {name: rng.normal(size=getattr(typical, name).shape) for name in names}
+    terms = additive.default_terms(blocks)
+    typical = typical_covariance(terms, rows, sources, 2.0, config, float)
+    own = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape), typical.learnt())
 
     def entry(i, j):
         related = [
             1,
-            (rows.task[i] == rows.task[j]) * np.exp(2 * own["task_scales"][rows.task[i]]),
+            (rows.task[i] == rows.task[j]) * np.exp(2 * own["log_task_scales"][rows.task[i]]),
             rows.loadings[i] @ rows.loadings[j],
         ]
         total = 0
-        for k, (name, scales) in enumerate(config.terms):
-            r = sources.relevance * np.exp(own["relevance"] + own["own_relevance"][k])
+        for k, (name, scales) in enumerate(term for term in config.terms if term[0] != "principal"):
+            r = sources.relevance * np.exp(own["log_relevance"] + own["log_term_relevance"][k])
             block = "scores" if name in ("linear", "smooth") else "steps"
             x, w, same = (
                 rows.features[block],
@@ -62,7 +63,7 @@ def test_the_kernel_equals_its_definition_entry_by_entry(float64):
                 codes[i, 0] == codes[j, 0],
             )
             product = np.sum(w * x[i] * x[j]) + r[2] / r.sum() * same
-            sharp, extra = np.exp(own["sharpness"][k]), r[2] / r.sum()
+            sharp, extra = np.exp(own["terms"][k]["kernel"].get("log_sharpness", 0)), r[2] / r.sum()
             p, a, b = sharp * np.array([product, w @ x[i] ** 2 + extra, w @ x[j] ** 2 + extra])
             d = np.sqrt(1.5 * sharp * (w @ (x[i] - x[j]) ** 2 + 2 * extra * (not same)))
             q, own_block = 2 * p / np.sqrt((1 + a) * (1 + b)), rows.features["manifold"]
@@ -72,13 +73,14 @@ def test_the_kernel_equals_its_definition_entry_by_entry(float64):
                 "smooth": (1 + d) * np.exp(-d),
                 "pairs": q**2,
                 "triples": (q + q**2 + q**3 / 2) / 2.5,
-                "principal": 0,
                 "manifold": 0.6 * sharp * own_block[i] @ own_block[j] + 0.4 * np.exp(-apart),
             }.get(name, p)
-            total += value * np.dot((2 * np.array(scales) * np.exp(own["scales"][k])) ** 2, related)
+            total += value * np.dot(
+                (2 * np.array(scales) * np.exp(own["log_scales"][k])) ** 2, related
+            )
         return total
 
-    covariance = dataclasses.replace(typical, **own)
+    covariance = typical.with_learnt(own)
     wanted = np.array([[entry(i, j) for j in range(5)] for i in range(5)])
     assert_allclose(jax.jit(covariance.__call__)(rows, rows), wanted, atol=1e-6)
     assert np.linalg.eigvalsh(wanted).min() > 0
@@ -115,7 +117,7 @@ def test_leaving_one_out_equals_conditioning_on_the_others(gaussian):
         weights = np.linalg.solve(noisy[rest][:, rest], noisy[rest, row])
         deviation = np.sqrt(noisy[row, row] - weights @ noisy[rest, row])
         wanted += stats.norm.logpdf(Y[row], weights @ Y[rest], deviation)
-    assert_allclose(scores.score(labels, state, 0).left_out, wanted, atol=0.05)
+    assert_allclose(scores.score(labels, state, False).left_out, wanted, atol=0.05)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +140,7 @@ def test_with_every_row_inducing_the_sparse_posterior_is_the_exact_one(gaussian)
     labels, state, _ = gaussian
     own = np.r_[np.arange(24).reshape(3, 8), np.full((1, 8), -1)]
     layout = inducing.Layout(np.repeat(np.arange(3), 2), np.r_[np.arange(24), -1], own)
-    sparse = inducing.condition(state.covariance, labels, layout, state.sites)
+    sparse = Inducing(np.arange(24), layout).condition(state.covariance, labels, state.sites)
     dense = additive.condition(state.covariance, labels.rows, state.sites)
     summarize = jax.jit(lambda posterior, rows: (*posterior.marginals(rows), posterior.joint(rows)))
     for found, wanted in zip(*(summarize(p, labels.rows) for p in (sparse, dense)), strict=True):
@@ -153,20 +155,14 @@ def test_with_every_row_inducing_the_sparse_posterior_is_the_exact_one(gaussian)
 def test_the_hyperparameter_gradient_matches_finite_differences(float64):
     labels, sources = problem(Y > 0)
     start = additive.fit(labels, sources, additive.Bernoulli(), FIXED)
-    names = ("scales", "relevance", "own_relevance", "sharpness", "task_scales")
-    flat, unflatten = jax.flatten_util.ravel_pytree(
-        {n: getattr(start.covariance, n) for n in names}
-    )
+    flat, unflatten = jax.flatten_util.ravel_pytree(start.covariance.learnt())
 
     def moved(flat):
-        return dataclasses.replace(start.covariance, **unflatten(flat))
+        return start.covariance.with_learnt(unflatten(flat))
 
     @jax.jit
     def settled_bound(flat):
-        state = dataclasses.replace(start, covariance=moved(flat))
-        return additive.log_evidence(
-            labels, jax.lax.fori_loop(0, 40, lambda _, s: additive.step(labels, s), state)
-        )
+        return additive.log_evidence(labels, dataclasses.replace(start, covariance=moved(flat)))
 
     @jax.jit
     def gradient(flat):

@@ -159,8 +159,9 @@ def test_a_few_labels_of_a_rare_class_keep_the_scales_near_their_prior():
 
     def distance_from_prior(config):
         model = AdaptiveMTLClassifier(config=config).fit(data.X, y).model_
-        scales = model.members[0].covariance.scales.ravel()
-        return scales @ config.scale_precision(3) @ scales
+        covariance = model.members[0].covariance
+        scales = covariance.log_scales.ravel()
+        return scales @ config.scale_precision(covariance.is_rule, 3) @ scales
 
     config = adaptive.additive.Config
     assert distance_from_prior(config()) < distance_from_prior(config(most_caution=1.0)) / 2

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import iterative, parts
+from ssmtl_jax.adaptive.additive.covariance import typical_covariance
 from ssmtl_jax.adaptive.additive.inputs import Cells, Rows, Sources
-from ssmtl_jax.adaptive.additive.kernels import typical_covariance
 from ssmtl_jax.adaptive.additive.sites import Sites
+from ssmtl_jax.adaptive.additive.solvers import Iterative, components
 
 pytestmark = pytest.mark.usefixtures("float64")
 RNG = np.random.default_rng(0)
@@ -30,7 +30,9 @@ def make_rows(x, task, group, first=0, missing=None):
 
 def make_covariance(**more):
     sources = Sources({"scores": np.arange(2)}, np.zeros(0, int), np.ones(2), 99, 1.0, 1, **more)
-    return typical_covariance(sources, 1.0, CONFIG, float)
+    return typical_covariance(
+        additive.default_terms(config=CONFIG), ROWS, sources, 1.0, CONFIG, float
+    )
 
 
 def between_rows(a, b, product):
@@ -65,7 +67,7 @@ def test_the_kernel_between_cells_is_the_kronecker_product():
 
 def test_a_missing_view_is_averaged_over():
     covariance = make_covariance(views=np.eye(2), view_features={})
-    covariance = dataclasses.replace(covariance, view_relevance=np.log([3.0, 1.0]))
+    covariance = dataclasses.replace(covariance, log_view_relevance=np.log([3.0, 1.0]))
     missing = np.array([[1, 0], [1, 0], [0, 1], [0, 0], [1, 1.0]])
     x = ROWS.features["scores"][:5] * (1 - missing)
     rows = make_rows(x, ROWS.task[:5], ROWS.groups[0][:5], missing=missing)
@@ -80,9 +82,9 @@ def test_the_iterative_posterior_is_the_exact_one(widths):
     count, rng = len(LABELED.row), np.random.default_rng(2)
     y, precision = rng.normal(size=count), rng.uniform(0.5, 4, count)
     labels = additive.Labels(LABELED, y, np.ones(count), np.zeros(count))
-    layout = parts.Layout(np.arange(30), (np.arange(5),) * 2, widths, num_draws=4000)
+    layout = components.Layout(np.arange(30), (np.arange(5),) * 2, widths, num_draws=4000)
     sites = Sites(precision[None], (precision * y)[None])
-    found = iterative.condition(make_covariance(output_loadings=LOADINGS), labels, layout, sites)
+    found = Iterative(layout).condition(make_covariance(output_loadings=LOADINGS), labels, sites)
     (mean, variance), joint = jax.jit(lambda p: (p.marginals(ASKED), p.joint(ASKED)))(found)
 
     cross = between_cells(LABELED, ASKED)
@@ -100,9 +102,9 @@ def test_settling_finds_the_scales_that_maximize_the_exact_evidence():
     y += 0.5 * rng.normal(size=400)
     rows = make_rows(np.zeros((400, 2)), task, group)
     labels = additive.Labels(rows, y, np.ones(400), np.zeros(400))
-    layout = parts.Layout(np.arange(8), (np.arange(40),) * 2, (0, 0), num_draws=8)
+    layout = components.Layout(np.arange(8), (np.arange(40),) * 2, (0, 0), num_draws=8)
     start = additive.Gaussian(np.array(0.0))
-    covariance, family, _ = iterative.settle(make_covariance(), start, labels, layout)
+    covariance, family, _ = Iterative(layout).settle(make_covariance(), start, labels)
 
     def loss(logs):
         parts = task[:, None] == task, group[:, None] == group, np.eye(400)

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from ssmtl_jax.columns.table import decide_kinds
 from ssmtl_jax.data import tables
-from ssmtl_jax.data.kinds import decide_kinds
 from ssmtl_jax.data.tasks import read_rows
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -24,7 +24,7 @@ TREES = ["oak", "ash", "red elm"] * 20
 def read(cells, frame=pd.DataFrame, fitted=None):
     table = frame({"a": cells})
     kinds = decide_kinds(table if fitted is None else frame({"a": fitted}), [], {})
-    return kinds.special.get(0, "number"), tables.read_table(table, {}, kinds.read)[0]
+    return kinds[0].name, tables.read_table(table, {}, kinds.read)[0]
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])

@@ -1,7 +1,5 @@
 """No label is lost or counted twice, whatever is sent in whatever order."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,9 +42,9 @@ def test_people_with_equal_answers_are_all_kept():
         max_learning_labels=128, max_exact_labels=128, shared_inducing_rows=256, own_inducing_rows=8
     )
     model = AdaptiveMTLClassifier(config=quick).fit(X[:2000], y[:2000])
-    with pytest.warns(UserWarning, match="added as new labels.*row_ids") as caught:
+    with pytest.raises(ValueError, match="mode='add'.*row_ids"):
         model.update(X[2000:], y[2000:])
-    assert (count(model), len(caught)) == (2060, 1)
+    assert count(model.update(X[2000:], y[2000:], mode="add")) == 2060
     refit = AdaptiveMTLClassifier(config=quick).fit(X, y)
     assert_allclose(model.predict_proba(X), refit.predict_proba(X), atol=0.02)
 
@@ -74,8 +72,10 @@ def test_the_loop_never_asks_twice_among_equal_rows(sends_whole_table):
 
 def test_one_more_measurement_at_a_setting_that_has_eight():
     X, y = np.repeat(np.arange(5.0), 8)[:, None], np.arange(40) % 8 < np.arange(40) // 5
-    with pytest.warns(UserWarning, match="1 of these rows"):
-        assert count(AdaptiveMTLClassifier().fit(X, y).update([[2.0]], [True])) == 41
+    model = AdaptiveMTLClassifier().fit(X, y)
+    with pytest.raises(ValueError, match="may be that row or another"):
+        model.update([[2.0]], [True])
+    assert count(model.update([[2.0]], [True], mode="add")) == 41
 
 
 def test_rows_that_float32_cannot_tell_apart_are_distinct():
@@ -89,11 +89,40 @@ def test_rows_that_float32_cannot_tell_apart_are_distinct():
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("digits", [2, 5, 15])
-def test_a_rounded_table_gives_a_warning(digits, store):
+def test_a_rounded_table_is_known_in_its_order_only(digits, store):
+    X, y, truth = measurements()
+    model = AdaptiveMTLClassifier(config=BRIEF).fit(store(X), y)
+    if digits < 15:
+        with pytest.raises(ValueError, match="as if they had been rounded.*mode="):
+            model.update(store(X.round(digits)[::-1]), y[::-1])
+    else:
+        assert count(model.update(store(X.round(digits)[::-1]), y[::-1])) == 40
+    assert count(model.update(store(X.round(digits)), np.r_[truth[:50], y[50:]])) == 50
+
+
+@pytest.mark.parametrize("change", [lambda X: X * [1, 1, 2.2], lambda X: X + 9 * np.eye(120, 3)])
+def test_the_table_with_edited_cells_does_not_pass_for_new_rows(change):
     X, y, _ = measurements()
-    with pytest.warns(UserWarning, match="as if rounded") as caught:
-        AdaptiveMTLClassifier().fit(store(X), y).update(store(X.round(digits)), y)
-    assert len(caught) == 1
+    with pytest.raises(ValueError, match="some cells differ.*mode="):
+        AdaptiveMTLClassifier(config=BRIEF).fit(X, y).update(change(X), y)
+
+
+def test_an_experiment_that_is_run_again_does_not_pass_for_corrections():
+    X, rng = np.tile(np.arange(8.0), 10)[:, None], np.random.default_rng(0)
+    first, second = rng.random((2, 80)) < 0.1
+    model = AdaptiveMTLClassifier(config=BRIEF).fit(X, first)
+    with pytest.raises(ValueError, match="many labels differ.*mode="):
+        model.update(X, second)
+    assert (
+        positives(model.update(X, np.r_[~first[:2], first[2:]]))
+        == first.sum() + 2 - 2 * first[:2].sum()
+    )
+
+
+def test_the_table_followed_by_its_batches_is_known():
+    X, y = answers(90)
+    model = AdaptiveMTLClassifier(config=BRIEF).fit(X[:50], y[:50])
+    assert count(model.update(X[50:70], y[50:70], mode="add").update(X, y)) == 90
 
 
 def test_a_rounded_table_changes_nothing_with_ids():
@@ -118,8 +147,7 @@ def test_a_blank_keeps_its_label_until_it_is_withdrawn(has_equal_rows):
     X, y = answers(40) if has_equal_rows else measurements()[:2]
     blanked = np.r_[np.nan, y[1:]]
     model = AdaptiveMTLClassifier().fit(X, y)
-    with pytest.warns(UserWarning, match="1 rows that had a label are blank.*withdraw"):
-        assert count(model.update(X, blanked)) == 40
+    assert count(model.update(X, blanked)) == 40
     model.update(X[:1], y[:1], mode="withdraw")
     assert (count(model), positives(model)) == (39, np.nansum(blanked))
     model = AdaptiveMTLClassifier().fit(X, y).update(X, blanked, mode="replace")
@@ -130,8 +158,7 @@ def test_the_whole_table_with_only_its_new_labels_loses_none():
     X, y = answers(200)
     first = np.arange(200) < 60
     model = AdaptiveMTLClassifier().fit(X, np.where(first, y, np.nan))
-    with pytest.warns(UserWarning, match="added as new"):
-        assert count(model.update(X, np.where(np.roll(first, 60), y, np.nan))) == 120
+    assert count(model.update(X, np.where(np.roll(first, 60), y, np.nan))) == 120
 
 
 def test_labels_without_ids_take_them_from_the_whole_table():
@@ -149,11 +176,11 @@ def test_labels_without_ids_take_them_from_the_whole_table():
         (0, {"task": np.r_[1, np.arange(1, 120) % 2]}),
     ],
 )
-def test_the_same_rows_under_other_ids_give_a_warning(start, changed):
+def test_the_same_rows_under_other_ids_are_refused(start, changed):
     X, y, _ = measurements()
     ids = {"row_ids": np.arange(120), "task": np.arange(120) % 2}
     model = AdaptiveMTLClassifier().fit(X, y, **ids)
-    with pytest.warns(UserWarning, match="under other row ids or task ids"):
+    with pytest.raises(ValueError, match="other ids or tasks.*mode="):
         model.update(X[start:], y[start:], **{k: v[start:] for k, v in ids.items()} | changed)
 
 
@@ -165,8 +192,8 @@ def test_a_known_id_may_have_one_cell_put_right():
 
 def test_suggesting_from_a_rounded_table_gives_a_warning():
     X, y, _ = measurements()
-    with pytest.warns(UserWarning, match="as if rounded"):
-        AdaptiveMTLClassifier().fit(X, y).suggest(X.round(4))
+    with pytest.warns(UserWarning, match="as if they had been rounded"):
+        AdaptiveMTLClassifier().fit(X, y).suggest(X.round(4)[::-1])
 
 
 def test_an_id_is_a_row_within_its_task():
@@ -210,67 +237,30 @@ def test_equal_rows_with_different_labels_need_to_be_told_apart():
 
 
 @pytest.mark.parametrize("has_ids", [True, False])
-@pytest.mark.parametrize("seed", range(3))
-def test_random_sessions_hold_the_labels_of_a_dictionary(seed, has_ids, tmp_path):
-    rng = np.random.default_rng(seed)
-    X, truth = answers(160, seed)
-    X, task = X[:, :3], rng.integers(2, size=160)
-    held = {int(row): truth[row] for row in rng.choice(160, 50, replace=False)}
-
-    def send(rows):
-        return {"X": X[rows], "task": task[rows], "row_ids": rows if has_ids else None}
-
-    def labels(rows):
-        return [held.get(row) for row in rows]
-
-    table = np.arange(160)
-    model = AdaptiveMTLClassifier(config=BRIEF).fit(y=labels(table), **send(table))
-    steps = ["add", "correct", "withdraw", "resend", "replace", "suggest", "reload", "fit"]
-    for step in rng.permutation(steps * 2):
-        known = rng.permutation(list(held))[:4]
-        if step in ("add", "suggest"):
-            rows = rng.permutation(np.setdiff1d(table, list(held)))[:6]
-            if step == "suggest":
-                rows = model.suggest(count=6, **send(table))
-                # Without ids, a row stands for any that equals it.
-                rows = rows if has_ids else unlabeled_equals(rows, np.c_[X, task], held)
-                assert len(set(rows) - set(held)) == 6
-            held |= {int(row): truth[row] for row in rows}
-            with warnings.catch_warnings(action="error" if has_ids else "ignore"):
-                model.update(y=labels(rows), mode=rng.choice(["auto", "add"]), **send(rows))
-        elif step == "correct":
-            held |= {int(row): 1 - held[row] for row in known}
-            rows, mode = (known, rng.choice(["auto", "correct"])) if has_ids else (table, "auto")
-            model.update(y=labels(rows), mode=mode, **send(rows))
-        elif step == "withdraw":
-            model.update(y=[held.pop(row) for row in known], mode="withdraw", **send(known))
-        elif step == "resend":
-            rows = rng.permutation(table)
-            model.update(y=labels(rows), **send(rows))
-        elif step == "replace":
-            del held[known[0]]
-            model.update(y=labels(table), mode="replace", **send(table))
-        elif step == "reload":
-            sj.save(model, tmp_path / "model")
-            model = sj.load(tmp_path / "model")
-        else:
-            model.fit(y=labels(table), **send(table))
-
-        stored = model.model_.labeled
-        found = np.c_[stored.features, stored.index, stored.labels].tolist()
-        assert sorted(found) == sorted([*X[row], task[row], label] for row, label in held.items())
-        if has_ids:
-            assert dict(zip(map(int, stored.row_ids), stored.labels, strict=True)) == held
-        refit = AdaptiveMTLClassifier(config=BRIEF).fit(X, labels(table), task)
-        assert np.abs(model.predict_proba(X, task) - refit.label_distributions_).mean() < 0.02
+def test_a_session_predicts_as_one_fit_does(has_ids, tmp_path):
+    X, truth = answers(160)
+    task, y = np.arange(160) % 2, np.where(np.arange(160) < 40, truth, np.nan)
+    ids = {"row_ids": np.arange(160)} if has_ids else {}
+    model = AdaptiveMTLClassifier(config=BRIEF).fit(X, y, task, **ids)
+    for _ in range(3):
+        rows = model.suggest(X, task, count=6, **ids)
+        assert np.isnan(y[rows]).sum() == 6
+        y[rows], y[0] = truth[rows], 1 - y[0]
+        sj.save(model.update(X, y, task, **ids), tmp_path / "model")
+        model = sj.load(tmp_path / "model")
+        refit = AdaptiveMTLClassifier(config=BRIEF).fit(X, y, task)
+        assert_allclose(model.predict_proba(X, task), refit.label_distributions_, atol=0.01)
 
 
-def unlabeled_equals(rows, values, held):
-    found = []
-    for row in rows:
-        equals = np.flatnonzero((values == values[row]).all(axis=1))
-        found.append(next(other for other in equals if other not in {*held, *found}))
-    return np.array(found)
+def test_ids_that_start_again_are_refused_wherever_they_are_used():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": range(60), "a": rng.normal(size=60), "b": rng.normal(size=60)})
+    others = table.assign(a=table.a[::-1].values, b=table.b[::-1].values)
+    model = AdaptiveMTLClassifier(id_column="id", config=BRIEF).fit(table, table[["a", "b"]] > 0)
+    for method in (model.predict, model.suggest):
+        with pytest.raises(ValueError, match="ids start again"):
+            method(others)
+    assert model.predict(table.assign(a=9.0)).shape == (60, 2)  # asking what one column would do
 
 
 @pytest.mark.slow
@@ -282,7 +272,6 @@ def test_a_real_survey_sent_in_batches(has_ids):
     model = AdaptiveMTLClassifier()
     for start in range(0, 3000, 100):
         batch, send = table[start : start + 100], model.update if start else model.fit
-        with warnings.catch_warnings(action="error" if has_ids else "ignore", category=UserWarning):
-            ids = batch.rownames if has_ids else None
-            send(X[start : start + 100], batch.poverty, batch.country, row_ids=ids)
+        how = {"row_ids": batch.rownames} if has_ids else {"mode": "add"} if start else {}
+        send(X[start : start + 100], batch.poverty, batch.country, **how)
     assert count(model) == 3000

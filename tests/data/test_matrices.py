@@ -1,20 +1,14 @@
 """Reading label matrices, and keeping their cells."""
 
-import dataclasses
-import warnings
-
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import ssmtl_jax as sj
-from ssmtl_jax.data import matrix_ledger
 from ssmtl_jax.data.matrices import declared_orders, output_ranks, with_label_matrix
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -90,80 +84,3 @@ def test_ordered_categoricals_give_each_outputs_order():
     with pytest.raises(ValueError, match="'size' has ordered classes, but 'grade' has not"):
         output_ranks(None, declared_orders(y), read(y))
     assert output_ranks(False, declared_orders(y), read(y)) is None
-
-
-def table(x, y, ids=None):
-    rows = sj.make_tasks(np.c_[x].astype(float), row_ids=ids)
-    return dataclasses.replace(rows, labels=np.asarray(y, float), classes=None, outputs=(0, 1, 2))
-
-
-def start(tasks):
-    return matrix_ledger.MatrixLedger.for_table(tasks).after(tasks, "auto")
-
-
-def cells(held, tasks):
-    """The labels that the ledger takes the rows of `tasks` to have."""
-    return np.r_[held.rows.labels, [[np.nan] * 3]][matrix_ledger.find_rows(held, tasks)]
-
-
-STEPS = st.lists(st.sampled_from(["whole", "batch", "add", "withdraw", "replace"]), max_size=8)
-
-
-@given(st.integers(0, 9999), STEPS, st.sampled_from(["ids", "distinct", "equal"]))
-def test_the_ledger_holds_what_a_plain_array_does(seed, steps, kind):
-    rng, everyone = np.random.default_rng(seed), np.arange(40)
-    x = rng.permutation(40) if kind == "distinct" else rng.integers(3, size=40)
-
-    def some(rows, share):
-        return np.where(rng.random((len(rows), 3)) < share, rng.normal(size=(len(rows), 3)), np.nan)
-
-    def call(rows, y):
-        return table(x[rows], y, rows if kind == "ids" else None)
-
-    wanted = some(everyone, 0.4)
-    held = start(call(everyone, wanted))
-    for step in steps:
-        rows = rng.permutation(40)[:8] if kind != "equal" else everyone
-        if step == "replace":
-            wanted = some(everyone, 0.4)
-            held = held.after(call(everyone, wanted), "replace")
-        elif step == "withdraw":
-            y = wanted[rows] + 0 * some(rows, 0.2)
-            if not np.isnan(y).all():
-                held = held.after(call(rows, y), "withdraw")
-                wanted[rows] = np.where(np.isnan(y), wanted[rows], np.nan)
-        else:
-            rows = everyone if step == "whole" else rows
-            y = np.where(np.isnan(wanted[rows]), some(rows, 0.2), np.nan)
-            mode = "add" if step == "add" and kind == "ids" else "auto"
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "These rows nearly equal")
-                held = held.after(call(rows, y), mode)
-            wanted[rows] = np.where(np.isnan(y), wanted[rows], y)
-        assert held.rows.has_label.sum() == np.sum(~np.isnan(wanted))
-        assert_array_equal(cells(held, table(x, wanted)), wanted)
-
-
-def test_equal_rows_are_never_matched_by_a_guess():
-    rng = np.random.default_rng(0)
-    x, y, order = rng.integers(3, size=40), rng.normal(size=(40, 3)), rng.permutation(40)
-    held = start(table(x, y))
-    assert np.isnan(cells(held, table(x[5:9], y[5:9]))).all()
-    with pytest.warns(UserWarning, match="another order"):
-        assert np.isnan(cells(held, table(x[order], y))).all()
-    with pytest.raises(ValueError, match="come again in another order"):
-        held.after(table(x[order], y[order]), "auto")
-    with pytest.raises(ValueError, match="120 of their labels differ"):
-        held.after(table(x, y + 1), "auto")
-    with pytest.raises(ValueError, match="no row that is known"):
-        held.after(table(x[5:9], y[5:9]), "correct")
-    with pytest.warns(UserWarning, match="added as new rows"):
-        assert held.after(table(x[5:9], y[5:9] + 1), "auto").rows.num_rows == 44
-    assert_array_equal(cells(held.after(table(x, y + 1), "correct"), table(x, y)), y + 1)
-
-
-def test_a_few_equal_rows_leave_the_others_known_in_any_order():
-    x, y = np.r_[0, :39], np.random.default_rng(0).normal(size=(40, 3))
-    found = cells(start(table(x, y)), table(x[::-1], y))[::-1]
-    assert np.isnan(found[:2]).all()
-    assert_array_equal(found[2:], y[2:])

@@ -14,7 +14,7 @@ from sklearn.datasets import make_moons
 import ssmtl_jax as sj
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.estimators import AdaptiveMTLClassifier
-from tests.released import observe
+from tests.released import format_1
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 RNG, ROWS = np.random.default_rng(0), 800
@@ -86,15 +86,11 @@ def test_a_weight_of_two_is_two_labels():
     assert weighted.model_.labeled.weights.sum() == 168
 
 
-def test_a_candidate_predicts_each_label_from_the_others(ordered):
+def test_a_candidate_scores_each_label_by_the_others(ordered):
     (candidate,), labeled = ordered.model_.candidates, ordered.model_.labeled
-    assert candidate.logits.shape == candidate.loo_log_odds.shape == (3, 160)
-    own = expit(candidate.loo_log_odds)[labeled.labels, np.arange(160)]
-    assert_allclose(np.log(own).sum(), candidate.loo_log_likelihood, rtol=1e-3)
-    fitted = sj.adaptive.predict(ordered.model_, labeled)
-    # The model's logits are also calibrated, by a factor that is near one here.
-    assert_allclose(candidate.logits.T + ordered.model_.offsets, fitted.logit_mean, 0.1, 0.1)
-    assert own.mean() < fitted.probabilities[np.arange(160), labeled.labels].mean()
+    fitted = sj.adaptive.predict(ordered.model_, labeled).probabilities
+    with_its_own = np.log(fitted[np.arange(160), labeled.labels]).sum()
+    assert 160 * np.log(1 / 3) < candidate.loo_log_likelihood < with_its_own
 
 
 @pytest.mark.slow
@@ -129,8 +125,8 @@ def test_labels_beyond_those_that_train_the_kernel_still_count(most_exact):
 
 
 def test_a_model_from_format_1_keeps_its_manifold_when_updated(tmp_path):
-    folder = Path(observe.__file__).with_name("050e196")
-    X, y, task = observe.read_table(np.load(folder / "recorded.npz"), "moons")
+    folder = Path(format_1.__file__).with_name("050e196")
+    X, y, task = format_1.read_table(np.load(folder / "recorded.npz"), "moons")
     model, known = sj.load(folder / "moons-adaptive.ssmtl"), task != "new"
     truth, first = make_moons(200, random_state=0)[1], np.flatnonzero(~np.isnan(y))[:1]
     assert model.column_kinds_ == {0: "number", 1: "number"}

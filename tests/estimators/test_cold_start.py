@@ -50,7 +50,7 @@ def test_classes_that_come_one_by_one_give_the_fit_on_all(ordered):
         model.update(X, only(rows), TASK)
     whole = AdaptiveMTLClassifier().fit(X, labels(rows), TASK)
     assert model.classes_.tolist() == ["high", "low", "mid"]
-    assert model.model_.problem.target == ((2, 0, 1) if ordered else "classes")
+    assert model.model_.training.recipe.ranks == (((2, 0, 1),) if ordered else None)
     assert_allclose(model.label_distributions_, whole.label_distributions_, atol=0.01)
 
 
@@ -75,7 +75,7 @@ def test_the_bins_of_pandas_cut_are_ordered_classes(tmp_path):
     model = AdaptiveMTLClassifier().fit(X, y, TASK)
     sj.save(model, tmp_path / "bins")
     assert model.classes_.tolist() == ["(-1.0, 5.0]", "(15.0, 30.0]", "(5.0, 15.0]"]
-    assert sj.load(tmp_path / "bins").model_.problem.target == (0, 2, 1)
+    assert sj.load(tmp_path / "bins").model_.training.recipe.ranks == ((0, 2, 1),)
 
 
 @pytest.mark.slow
@@ -107,7 +107,7 @@ def test_rows_that_were_passed_over_are_not_offered_again(target):
 
 
 def test_the_gain_is_the_variance_that_a_label_takes_away():
-    from ssmtl_jax.adaptive.choosing import Belief, Request
+    from ssmtl_jax.adaptive.batches import Belief, Request
 
     root = np.random.default_rng(1).normal(size=(8, 8))
     prior, ones = root @ root.T, np.ones(8)

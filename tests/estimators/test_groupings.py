@@ -9,7 +9,7 @@ from scipy import sparse
 import ssmtl_jax as sj
 from ssmtl_jax.estimators import AdaptiveMTLRegressor, SSMTLClassifier
 from ssmtl_jax.model_selection import TaskKFold
-from ssmtl_jax.relations.groupings import TASK, find_groupings
+from ssmtl_jax.relations.groupings import TASK, find_groupings, group_levels
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 RNG = np.random.default_rng(0)
@@ -66,12 +66,23 @@ def test_a_sparse_table_names_the_same_levels():
     assert_allclose(model.predict(sparse.csr_array(numbers)), model.predict(numbers), atol=1e-4)
 
 
+def test_a_pair_of_codes_is_hashed_as_in_exact_arithmetic():
+    first, second = RNG.integers(-(2**31), 2**31, (2, 999), dtype=np.int32)
+    wanted = (48_271 * first.astype(int) + second) % (2**31 - 1)
+    assert (group_levels({0: first, 1: second}, (0, 1)) == wanted).all()
+
+
 def test_only_combinations_that_are_groups_of_their_own_are_added():
     school, pupil = np.divmod(np.arange(600), 30)
-    table = np.c_[school // 5, pupil // 10, pupil].astype(float)
-    assert find_groupings(table, school, [0]) == ((0,),)  # districts
-    assert find_groupings(table, school, [1]) == ((1,), (TASK, 1))  # classes 0 to 2 in each school
-    assert find_groupings(table, school, [2]) == ((2,),)  # crossed, with one row for each pair
+    table = school // 5, pupil // 10, pupil
+    assert find_groupings({TASK: school, 0: table[0]}) == ((0,),)  # districts
+    assert find_groupings({TASK: school, 1: table[1]}) == (
+        (1,),
+        (TASK, 1),
+    )  # classes 0 to 2 in each school
+    assert find_groupings({TASK: school, 2: table[2]}) == (
+        (2,),
+    )  # crossed, with one row for each pair
 
 
 @pytest.mark.parametrize(

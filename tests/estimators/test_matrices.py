@@ -83,10 +83,8 @@ def test_results_have_the_shapes_of_scikit_learns_forests(classifier):
 
 
 def test_features_are_held_once(classifier):
-    problem = classifier.model_.problem
-    labels = problem.labels(
-        problem.solver.order, classifier.model_.members[0].loadings(problem.prepared)
-    )
+    training = classifier.model_.training
+    labels = training.labels(training.solver.order(training.num_labels), np.zeros((99, 1)))
     assert len(labels.rows.rows.task) <= 128 < IS_KNOWN.sum() <= len(labels.y)
 
 

@@ -152,8 +152,8 @@ def test_the_labelling_loop_with_ids_files_and_a_new_task(model, tmp_path):
     assert (held.num_rows, held.labels[held.row_ids == "0"]) == (126, TRUTH[1])
 
 
-def test_a_rounded_table_with_blanks_gives_a_warning():
-    with pytest.warns(UserWarning, match="as if rounded"):
+def test_rounded_rows_with_blanks_are_refused():
+    with pytest.raises(ValueError, match="as if they had been rounded"):
         fit().update(TABLE[:8].round(4), TRUTH[:8])
 
 

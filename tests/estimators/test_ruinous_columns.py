@@ -11,7 +11,7 @@ from ssmtl_jax import notam2
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, NOTAM2Regressor, SSMTLClassifier
 from ssmtl_jax.model_selection import task_scorer
 from tests import problems
-from tests.released.fits import SHORT
+from tests.released.format_2 import SHORT
 
 pytestmark = [
     pytest.mark.filterwarnings("error::UserWarning"),

@@ -47,6 +47,25 @@ def test_a_wrapper_that_takes_the_marker_for_a_class_is_stopped(fit):
         fit(X, MARKED)
 
 
+def test_cross_val_predict_cannot_make_a_class_of_nan():
+    mostly_blank = np.where(np.arange(len(Y)) % 4, np.nan, TRUTH)
+    options = {"cv": sklearn.model_selection.KFold(2), "method": "predict_proba"}
+    with pytest.raises(ValueError, match="takes the marker"):
+        cross_val_predict(light(), X, mostly_blank, **options)
+    assert cross_val_predict(light(), X, np.arange(len(Y)) % 3, **options).shape == (len(Y), 3)
+    assert len(cross_val_predict(light(unlabeled=-1), X, MARKED, cv=2)) == len(Y)
+
+
+def test_folds_take_the_models_marker():
+    model, predict = light(task_column="site", unlabeled=0), model_selection.task_cross_val_predict
+    wanted = predict(light(task_column="site"), TABLE, Y, cv=3, method="predict_proba")
+    assert_allclose(
+        predict(model, TABLE, MARKED + 1, cv=TaskKFold(3), method="predict_proba"), wanted
+    )
+    with pytest.raises(ValueError, match="folds have unlabeled=9"):
+        predict(model, TABLE, MARKED + 1, cv=TaskKFold(3, unlabeled=9))
+
+
 def test_the_same_wrappers_work_on_labeled_rows():
     model = CalibratedClassifierCV(light(unlabeled=-1), cv=TaskKFold(2, unlabeled=-1))
     assert model.fit(X, TRUTH).score(X, TRUTH) > 0.8

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from ssmtl_jax import explain
-from ssmtl_jax.adaptive import additive, contrasts
+from ssmtl_jax.adaptive import additive
+from ssmtl_jax.adaptive.inspection import contrasts
 from ssmtl_jax.adaptive.queries import Query
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor, SSMTLClassifier
 from tests import problems
@@ -98,14 +99,17 @@ def test_a_variance_is_that_of_the_posteriors_draws(fitted):
     X, model, _ = fitted
     tasks, weights = model._read_query(X.tail(6), None), np.array([[1, -1, 0, 2, -1, -1.0]])
     found = contrasts.contrast(model.model_, tasks, weights, contrasts.Quantity())
-    (rows,), (posterior,) = Query(model.model_, tasks).points(np.arange(6)), model.model_.posteriors
+    (rows,), posterior = (
+        Query(model.model_, tasks).points(np.arange(6)),
+        model.predictor().voters[0].posterior,
+    )
     mean, joint = posterior.marginals(rows)[0][0, :6], posterior.joint(rows)[0, :6, :6]
     draws = np.random.default_rng(0).multivariate_normal(
         np.array(mean), np.array(joint), 20_000, tol=1e-4
     )
     values = (
         model.model_.members[0].family.unwarp(draws.astype(np.float32))
-        * model.model_.problem.coding.units[1, 0]
+        * model.model_.training.targets.scales[0, 0]
     )
     assert_allclose(found.variance, np.var(values @ weights[0]), rtol=0.07)
 

@@ -4,7 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ssmtl_jax import explain
-from ssmtl_jax.adaptive import additive, leaving_out
+from ssmtl_jax.adaptive import additive
+from ssmtl_jax.adaptive.inspection import leaving_out
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor
 
 pytestmark = pytest.mark.usefixtures("optimized")
@@ -19,21 +20,15 @@ def fit(y, task=TASK, **settings):
 
 
 def test_left_out_predictions_are_an_exact_gaussian_processs():
-    class Plain(additive.Gaussian):
-        def mean(self, mean, variance, task):
-            return mean[0]
-
-        def quantile(self, mean, variance, task, level):
-            return mean[0]
-
-    model = fit(X[:, 0] + NOISE / 2, target=Plain()).model_
-    (member,), folds = model.members, leaving_out._folds(model.problem)
-    labels = model.problem.labels(np.arange(120), member.loadings(model.problem.prepared))
-    kernel = np.asarray(member.covariance(labels.rows, labels.rows), float)
+    model = fit(X[:, 0] + NOISE / 2, target=additive.Gaussian()).model_
+    (member,), folds = model.members, leaving_out._folds(model.training)
+    labels = model.training.labels(np.arange(120), model.predictor.voters[0].loadings)
+    centre, scale, noise = member.family.centre, member.family.scale, member.family.inner.log_noise
+    kernel = scale**2 * np.asarray(member.covariance(labels.rows, labels.rows), float)
     found = leaving_out.leave_out(model).expected[:, 0]
     for out, rest in ((folds == fold, folds != fold) for fold in range(10)):
-        noisy = kernel[rest][:, rest] + np.exp(2 * member.family.log_noise) * np.eye(rest.sum())
-        exact = kernel[out][:, rest] @ np.linalg.solve(noisy, labels.y[rest])
+        noisy = kernel[rest][:, rest] + np.exp(2 * noise) * np.eye(rest.sum())
+        exact = centre + kernel[out][:, rest] @ np.linalg.solve(noisy, labels.y[rest] - centre)
         assert_allclose(found[out], exact, atol=5e-3)
 
 

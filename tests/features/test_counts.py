@@ -29,15 +29,15 @@ def test_products_give_the_min_max_kernel_in_any_units(seed, rate):
     x = rng.poisson(rate, (30, 70)).astype(float)
     x[0], x[1:4] = 1, np.arange(70) % 3 == np.c_[:3]
     for table in (x, sparse.csr_array(x * rng.lognormal(0, 3, 70))):
-        assert_allclose(overlaps(fit(table)(table)), min_max(x), atol=1e-9)
+        assert_allclose(overlaps(fit(table).digits(table)), min_max(x), atol=1e-9)
 
 
 def test_shared_places_keep_it_close():
     rng = np.random.default_rng(0)
     x = rng.poisson(3 / np.arange(1, 901) ** 0.7, (80, 900)).astype(float)
     code = fit(x, num_rows=10**6)
-    assert code.width == 256 < len(code.columns) / 3
-    assert np.abs(overlaps(code(x)) - min_max(x)).mean() < 0.03
+    assert code.width == 256 < len(code.sources) / 3
+    assert np.abs(overlaps(code.digits(x[:, code.columns])) - min_max(x)).mean() < 0.03
 
 
 def test_only_many_columns_of_counts_have_a_code():
@@ -46,4 +46,4 @@ def test_only_many_columns_of_counts_have_a_code():
     x[:, 0], x[3, 1] = -x[:, 0], np.nan
     code = fit(x)
     assert 0 not in code.columns
-    assert np.isfinite(code(x)).all()
+    assert np.isfinite(code.digits(x[:, code.columns])).all()

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import ssmtl_jax as sj
-from tests.released import format_1 as observe
+from tests.released import format_1
 
 FOLDER = Path(__file__).with_name("050e196")
 RECORDED = dict(np.load(FOLDER / "recorded.npz"))
@@ -21,11 +21,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle")
 def read(file):
     path = FOLDER / file
     stored = sj.load(path) if path.suffix == ".ssmtl" else pickle.loads(path.read_bytes())
-    return stored, *observe.read_table(RECORDED, file.split("-")[0])
+    return stored, *format_1.read_table(RECORDED, file.split("-")[0])
 
 
 def assert_as_recorded(stored, file, X, task):
-    look = observe.functional if isinstance(stored, dict) else observe.estimator
+    look = format_1.functional if isinstance(stored, dict) else format_1.estimator
     seen, prefix = look(stored, X, task), file.split(".")[0] + "."
     recorded = {k.removeprefix(prefix): v for k, v in RECORDED.items() if k.startswith(prefix)}
     assert seen.keys() == recorded.keys()

@@ -88,6 +88,14 @@ def test_a_cut_or_corrupted_file_is_refused(tmp_path):
             sj.load(path)
 
 
+def test_a_read_only_file_is_not_replaced(tmp_path):
+    sj.save({"v": 1}, path := tmp_path / "x")
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        sj.save({"v": 2}, path)
+    assert sj.load(path) == {"v": 1}
+
+
 def write(path, content, version=1, array=b""):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr(
@@ -99,8 +107,8 @@ def write(path, content, version=1, array=b""):
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade to 9\.0"):
-        sj.load(write(tmp_path / "x", None, version=3))
+    with pytest.raises(ValueError, match=r"format version 4.*Upgrade to 9\.0"):
+        sj.load(write(tmp_path / "x", None, version=4))
 
 
 def test_neither_pickles_nor_foreign_classes_are_loaded(tmp_path):

@@ -16,7 +16,8 @@ import pytest
 
 import ssmtl_jax as sj
 from ssmtl_jax.estimators import AdaptiveMTLRegressor
-from ssmtl_jax.storage import archive, codec, version1
+from ssmtl_jax.storage import archive, codec
+from ssmtl_jax.storage.legacy import first_files
 from ssmtl_jax.storage.plain import Record, map_items
 
 ROOT = Path(__file__).parents[2]
@@ -33,9 +34,10 @@ def records_in(value, found):
 
 def test_every_field_of_every_record_is_documented():
     models = [sj.load(file) for file in RELEASED.glob("*.ssmtl")]
+    models += [sj.load(file) for file in RELEASED.with_name("2381fd0").glob("*.ssmtl")]
     models.append(AdaptiveMTLRegressor().fit([[1, "a"]] * 3, [1, 2, 3]))
     found = records_in(codec.to_records(models), {})
-    assert found.keys() >= set(version1._SAME_FIELDS.values())
+    assert found.keys() >= set(first_files._SAME_FIELDS.values())
     rows = (ROOT / "docs/file-format.md").read_text(encoding="utf-8").splitlines()
     for schema in codec.schemas():
         text = " ".join(row for row in rows if f"`{schema.kind}`" in row.partition(" | ")[0])
@@ -53,16 +55,16 @@ def test_a_pickle_names_only_its_estimator_and_the_record(name):
 
 def test_files_open_after_every_private_class_is_renamed(tmp_path):
     shutil.copytree(ROOT / "ssmtl_jax", tmp_path / "ssmtl_jax")
-    private = re.compile(rf"\b({'|'.join(version1._PRIVATE)})\b")
+    private = re.compile(rf"\b({'|'.join(first_files._PRIVATE)})\b")
     for file in (tmp_path / "ssmtl_jax").rglob("*.py"):
-        if file.name != "version1.py":
+        if file.name != "first_files.py":
             file.write_text(private.sub(r"Renamed\1", file.read_text("utf-8")), "utf-8")
     files = [RELEASED / f"{name}.ssmtl" for name in ("few-functional", "words-adaptive")]
     sj.save([sj.load(file) for file in files], tmp_path / "today")
     program = (
         "import sys, ssmtl_jax as sj;"
         "old, new = [sj.load(file) for file in sys.argv[1:]], sj.load('today');"
-        "print({type(model.model_.problem.prepared.maps).__name__ for _, model in (old, new)})"
+        "print({type(model.model_.maps).__name__ for _, model in (old, new)})"
     )
     printed = subprocess.check_output([sys.executable, "-c", program, *files], cwd=tmp_path)
     assert printed.strip() == b"{'RenamedFeatureMaps'}"
@@ -93,7 +95,7 @@ def test_a_public_class_stores_all_its_fields(tmp_path):
     for name in ("tasks", "scaler", "rbf", "result", "view_scaler", "draws", "parameters"):
         sj.save(parts[name], tmp_path / "x")
         manifest = json.loads(zipfile.ZipFile(tmp_path / "x").read("manifest.json"))
-        assert manifest["version"] == 2
+        assert manifest["version"] == 3
         assert manifest["content"]["fields"].keys() == {
             field.name for field in dataclasses.fields(parts[name])
         }

@@ -1,10 +1,11 @@
-"""One additive Gaussian model over features and task relations, for any likelihood.
+"""The additive Gaussian process, as pure JAX values: kernels, terms, families and posteriors.
 
-These are pure functions of pytrees, which work under `jit`, `vmap` and `grad`.
+Its functions work under `jit`, `vmap` and `grad`.
 """
 
+from ssmtl_jax._core.arrays import static
 from ssmtl_jax.adaptive.additive.config import Config
-from ssmtl_jax.adaptive.additive.exact import condition
+from ssmtl_jax.adaptive.additive.evidence import log_evidence, settle
 from ssmtl_jax.adaptive.additive.families import (
     Bernoulli,
     Count,
@@ -13,26 +14,61 @@ from ssmtl_jax.adaptive.additive.families import (
     Ordinal,
     Real,
     Softmax,
+    rescaled,
 )
 from ssmtl_jax.adaptive.additive.inputs import from_features
-from ssmtl_jax.adaptive.additive.learning import State, fit, init, log_evidence, step
+from ssmtl_jax.adaptive.additive.kernels import (
+    Constant,
+    InnerProductKernel,
+    Kernel,
+    Linear,
+    Matern,
+    MinMax,
+    Pairs,
+    PartlyLocal,
+    Triples,
+)
+from ssmtl_jax.adaptive.additive.learnable import fixed
+from ssmtl_jax.adaptive.additive.learning import State, fit, init, step
+from ssmtl_jax.adaptive.additive.posterior import Posterior
 from ssmtl_jax.adaptive.additive.sites import Labels
+from ssmtl_jax.adaptive.additive.solvers import Exact, Solver
+from ssmtl_jax.adaptive.additive.solvers.exact import condition
+from ssmtl_jax.adaptive.additive.terms import Term, default_terms
 
 __all__ = [
     "Bernoulli",
     "Config",
+    "Constant",
     "Count",
+    "Exact",
     "Family",
     "Gaussian",
+    "InnerProductKernel",
+    "Kernel",
     "Labels",
+    "Linear",
+    "Matern",
+    "MinMax",
     "Ordinal",
+    "Pairs",
+    "PartlyLocal",
+    "Posterior",
     "Real",
     "Softmax",
+    "Solver",
     "State",
+    "Term",
+    "Triples",
     "condition",
-    "log_evidence",
+    "default_terms",
     "fit",
+    "fixed",
     "from_features",
     "init",
+    "log_evidence",
+    "rescaled",
+    "settle",
+    "static",
     "step",
 ]

@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from ssmtl_jax._core.shapes import Array
 
@@ -13,14 +13,14 @@ class Config:
     """Scales are standard deviations of the latent value, in the family's `unit`.
 
     Attributes:
-        terms: For each kernel in `kernels.KERNELS`, its typical scale under each relation in
-            `kernels.RELATIONS`.
+        terms: For each default term by name, its typical scales: of what all tasks share, of what
+            each has of its own, and of what like tasks share. See `default_terms`.
         scale_spreads: A term's log scale is the typical one's plus four normal parts, with these
             deviations: one common to all kernels but the constant, one for their relation, one
             for its kernel, and its own.
-        few_events: With fewer labels outside the commonest class, that prior's precision grows
-            as (this / their number)², up to
-        most_caution: this factor.
+        few_events: With few labels outside the commonest class, scales overfit. So below this
+            many, their prior's precision is multiplied by (few_events / that number)².
+        most_caution: The largest that this multiplier gets.
         relevance_spread: The scale of the Student's t prior on a column's log relevance, which
             all kernels share.
         own_relevance_spreads: The same for a kernel's addition to it. The second is for kernels
@@ -31,8 +31,8 @@ class Config:
         view_spread: The prior deviation of a view's log relevance.
         output_spreads: The scales of the Student's t priors on the outputs' common loading, on
             what each adds to it, on its other loadings, and on what its row loadings add.
-        output_rank: The most loadings that an output has, and
-        labels_per_loading: how many labels it needs for each.
+        output_rank: The most loadings that an output has.
+        labels_per_loading: How many labels an output needs for each of its loadings.
         row_scale: The typical scale of what a row's outputs share beyond its features.
         num_steps: How many steps `fit` takes.
         learning_rate: Adam's first step, which then decays along a cosine.
@@ -41,8 +41,8 @@ class Config:
         max_exact_labels: Past this many, the posterior goes through inducing rows.
         shared_inducing_rows: How many of those serve all tasks.
         own_inducing_rows: The most that serve one task.
-        prediction_budget: For a large table, the two sizes before the last are cut until their
-            square times the table's rows is within this.
+        prediction_budget: Predicting a row costs the square of `max_exact_labels` or of
+            `shared_inducing_rows`. Both are cut until all of a table's rows cost at most this.
         settling_sweeps: How often the sites of all labels are moved, if only some were learnt from.
         iterative_inducing_rows: With outputs or further groupings, many labels go through at most
             this many inducing rows for the shared terms: in a narrow table, and in a wide one.
@@ -103,14 +103,11 @@ class Config:
     sharpness_spread: float = 0.2
     least_weight: float = 0.05
 
-    @property
-    def typical_scales(self) -> Float[Array, "kernels relations"]:
-        return np.array([scales for _, scales in self.terms])
-
-    def scale_precision(self, num_relations: int) -> Float[Array, "terms terms"]:
+    def scale_precision(
+        self, is_rule: Bool[Array, " terms"], num_relations: int
+    ) -> Float[Array, "scales scales"]:
         """The inverse of the prior covariance of the log scales, flattened."""
-        kernel, relation = np.indices((len(self.terms), num_relations)).reshape(2, -1, 1)
-        is_rule = np.array([name != "constant" for name, _ in self.terms])[kernel]
-        both = is_rule & is_rule.T
-        shared = both, both & (relation == relation.T), kernel == kernel.T, np.eye(len(both))
-        return np.linalg.inv(np.tensordot(np.square(self.scale_spreads), shared, 1))
+        term, relation = np.indices((len(is_rule), num_relations)).reshape(2, -1, 1)
+        are_rules = is_rule[term] & is_rule[term].T
+        parts = are_rules, are_rules & (relation == relation.T), term == term.T, np.eye(len(term))
+        return np.linalg.inv(np.tensordot(np.square(self.scale_spreads), parts, 1))

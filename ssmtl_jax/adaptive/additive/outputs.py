@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import matmul, namespace, pytree
+from ssmtl_jax._core.arrays import matmul, namespace
 from ssmtl_jax._core.shapes import Array, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
+from ssmtl_jax.adaptive.additive.learnable import Learnable
 
 ByOutput = Float[Array, "outputs rank"]
 
 _TYPICAL_COMMON = 1.0  # for a correlation of one half
 
 
-@pytree
-class Outputs:
+class Outputs(Learnable):
     """B has the correlations of ΛΛᵀ + I, and S is made of nearly the same Λ.
 
     Attributes:
@@ -59,17 +59,21 @@ class Outputs:
     def log_prior(self, config: Config) -> Scalar:
         """Outputs are alike beforehand: they share a first loading, and have no others."""
         common, first, others, rows = config.output_spreads
-        heavy = (
+        return -(self.row_scale**2) / 2 + log_heavy_tails(
             (self.common - _TYPICAL_COMMON) / common,
             self.own_loadings[:, 0] / first,
             self.own_loadings[:, 1:] / others,
             self.row_loadings / rows,
             self.scales / config.task_spread,
         )
-        squares = self.row_scale**2
-        return -squares / 2 - 2 * sum(jnp.log1p(values**2 / 3).sum() for values in heavy)
+
+
+def log_heavy_tails(*values: Array) -> Scalar:
+    """Student's t with 3 degrees of freedom, which leaves most alike, and lets a few stand out."""
+    return -2 * sum(jnp.log1p(part**2 / 3).sum() for part in values)
 
 
 def first_outputs(loadings: ByOutput) -> Outputs:
+    loadings = jnp.asarray(loadings)
     zeros, common = jnp.zeros_like(loadings), loadings[:, 0].mean()
     return Outputs(common, loadings.at[:, 0].subtract(common), zeros, zeros[:, 0], zeros[0, 0])

@@ -10,10 +10,10 @@ from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import full_precision, matmul
 from ssmtl_jax._core.shapes import Array, Scalar
-from ssmtl_jax.adaptive.additive import exact
 from ssmtl_jax.adaptive.additive.families import Family, Latents
 from ssmtl_jax.adaptive.additive.learning import State
 from ssmtl_jax.adaptive.additive.sites import Labels, at_nodes, site_evidence
+from ssmtl_jax.adaptive.additive.solvers import exact
 
 _LOG_SHARPNESS = np.linspace(-0.6, 1, 33, dtype=np.float32)
 
@@ -25,8 +25,6 @@ class Scores(NamedTuple):
         evidence: The estimate of log p(y).
         log_prior: Of the hyperparameters, up to a constant.
         left_out: Σ log p(y_i | the other labels).
-        log_odds: Of each class against the rest: their posterior means, and those of each label's
-            prediction from the others.
         sharpness: For classes, the factor on the latent means under which the labels best predict
             one another. A Gaussian posterior leaves clear cases too timid.
     """
@@ -34,7 +32,6 @@ class Scores(NamedTuple):
     evidence: Scalar
     log_prior: Scalar
     left_out: Scalar
-    log_odds: Float[Array, "2 rows classes"]
     sharpness: Scalar
 
 
@@ -63,10 +60,9 @@ def class_summary(
     return jnp.stack([overall, centre, matmul(weights, (log_odds - centre) ** 2)])
 
 
-@partial(jax.jit, static_argnames="num_classes")
+@partial(jax.jit, static_argnames="has_classes")
 @full_precision
-def score(labels: Labels, state: State, num_classes: int) -> Scores:
-    """`num_classes` is zero for other targets."""
+def score(labels: Labels, state: State, has_classes: bool) -> Scores:
     family, sites, task = state.family, state.sites, labels.place
     solved = exact.solve(state.covariance(labels.rows, labels.rows), sites)
     evidence = site_evidence(family, labels, sites, solved.mean, solved.variance)
@@ -74,8 +70,7 @@ def score(labels: Labels, state: State, num_classes: int) -> Scores:
     # A weight of two stands for two labels, of which one is taken out.
     share = 1 / jnp.maximum(labels.weight, 1)
     variance = solved.variance / jnp.maximum(1 - share * sites.precision * solved.variance, 1e-4)
-    means = jnp.stack([solved.mean, solved.mean - share * variance * solved.duals]) + labels.offset
-    means, variances = means.mT, jnp.stack([solved.variance, variance]).mT
+    mean = solved.mean - share * variance * solved.duals
 
     def log_predictive(mean: Latents, variance: Latents, y: Scalar, task: Scalar) -> Scalar:
         latents, weights = at_nodes(mean, variance)
@@ -83,16 +78,12 @@ def score(labels: Labels, state: State, num_classes: int) -> Scores:
         return jax.nn.logsumexp(log_chances + jnp.log(weights))
 
     def left_out(factor: Scalar) -> Scalar:
-        mean = factor * means[1] + (1 - factor) * labels.offset[:, None]
-        return matmul(labels.weight, jax.vmap(log_predictive)(mean, variances[1], labels.y, task))
+        moments = (factor * mean + labels.offset).T, variance.T
+        return matmul(labels.weight, jax.vmap(log_predictive)(*moments, labels.y, task))
 
-    log_odds, sharpness = jnp.zeros((2, len(task), 0)), jnp.ones(())
-    if num_classes:
+    sharpness = jnp.ones(())
+    if has_classes:
         factors, spread = jnp.exp(_LOG_SHARPNESS), state.covariance.config.sharpness_spread
         merits = jax.lax.map(left_out, factors) - (_LOG_SHARPNESS / spread) ** 2 / 2
         sharpness = matmul(jax.nn.softmax(merits), factors)
-        summary = partial(class_summary, family, classes=jnp.arange(num_classes, dtype=means.dtype))
-        found = jax.vmap(jax.vmap(summary), (0, 0, None))(means, variances, task)
-        log_odds = jnp.stack([found[0, :, 1], _log_odds(found[1, :, 0])])
-    log_prior = state.covariance.log_prior() + family.log_prior()
-    return Scores(evidence - solved.divergence, log_prior, left_out(1.0), log_odds, sharpness)
+    return Scores(evidence - solved.divergence, state.log_prior(), left_out(1.0), sharpness)

@@ -13,7 +13,7 @@ from ssmtl_jax._core.arrays import matmul, pytree
 from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.families import Family
-from ssmtl_jax.adaptive.additive.inputs import Cells, Rows
+from ssmtl_jax.adaptive.additive.inputs import Points, place
 
 ByLatent = Float[Array, "latents rows"]
 
@@ -31,20 +31,20 @@ class Labels:
 
     Attributes:
         rows: Their features and tasks.
-        y: Targets or class positions, as floats.
+        y: Targets or class positions, as floats. If a label has several parts, (labels, parts).
         weight: The power of each label's likelihood. Zero for padding.
         offset: What is added to the latent value, such as a log exposure.
     """
 
-    rows: Rows | Cells
-    y: Column
+    rows: Points
+    y: Float[Array, "labels ..."]
     weight: Column
     offset: Column
 
     @property
     def place(self) -> Positions:
         """What the family is told of each label: its task, or in a label matrix its output."""
-        return self.rows.output if isinstance(self.rows, Cells) else self.rows.task
+        return place(self.rows)
 
 
 @pytree
@@ -98,7 +98,8 @@ def _natural_sites(family: Family, labels: Labels, mean: ByLatent, variance: ByL
     """Where a whole natural-gradient step leads, from these marginals of the latent values."""
     slope, bend = jax.grad(expected_log_likelihood, (2, 3))(family, labels, mean, variance)
     # A likelihood may be flat, or bend the wrong way. The site then keeps the slope alone.
-    precision = jnp.maximum(-2 * bend, _LEAST_PRECISION * jnp.maximum(labels.weight, _LEAST_WEIGHT))
+    least = _LEAST_WEIGHT if family.is_gaussian else jnp.maximum(labels.weight, _LEAST_WEIGHT)
+    precision = jnp.maximum(-2 * bend, _LEAST_PRECISION * least)
     return Sites(precision, slope + precision * mean)
 
 
@@ -108,13 +109,13 @@ def _log_ratios(
     """log p(y | f) less the site, for one of the labels that a weight above one stands for."""
 
     def one_label(mean: Array, variance: Array, site: Sites, label: tuple) -> Array:
-        (y, weight, offset, place), latents = label, at_nodes(mean, variance)[0]
-        true = jax.vmap(family.log_prob, (0, None, None))(latents + offset, y, place)
+        (y, weight, offset, task), latents = label, at_nodes(mean, variance)[0]
+        true = jax.vmap(family.log_prob, (0, None, None))(latents + offset, y, task)
         stand_in = jnp.sum(latents * (site.pull - site.precision * latents / 2), axis=1)
         return (weight * true - stand_in) / jnp.maximum(weight, 1)
 
-    own = labels.y, labels.weight, labels.offset, labels.place
-    return jax.vmap(one_label, (1, 1, 1, 0))(mean, variance, sites, own)
+    columns = labels.y, labels.weight, labels.offset, labels.place
+    return jax.vmap(one_label, (1, 1, 1, 0))(mean, variance, sites, columns)
 
 
 def _matched_sites(
@@ -150,12 +151,12 @@ def site_evidence(
 
 
 def first_sites(family: Family, labels: Labels) -> Sites:
+    mean = jnp.zeros((family.num_latents, len(labels.y)), labels.y.dtype)
     if family.matches_moments:
         # From the base rates: a start at even odds would first shrink the scales for a rare class.
-        zeros = jnp.zeros((family.num_latents, len(labels.y)), labels.y.dtype)
-        return _natural_sites(family, labels, zeros, zeros + 1)
-    guesses = jax.vmap(family.guess)(labels.y) - labels.offset
-    mean = jnp.broadcast_to(guesses, (family.num_latents, len(guesses)))
+        return _natural_sites(family, labels, mean, mean + 1)
+    if (guesses := jax.vmap(family.start)(labels.y, labels.place)) is not None:
+        mean += guesses.T - labels.offset
     return _natural_sites(family, labels, mean, jnp.full_like(mean, 0.1))
 
 
@@ -179,17 +180,22 @@ def settle_sites(
     """Fit the sites and the family under a fixed kernel, whose posterior gives `marginals`."""
     optimizer = optax.adam(config.learning_rate / 5, b1=0.7, b2=0.9)
 
-    def sweep(carry: tuple[Family, Sites, PyTree], _: None) -> tuple[PyTree, None]:
-        family, sites, state = carry
-        given = labels, *marginals(sites)
-        slope = jax.grad(lambda f: -expected_log_likelihood(f, *given) - f.log_prior())
+    def sweep(carry: tuple[PyTree, Sites, PyTree], _: None) -> tuple[PyTree, None]:
+        fields, sites, state = carry
+        moments = marginals(sites)
 
-        def climb(_: Scalar, pair: tuple[Family, PyTree]) -> tuple[Family, PyTree]:
-            changes, state = optimizer.update(slope(pair[0]), pair[1])
-            return optax.apply_updates(pair[0], changes), state  # type: ignore[return-value]
+        def loss(fields: PyTree) -> Scalar:
+            moved = family.with_learnt(fields)
+            return -expected_log_likelihood(moved, labels, *moments) - moved.log_prior()
 
-        family, state = jax.lax.fori_loop(0, _FAMILY_STEPS, climb, (family, state))
-        return (family, move(family, labels, sites, *given[1:], config.site_rate), state), None
+        def climb(_: Scalar, pair: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+            changes, state = optimizer.update(jax.grad(loss)(pair[0]), pair[1])
+            return optax.apply_updates(pair[0], changes), state
 
-    start = family, first_sites(family, labels), optimizer.init(family)  # type: ignore[arg-type]
-    return jax.lax.scan(sweep, start, length=config.settling_sweeps)[0][:2]
+        fields, state = jax.lax.fori_loop(0, _FAMILY_STEPS, climb, (fields, state))
+        sites = move(family.with_learnt(fields), labels, sites, *moments, config.site_rate)
+        return (fields, sites, state), None
+
+    start = family.learnt(), first_sites(family, labels), optimizer.init(family.learnt())
+    fields, sites, _ = jax.lax.scan(sweep, start, length=config.settling_sweeps)[0]
+    return family.with_learnt(fields), sites

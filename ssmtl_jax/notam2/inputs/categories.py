@@ -8,8 +8,8 @@ from scipy import sparse
 
 from ssmtl_jax._core.arrays import is_sparse, to_dense
 from ssmtl_jax._core.shapes import Array, Mask, Matrix, Table
-from ssmtl_jax.data.kinds import ColumnKinds
-from ssmtl_jax.features.encoding import LevelEncoder
+from ssmtl_jax.columns.category import OneHot, centred_one_hot
+from ssmtl_jax.columns.table import CATEGORY, TEXT, ColumnKinds
 
 MAX_LEVELS = 256
 """A category keeps this many of its commonest levels. The rest are treated as unseen."""
@@ -20,7 +20,7 @@ class Categories:
     """The columns of one view that `ColumnKinds` reads as codes, and the words of its texts."""
 
     codes: Int[Array, " codes"]
-    levels: tuple[LevelEncoder, ...]
+    levels: tuple[OneHot, ...]
     words: Int[Array, " words"]
 
     @property
@@ -33,7 +33,10 @@ class Categories:
         """The view's table: its `numbers`, then its counts of words, then its categories."""
         blocks = [numbers, features[:, self.words]]
         blocks += [
-            encode(to_dense(features[:, [encode.column]])[:, 0]).scores for encode in self.levels
+            centred_one_hot(
+                to_dense(features[:, [category.column]])[:, 0], category.levels, category.shares
+            )
+            for category in self.levels
         ]
         if is_sparse(features):
             return sparse.hstack([sparse.csr_array(block) for block in blocks], "csr")
@@ -47,14 +50,14 @@ def fit_categories(
 
     Returns None if all of its `columns` are numbers.
     """
-    codes = [j for j in columns if kinds.special.get(j) in ("category", "text")]
+    codes = [j for j in columns if kinds[j] in (CATEGORY, TEXT)]
     if not codes:
         return None
     features, encoders = features[has_view], []
-    for j in (j for j in codes if kinds.special[j] == "category"):
+    for j in (j for j in codes if kinds[j] == CATEGORY):
         levels, counts = np.unique(to_dense(features[:, [j]]), return_counts=True)
         kept = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
-        encoders.append(LevelEncoder(j, levels[kept], counts[kept] / counts[kept].sum()))
-    words = kinds.select(codes)[1][len(codes) :]
+        encoders.append(OneHot(j, levels[kept], counts[kept] / counts[kept].sum()))
+    words = np.concatenate([kinds.features_of(j)[1:] for j in sorted(codes)])
     recurs = np.ravel((features[:, words] != 0).sum(axis=0)) > 1
     return Categories(np.array(codes), tuple(encoders), words[recurs])

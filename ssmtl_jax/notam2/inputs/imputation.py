@@ -12,9 +12,9 @@ from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from ssmtl_jax._core.arrays import group_rows
+from ssmtl_jax._core.components import principal_axes
 from ssmtl_jax._core.moments import column_moments
 from ssmtl_jax._core.shapes import Array, Matrix, Table
-from ssmtl_jax.features.components import principal_axes
 
 _MAX_COORDINATES = 512
 _MAX_NARROW = 127

@@ -26,6 +26,8 @@ def likeness(fitted: TaskMeans, new: TaskMeans) -> Float[Array, "new fitted"]:
     All are equal if the fitted tasks' mean rows differ by no more than sampling noise.
     """
     related = fit_row_relatedness(fitted)
-    distances = host_squared_distances(related.positions(new), related.positions(fitted))
+    distances = host_squared_distances(
+        *(related.positions(tasks.means, tasks.counts) for tasks in (new, fitted))
+    )
     chances = softmax(-distances / related.width, axis=1)
     return (1 - _EVEN_SHARE) * chances + _EVEN_SHARE / len(fitted.counts)

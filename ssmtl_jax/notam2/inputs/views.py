@@ -8,14 +8,14 @@ from jaxtyping import Bool, Float
 from scipy import sparse
 
 from ssmtl_jax._core.arrays import thinned, to_dense, without_nan
-from ssmtl_jax._core.distances import squared_norms
+from ssmtl_jax._core.distances import squared_norms, unit_rows
 from ssmtl_jax._core.shapes import Array, Mask, Matrix, Table
+from ssmtl_jax.columns.table import IGNORED, ColumnKinds
 from ssmtl_jax.data.cells import BLANK_LEVEL
 from ssmtl_jax.data.extremes import warn_of_extremes
-from ssmtl_jax.data.kinds import ColumnKinds
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.data.views import read_views
-from ssmtl_jax.features.scaling import column_scaler, is_text_like, unit_rows
+from ssmtl_jax.features.scaling import column_scaler, is_text_like
 from ssmtl_jax.notam2.inputs.categories import Categories, fit_categories
 from ssmtl_jax.notam2.inputs.imputation import Imputer, coordinates_of, fit_imputer
 from ssmtl_jax.notam2.inputs.scaled import ScaledViews
@@ -102,7 +102,7 @@ def fit_to_kinds(tasks: Tasks, views: dict[Any, list[int]], kinds: ColumnKinds) 
     fields, imputer_rows = [], []
     for name, columns in views.items():
         numbers = np.array([j for j in columns if j not in kinds.special], int)
-        used = [j for j in columns if kinds.special.get(j) != "ignored"]
+        used = [j for j in columns if kinds[j] != IGNORED]
         has_view = _has_any(tasks.features[:, used], np.isin(used, numbers))
         if not has_view.any():
             raise ValueError(f"View {name!r} is blank or ignored in every row. Leave it out.")

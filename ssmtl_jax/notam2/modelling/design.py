@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import ndtri
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import bucket, float_dtype, group_rows, pad_to, pytree, static
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, TaskMatrix
 from ssmtl_jax.data.settings import check_choice

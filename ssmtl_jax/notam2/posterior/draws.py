@@ -50,7 +50,7 @@ class Draws:
         divergences: How many HMC steps diverged since the draw before.
         parameters: The model's other parameters, for standardized targets.
         label_units: The mean and scale that standardized the targets. This and `parameters` are
-            None in a fit from file format 1.
+            None if the fit did not keep them.
     """
 
     weights: Float[Array, "chains draws tasks weights"]

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import einsum, matmul, pad_to
 from ssmtl_jax._core.linalg import inverse_cholesky
 from ssmtl_jax._core.shapes import Array, Column, Positions

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import matmul
 from ssmtl_jax._core.linalg import invert
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Weights

@@ -18,7 +18,7 @@ from numpyro.infer.gibbs import GibbsState
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from ssmtl_jax._core import limits
+from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import thinned
 from ssmtl_jax._core.compiling import BRIEF, LEAN, ONE_THREAD, Options, cpu_options
 from ssmtl_jax._core.devices import local_devices, with_these_settings

@@ -1,5 +1,6 @@
-"""How each public class is stored. No record names a class, and none mirrors a private one."""
+"""How each class is stored. A record lists its fields by name, and names no class."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ class Schema(NamedTuple):
         write: Gives an object's fields: plain values, or other public objects.
         read: Builds the object from them. A field that was added later has a default.
         version: Raised whenever fields change, so that earlier releases refuse the record.
+            `legacy.second_records` reads the earlier versions.
     """
 
     kind: str
@@ -32,9 +34,14 @@ def parts(value: Any, names: str) -> tuple:
     return tuple(pick(value, names).values())
 
 
-def by_attributes(kind: str, cls: type, names: str) -> Schema:
-    """For a class whose public attributes are its constructor's arguments."""
-    return Schema(kind, cls, lambda value: pick(value, names), cls)
+def by_attributes(kind: str, cls: type, names: str, version: int = 1) -> Schema:
+    """For a class whose stored attributes are its constructor's arguments."""
+    return Schema(kind, cls, lambda value: pick(value, names), cls, version)
+
+
+def by_fields(kind: str, cls: Any) -> Schema:
+    """For a dataclass whose fields will never change."""
+    return by_attributes(kind, cls, " ".join(field.name for field in dataclasses.fields(cls)))
 
 
 def for_estimator(kind: str, cls: Any) -> Schema:
@@ -53,4 +60,4 @@ def for_estimator(kind: str, cls: Any) -> Schema:
         vars(model).update(fitted_only(fitted))
         return model
 
-    return Schema(kind, cls, write, read)
+    return Schema(kind, cls, write, read, version=2)

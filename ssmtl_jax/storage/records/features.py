@@ -1,95 +1,51 @@
-"""The fields in which the adaptive model's feature maps are stored."""
+"""The records of columns and their features."""
 
 from typing import Any
 
-from ssmtl_jax._core.shapes import Array
-from ssmtl_jax.adaptive.version1.features import FeatureMaps, TableNormalizer, TextNormalizer
-from ssmtl_jax.features.counts import UnaryCode
-from ssmtl_jax.features.encoding import LevelEncoder, NumberEncoder, TableEncoder, WordEncoder
+from ssmtl_jax.columns.base import StandardizedFeatures
+from ssmtl_jax.columns.category import Levels, OneHot
+from ssmtl_jax.columns.scores import Scores
+from ssmtl_jax.columns.table import BY_NAME, EXPOSURE, GROUP, ColumnKinds
+from ssmtl_jax.columns.text import Words
+from ssmtl_jax.features.counts import UnaryCode, WordCountCode
 from ssmtl_jax.features.geometry import Geometry, MeasurementAxes
-from ssmtl_jax.features.kernel import KernelFeatures
-from ssmtl_jax.features.maps import TableMaps
-from ssmtl_jax.features.views import View, ViewMaps
-from ssmtl_jax.storage.records import parts
+from ssmtl_jax.features.table import View
+from ssmtl_jax.storage.records import Schema, by_attributes, pick
 
-_NUMBER = "column knots scores thresholds step_means step_scale blank_share relevance"
-
-
-def write_maps(maps: TableMaps | ViewMaps) -> dict[str, Any]:
-    if isinstance(maps, ViewMaps):
-        return {
-            "views": [(*parts(v, "name columns width"), write_maps(v.maps)) for v in maps.views]
-        }
-    encoder, geometry = maps.encoder, maps.geometry
-    fields = {
-        "numbers": [parts(number, _NUMBER) for number in encoder.numbers],
-        "levels": [parts(levels, "column levels shares") for levels in encoder.levels],
-        "words": [parts(words, "columns rarity axes centre") for words in encoder.words],
-        "coded": encoder.coded,
-        "step_axes": maps.step_axes,
-    }
-    if maps.counts is not None:
-        fields["counts"] = parts(maps.counts, "columns levels heights width log_odds")
-    if geometry is not None:
-        fields["geometry"] = parts(geometry, "variances manifold manifold_log_odds")
-        if isinstance(geometry.space, MeasurementAxes):
-            fields["measurements"] = parts(geometry.space, "columns ends centre axes")
-    return fields
+_KINDS = BY_NAME | {"group": GROUP, "exposure": EXPOSURE}
+_UNARY_CODE = "columns sources levels heights width counts_log_odds"
 
 
-def read_maps(views: list[tuple] | None = None, **fields: Any) -> TableMaps | ViewMaps:
-    if views is None:
-        return _read_table_maps(**fields)
-    return ViewMaps(
-        tuple(
-            View(name, columns, width, _read_table_maps(**own))
-            for name, columns, width, own in views
-        )
+def _write_kinds(kinds: ColumnKinds) -> dict[str, Any]:
+    names = {kind: name for name, kind in _KINDS.items()}
+    special = {column: names.get(kind, kind) for column, kind in kinds.special.items()}
+    return pick(kinds, "width apart") | {"special": special}
+
+
+def _read_kinds(width: int, special: dict[int, Any], apart: tuple[int, ...] = ()) -> ColumnKinds:
+    return ColumnKinds(
+        width, {column: _KINDS.get(kind, kind) for column, kind in special.items()}, apart
     )
 
 
-def _read_table_maps(
-    numbers: list[tuple],
-    levels: list[tuple],
-    words: list[tuple],
-    coded: Array,
-    step_axes: Array,
-    geometry: tuple = (),
-    measurements: tuple = (),
-    counts: tuple = (),
-) -> TableMaps:
-    encoder = TableEncoder(
-        tuple(NumberEncoder(*own) for own in numbers),
-        tuple(LevelEncoder(*own) for own in levels),
-        tuple(WordEncoder(*own) for own in words),
-        coded,
-    )
-    code = UnaryCode(*counts) if counts else None
-    if not geometry:
-        return TableMaps(encoder, None, step_axes, code)
-    space = MeasurementAxes(*measurements) if measurements else encoder.most_words
-    return TableMaps(encoder, Geometry(space, *geometry), step_axes, code)
-
-
-def write_version1_maps(maps: FeatureMaps) -> dict[str, Any]:
-    fields = {
-        "components": parts(maps, "centre axes variances"),
-        "kernel": parts(maps.kernel, "landmarks width mean projection"),
-        "kernel_variances": maps.kernel_variances,
-        "manifold": parts(maps, "manifold manifold_log_odds"),
-    }
-    if isinstance(maps.normalize, TextNormalizer):
-        return fields | {"words": parts(maps.normalize, "columns units rarity")}
-    return fields | {"ranges": parts(maps.normalize, "to_range length")}
-
-
-def read_version1_maps(
-    components: tuple[Array, Array, Array],
-    kernel: tuple,
-    kernel_variances: Array,
-    manifold: tuple,
-    ranges: tuple = (),
-    words: tuple = (),
-) -> FeatureMaps:
-    scaling = TextNormalizer(*words) if words else TableNormalizer(*ranges)
-    return FeatureMaps(scaling, *components, KernelFeatures(*kernel), kernel_variances, *manifold)
+SCHEMAS = (
+    Schema("column_kinds", ColumnKinds, _write_kinds, _read_kinds),
+    *(by_attributes(f"{name}_kind", type(kind), "") for name, kind in BY_NAME.items()),
+    by_attributes("view", View, "name columns encoders step_axes"),
+    by_attributes(
+        "scores",
+        Scores,
+        "columns knots knot_scores typical_relevance stepped thresholds steepness step_means "
+        "step_scales flagged blank_shares",
+    ),
+    by_attributes("levels", Levels, "column levels"),
+    by_attributes("one_hot", OneHot, "column levels shares"),
+    by_attributes("words", Words, "columns rarity axes centre"),
+    by_attributes(
+        "standardized_features", StandardizedFeatures, "kind columns typical ends centre scale"
+    ),
+    by_attributes("geometry", Geometry, "inner measurements variances manifold manifold_log_odds"),
+    by_attributes("measurement_axes", MeasurementAxes, "ends centre axes"),
+    by_attributes("unary_code", UnaryCode, _UNARY_CODE),
+    by_attributes("word_count_code", WordCountCode, _UNARY_CODE),
+)

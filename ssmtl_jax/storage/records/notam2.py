@@ -4,7 +4,7 @@ from typing import Any
 
 from ssmtl_jax import notam2
 from ssmtl_jax._core.shapes import Array
-from ssmtl_jax.features.encoding import LevelEncoder
+from ssmtl_jax.columns.category import OneHot
 from ssmtl_jax.notam2.inputs.categories import Categories
 from ssmtl_jax.notam2.inputs.imputation import Imputer
 from ssmtl_jax.notam2.modelling.parameters import TaskGraph
@@ -71,7 +71,7 @@ def _read_scaler(
     imputer: Any = None,
 ) -> notam2.ViewScaler:
     def built(codes: Array, levels: list[tuple], words: Array) -> Categories:
-        return Categories(codes, tuple(LevelEncoder(*one) for one in levels), words)
+        return Categories(codes, tuple(OneHot(*one) for one in levels), words)
 
     encoding = tuple(own and built(*own) for own in categories), imputer and Imputer(*imputer)
     return notam2.ViewScaler(names, columns, is_text, means, scales, measurements, *encoding)

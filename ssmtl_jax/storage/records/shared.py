@@ -10,7 +10,8 @@ SCHEMAS = (
     by_attributes(
         "tasks",
         Tasks,
-        "features index ids labels classes feature_names row_ids weights exposure outputs",
+        "features index ids labels classes feature_names row_ids weights exposure outputs "
+        "further_parts",
     ),
     by_attributes("scaler", Scaler, "mean scale varies"),
     by_attributes("rbf_basis", RBFBasis, "centres width"),

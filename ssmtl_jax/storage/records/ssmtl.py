@@ -11,7 +11,7 @@ from ssmtl_jax.ssmtl.likelihood import Blocks, Likelihood, linear_logits
 from ssmtl_jax.ssmtl.posterior import Bound
 from ssmtl_jax.ssmtl.secants import Secants
 from ssmtl_jax.ssmtl.sparse_graph import SparseWalk
-from ssmtl_jax.ssmtl.updates import Hessians, NewtonState, from_format_1
+from ssmtl_jax.ssmtl.updates import Hessians, NewtonState
 from ssmtl_jax.storage.records import Schema, by_attributes, pick
 
 
@@ -60,18 +60,12 @@ def _read_state(
     hessians: tuple | None,
     update_state: PyTree,
     secants: tuple | None = None,
-    last_target: Array | None = None,
-    streak: Array | None = None,
 ) -> EMState:
-    """Version 1 has `last_target` and `streak` in place of `secants`."""
     anchor, counts, slope, coupling = bound
     if isinstance(coupling, tuple):
         coupling = priors.LowRankCoupling(*coupling)
-    own = Hessians(*hessians) if hessians else None
     if secants:
-        update_state = NewtonState(own, Secants(*secants))
-    elif streak is not None:
-        update_state = from_format_1(own or update_state, anchor)
+        update_state = NewtonState(Hessians(*hessians) if hessians else None, Secants(*secants))
     return EMState(params, objective, change, Bound(anchor, counts, slope, coupling), update_state)
 
 

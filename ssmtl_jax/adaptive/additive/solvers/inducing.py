@@ -1,0 +1,238 @@
+"""The posterior of many labels, through inducing rows, in time linear in labels and tasks.
+
+The latent value is φ(x, t)·w + ψ_t(x)·u_t: Nyström features of the terms that tasks share, and of
+each task's own terms. A task's u_t is integrated out on its own, which leaves a system in w.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from ssmtl_jax._core.arrays import einsum, full_precision, map_in_batches, matmul, pytree
+from ssmtl_jax._core.linalg import inverse_cholesky
+from ssmtl_jax._core.shapes import Array, Scalar
+from ssmtl_jax.adaptive.additive.covariance import OWN, Covariance
+from ssmtl_jax.adaptive.additive.families import Family
+from ssmtl_jax.adaptive.additive.inputs import Points, Rows
+from ssmtl_jax.adaptive.additive.posterior import Draws, Posterior
+from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, settle_sites
+
+_JITTER = 1e-4
+_BLOCKS_AT_ONCE = 32
+
+
+class Layout(NamedTuple):
+    """Label numbers. The labels themselves come in blocks of equal size, each of one task."""
+
+    block_task: Int[Array, " blocks"]
+    shared: Int[Array, " shared"]
+    own: Int[Array, "tasks own"]  # -1 pads; the last task has none, and stands for new ones
+
+
+class Weights(NamedTuple):
+    """One latent value's posterior. Given w, u_t has the mean own_mean - coupling · w."""
+
+    shared_mean: Float[Array, " shared"]
+    shared_root: Float[Array, "shared shared"]  # R, with the covariance RᵀR
+    own_mean: Float[Array, "tasks own"]
+    own_root: Float[Array, "tasks own own"]
+    coupling: Float[Array, "tasks own shared"]
+
+    def parts(self, phi: Array, psi: Array, task: Array) -> tuple[Array, Array, Array]:
+        """For blocks of rows: the means, and the loadings on w's and u_t's independent noise."""
+
+        def one_block(block: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            phi, psi, task = block
+            left = phi - matmul(psi, self.coupling[task])
+            return matmul(psi, self.own_mean[task]), left, matmul(psi, self.own_root[task].T)
+
+        mean, left, own = map_in_batches(one_block, (phi, psi, task), _BLOCKS_AT_ONCE)
+        return mean + matmul(left, self.shared_mean), matmul(left, self.shared_root.T), own
+
+    def marginals(self, phi: Array, psi: Array, task: Array) -> tuple[Array, Array]:
+        mean, shared, own = self.parts(phi, psi, task)
+        return mean.ravel(), 1e-6 + (jnp.sum(shared**2, -1) + jnp.sum(own**2, -1)).ravel()
+
+
+@pytree
+class Basis:
+    covariance: Covariance
+    shared: Rows
+    own: Rows
+    shared_whitening: Float[Array, "shared shared"]
+    own_whitening: Float[Array, "tasks own own"]
+
+    def __call__(self, rows: Rows, block_task: Array) -> tuple[Array, Array, Array]:
+        """φ and ψ for rows in blocks of one task, and each row's variance that they miss."""
+        count, is_own = block_task.shape[0], self.covariance.under(OWN)
+        blocks = jax.tree.map(lambda a: a.reshape(count, a.shape[0] // count, *a.shape[1:]), rows)
+
+        def one_block(pair: tuple[Rows, Scalar]) -> tuple[Array, Array]:
+            block, task = pair
+            psi = matmul(self.covariance(block, self.own[task], is_own), self.own_whitening[task].T)
+            return self.covariance(block, self.shared, ~is_own), psi
+
+        cross, psi = map_in_batches(one_block, (blocks, block_task), _BLOCKS_AT_ONCE)
+        phi = matmul(cross, self.shared_whitening.T)
+        kept = jnp.sum(phi**2, axis=-1) + jnp.sum(psi**2, axis=-1)
+        return phi, psi, self.covariance.diagonal(rows) - kept.ravel()
+
+
+class InducingPosterior(Posterior):
+    """The family's noise has taken up what the basis typically misses."""
+
+    covariance: Covariance
+    labeled: Rows
+    sites: Sites
+    block_task: Int[Array, " blocks"]
+    basis: Basis
+    weights: Weights  # with a leading axis for the latent values
+    typically_missed: Scalar
+
+    def marginals(self, rows: Points, run: int = 1) -> tuple[ByLatent, ByLatent]:
+        features, missed = self._features(rows, run)
+        means, variances = _marginals(self.weights, *features)
+        return means, variances + missed
+
+    def joint(self, rows: Points, latents: Array = ...) -> Float[Array, "latents rows rows"]:
+        assert isinstance(rows, Rows)
+        features, missed = self._features(rows, 1)
+
+        def one_latent(weights: Weights) -> Array:
+            _, shared, own = (part[:, 0] for part in weights.parts(*features))
+            return matmul(shared, shared.T) + matmul(own, own.T) * (rows.task[:, None] == rows.task)
+
+        chosen = jax.tree.map(lambda leaf: leaf[latents], self.weights)
+        return jax.lax.map(one_latent, chosen) + jnp.diag(missed)
+
+    def means_given(self, pulls: Draws) -> Callable[[Points], Draws]:
+        phi, psi, _ = self.basis(self.labeled, self.block_task)
+
+        def weight_means(given: tuple[Weights, Array]) -> tuple[Array, Array]:
+            weights, pull = given[0], given[1].reshape(*psi.shape[:2], -1)
+            own_pull = jax.ops.segment_sum(
+                einsum("brp,brc->bpc", psi, pull), self.block_task, len(weights.own_mean)
+            )
+            left = einsum("brm,brc->mc", phi, pull) - einsum(
+                "tpm,tpc->mc", weights.coupling, own_pull
+            )
+            shared = matmul(weights.shared_root.T, matmul(weights.shared_root, left))
+            own = matmul(weights.own_root.mT, matmul(weights.own_root, own_pull))
+            return shared, own - matmul(weights.coupling, shared)
+
+        shared, own = jax.lax.map(weight_means, (self.weights, pulls))
+
+        def means(rows: Points) -> Draws:
+            phi, psi, task = self._features(rows, 1)[0]
+            return matmul(phi[:, 0], shared) + einsum("rp,lrpc->lrc", psi[:, 0], own[:, task])
+
+        return means
+
+    def _features(self, rows: Points, run: int) -> tuple[tuple[Array, Array, Array], Array]:
+        assert isinstance(rows, Rows)
+        task = jnp.minimum(rows.task[::run], len(self.basis.own_whitening) - 1)
+        phi, psi, missed = self.basis(rows, task)
+        return (phi, psi, task), jnp.maximum(missed - self.typically_missed, 0)
+
+
+def _whitening(kernel: Array, is_real: Bool[Array, " rows"]) -> Array:
+    """L⁻¹ for the real inducing rows, and zero for padding."""
+    ridge = jnp.where(is_real, _JITTER * jnp.diagonal(kernel).max() + 1e-12, 1)
+    return inverse_cholesky(kernel * is_real * is_real[:, None] + jnp.diag(ridge)) * is_real
+
+
+def _basis(covariance: Covariance, rows: Rows, layout: Layout) -> Basis:
+    shared, own, is_own = rows[layout.shared], rows[layout.own], covariance.under(OWN)
+    shared_whitening = _whitening(covariance(shared, shared, ~is_own), layout.shared >= 0)
+    kernels = jax.vmap(lambda one: covariance(one, one, is_own))(own)
+    return Basis(
+        covariance, shared, own, shared_whitening, jax.vmap(_whitening)(kernels, layout.own >= 0)
+    )
+
+
+def _solve(phi: Array, psi: Array, layout: Layout, precision: Array, pull: Array) -> Weights:
+    precision, pull = precision.reshape(psi.shape[:2]), pull.reshape(psi.shape[:2])
+
+    def by_task(subscripts: str, *operands: Array) -> Array:
+        return jax.ops.segment_sum(
+            einsum(subscripts, *operands), layout.block_task, len(layout.own)
+        )
+
+    weighted = psi * precision[..., None]
+    own_identity, identity = (jnp.eye(x.shape[-1], dtype=x.dtype) for x in (psi, phi))
+    own_root = inverse_cholesky(own_identity + by_task("brp,brq->bpq", weighted, psi))
+    own_covariance = matmul(own_root.mT, own_root)
+    coupling = matmul(own_covariance, by_task("brp,brm->bpm", weighted, phi))
+    own_pull = by_task("brp,br->bp", psi, pull)
+    # Schur's complement as a sum of squares, since its usual difference cancels in float32.
+    left = (phi - matmul(psi, coupling[layout.block_task])).reshape(-1, phi.shape[-1])
+    schur = matmul(left.T * precision.ravel(), left) + einsum("tpm,tpn->mn", coupling, coupling)
+    root = inverse_cholesky(identity + schur)
+    mean = matmul(root.T, matmul(root, matmul(pull.ravel(), left)))
+    return Weights(mean, root, einsum("tpq,tq->tp", own_covariance, own_pull), own_root, coupling)
+
+
+def _posterior(phi: Array, psi: Array, layout: Layout, sites: Sites) -> Weights:
+    """With a leading axis for the latent values."""
+    return jax.lax.map(lambda site: _solve(phi, psi, layout, site.precision, site.pull), sites)
+
+
+def _marginals(weights: Weights, phi: Array, psi: Array, task: Array) -> tuple[ByLatent, ByLatent]:
+    return jax.lax.map(lambda one: one.marginals(phi, psi, task), weights)
+
+
+@jax.jit
+@full_precision
+def _settle(
+    covariance: Covariance, family: Family, labels: Labels, layout: Layout
+) -> tuple[Family, Sites]:
+    assert isinstance(labels.rows, Rows)
+    phi, psi, _ = _basis(covariance, labels.rows, layout)(labels.rows, layout.block_task)
+
+    def marginals(sites: Sites) -> tuple[ByLatent, ByLatent]:
+        return _marginals(_posterior(phi, psi, layout, sites), phi, psi, layout.block_task)
+
+    return settle_sites(marginals, family, labels, covariance.config)
+
+
+@jax.jit
+@full_precision
+def _condition(
+    covariance: Covariance, labels: Labels, layout: Layout, sites: Sites
+) -> InducingPosterior:
+    assert isinstance(labels.rows, Rows)
+    basis = _basis(covariance, labels.rows, layout)
+    phi, psi, missed = basis(labels.rows, layout.block_task)
+    typical = jnp.average(missed, weights=labels.weight)
+    weights = _posterior(phi, psi, layout, sites)
+    return InducingPosterior(
+        covariance, labels.rows, sites, layout.block_task, basis, weights, typical
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Inducing:
+    """The `Solver`. `blocks` holds the labels' numbers in blocks of one task, padded with -1."""
+
+    blocks: np.ndarray
+    layout: Layout
+
+    is_exact = False
+    run = 32
+
+    def order(self, num_labels: int) -> np.ndarray:
+        return self.blocks
+
+    def settle(
+        self, covariance: Covariance, family: Family, labels: Labels
+    ) -> tuple[Covariance, Family, Sites]:
+        family, sites = _settle(covariance, family, labels, self.layout)
+        return covariance, family, sites
+
+    def condition(self, covariance: Covariance, labels: Labels, sites: Sites) -> Posterior:
+        return _condition(covariance, labels, self.layout, sites)

@@ -1,0 +1,142 @@
+"""Picks a diverse batch of rows to label, from a Gaussian over their latent values. On the host."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from ssmtl_jax import limits
+from ssmtl_jax._core.shapes import Array, Column
+from ssmtl_jax.data.ledger import NONE, Ledger
+from ssmtl_jax.data.ledger.keys import Pairing, value_keys
+from ssmtl_jax.data.settings import check_count
+from ssmtl_jax.data.tasks import Tasks
+
+MAX_BATCH = 1000
+
+_POOL = 1000
+_MIN_POOL_PER_TASK = 20
+
+
+@dataclasses.dataclass
+class Belief:
+    """About a pool's latent values."""
+
+    covariance: Float[Array, "rows rows"]
+    precision: Column  # what a label would add
+    slope: Column  # of the prediction in the latent value
+
+    @property
+    def gains(self) -> Column:
+        return self.precision / (1 + self.precision * self.covariance.diagonal())
+
+    def worth(self, is_typical: np.ndarray) -> Column:
+        """How far each row's label would cut the variance of the typical rows' predictions."""
+        weights = is_typical * self.slope**2
+        return self.gains * np.einsum("i,ij,ij->j", weights, self.covariance, self.covariance)
+
+    def total(self, is_typical: np.ndarray) -> float:
+        """That variance."""
+        return float((is_typical * self.slope**2) @ self.covariance.diagonal())
+
+    def observe(self, row: int) -> None:
+        """Condition on a label at `row`. In a Gaussian, its value does not change the variance."""
+        self.covariance -= np.outer(self.gains[row] * self.covariance[row], self.covariance[row])
+
+
+class Choice(NamedTuple):
+    picked: Int[Array, " count"]
+    gains: Float[Array, " count"]  # the share of the predictions' variance that each takes away
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """`doubt` shortlists rows or cells, and `beliefs` describes a shortlist."""
+
+    doubt: Column
+    beliefs: Callable[[np.ndarray], list[Belief]]
+    count: int
+    per_task: bool
+
+    def __post_init__(self) -> None:
+        check_count("count", self.count)
+        advice = "Label these, update, and ask again."
+        limits.check_count(self.count, MAX_BATCH, "rows in a batch", advice)
+
+    def choose(self, options: np.ndarray, task: np.ndarray, seed: int) -> Choice:
+        """The best of the numbers `options`, the best first."""
+        options, budget = np.random.default_rng(seed).permutation(options), task * self.per_task
+        picked, worths, total = [np.zeros(0, int)], list[float](), 0.0
+        for pool, is_typical in _pools(options, task, self.doubt, self.count, self.per_task):
+            beliefs = self.beliefs(pool)
+            total += sum(belief.total(is_typical) for belief in beliefs)
+            found = _pick(beliefs, is_typical, budget[pool], self.count)
+            picked.append(pool[list(found)])
+            worths += found.values()
+        return Choice(np.concatenate(picked), np.array(worths) / (total or 1))
+
+
+def choose_cells(
+    ledger: Ledger, tasks: Tasks, request: Request, is_excluded: Bool[Array, "rows outputs"]
+) -> Choice:
+    """Among the cells that have no label, numbered row by row.
+
+    A row that only equals a labeled one may be another, so is picked if too few others are left.
+    """
+    labeled, width = ledger.rows, tasks.num_outputs
+    source, may_be_other = ledger.find_all(tasks)
+    is_held = np.r_[labeled.has_label, np.zeros((1, width), bool)][source]
+    is_free = ~(tasks.has_label | is_excluded | is_held & ~may_be_other[:, None])
+    budget = tasks.index * request.per_task
+    has_enough = np.bincount(budget, (is_free & ~is_held).sum(axis=1))[budget] >= request.count
+    is_open = is_free & ~(is_held & has_enough[:, None])
+    cells = (width * tasks.order[:, None] + np.arange(width))[is_open[tasks.order]]
+    choice = request.choose(cells, np.repeat(tasks.index, width), labeled.has_label.sum())
+    if width > 1:
+        return choice  # Equal rows differ in their known outputs, so one cannot stand for another.
+    return Choice(_first_of_equals(tasks, choice.picked, is_open[:, 0]), choice.gains)
+
+
+def _first_of_equals(tasks: Tasks, picked: np.ndarray, is_open: np.ndarray) -> np.ndarray:
+    """Of equal rows take the first ones, which is where a label without an id is looked for."""
+    (keys,) = value_keys(tasks)
+    pairing = Pairing(np.full(len(picked), NONE), ~is_open)
+    pairing.extend(keys[picked], keys)
+    return pairing.partner
+
+
+def _pools(
+    rows: np.ndarray, index: np.ndarray, doubt: np.ndarray, count: int, per_task: bool
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Sets of rows to compare jointly: random ones, marked typical, and the most doubtful."""
+    groups = [rows[index[rows] == task] for task in np.unique(index[rows])] if per_task else [rows]
+    size = max(_POOL // max(len(groups), 1), _MIN_POOL_PER_TASK, count)
+    parts = []
+    for group in filter(len, groups):
+        doubtful = size + np.argsort(-doubt[group[size:]], kind="stable")[:size]
+        kept = np.r_[group[:size], group[doubtful]]
+        parts.append((kept, np.arange(len(kept)) < size))
+    step = max(_POOL // size, 1)
+    batches = (
+        zip(*parts[start : start + step], strict=True) for start in range(0, len(parts), step)
+    )
+    return [(np.concatenate(pool), np.concatenate(typical)) for pool, typical in batches]
+
+
+def _pick(
+    beliefs: list[Belief], is_typical: np.ndarray, budget: np.ndarray, count: int
+) -> dict[int, float]:
+    """Greedily take `count` rows for each distinct value of `budget`, each with its worth."""
+    is_open, picked = np.ones(len(budget), bool), {}
+    while is_open.any():
+        worth = np.sum([belief.worth(is_typical) for belief in beliefs], axis=0)
+        row = int(np.where(is_open, worth, -np.inf).argmax())
+        picked[row] = worth[row]
+        is_open[row] = False
+        if np.sum(budget[list(picked)] == budget[row]) == count:
+            is_open[budget == budget[row]] = False
+        for belief in beliefs:
+            belief.observe(row)
+    return picked

@@ -1,0 +1,131 @@
+"""What a fit can afford: the labels that teach the hyperparameters, and a solver. On the host."""
+
+import itertools
+import math
+
+import numpy as np
+
+from ssmtl_jax import limits
+from ssmtl_jax._core.arrays import bucket, group_rows, pad_to, padded_numbers, thinned
+from ssmtl_jax.adaptive.additive import solvers
+from ssmtl_jax.adaptive.additive.config import Config
+from ssmtl_jax.adaptive.additive.inputs import Rows
+from ssmtl_jax.adaptive.additive.sites import quadrature
+from ssmtl_jax.adaptive.additive.solvers import components
+from ssmtl_jax.adaptive.additive.solvers.inducing import Layout
+from ssmtl_jax.data.tasks import Tasks
+
+_MAX_COUPLING_ENTRIES = 2**26
+_MAX_PART_ENTRIES = 2**24
+_DRAWN_COLUMNS = 384
+_OWN_WIDTH = 16
+_INDUCING_A_LEVEL = 32
+_FEW_LATENTS = 4
+_FEWEST = 256
+
+
+def _affordable(most: int, num_latents: int, power: int) -> int:
+    """Less than `most` rows for many classes, where each class costs the rows to this `power`."""
+    return int(most / max(num_latents / _FEW_LATENTS, 1) ** (1 / power))
+
+
+def learning_labels(labeled: Tasks, num_latents: int, config: Config) -> np.ndarray:
+    """The labels from which hyperparameters are learnt, padded: all, or some rows of many tasks."""
+    most, counts = _affordable(config.max_learning_labels, num_latents, 3), _label_counts(labeled)
+    if counts.sum() <= most:
+        return padded_numbers(np.arange(counts.sum()))
+    rng, sizes = np.random.default_rng(0), labeled.sizes
+    # The least share that fills the budget, but enough to tell a task's own terms from noise.
+    needed = min(math.ceil(most / counts.mean()), labeled.num_rows)
+    share = next(n for n in itertools.count(min(16, most)) if np.minimum(sizes, n).sum() >= needed)
+    chosen = [rng.permutation(labeled.task_rows[t])[:share] for t in rng.permutation(len(sizes))]
+    ends = np.cumsum(counts)
+    numbers = [
+        np.arange(ends[row] - counts[row], ends[row]) for row in np.concatenate(chosen)[:most]
+    ]
+    return padded_numbers(np.concatenate(numbers)[:most])
+
+
+def _label_counts(labeled: Tasks) -> np.ndarray:
+    return labeled.has_label.sum(axis=1)
+
+
+def choose_solver(
+    labeled: Tasks, rows: Rows, table_rows: int, num_latents: int, config: Config
+) -> solvers.Solver:
+    """The exact one, unless it would cost too much. `rows` are the `labeled` ones, encoded."""
+    num_cells = table_rows * labeled.num_outputs  # which will all be predicted
+    within_budget = max(math.sqrt(config.prediction_budget / num_cells) // 128 * 128, _FEWEST)
+    exact, shared = (
+        _affordable(int(min(most, within_budget)), num_latents, 2)
+        for most in (config.max_exact_labels, config.shared_inducing_rows)
+    )
+    if _label_counts(labeled).sum() <= exact:
+        return solvers.Exact()
+    if rows.groups or labeled.outputs is not None:
+        return solvers.Iterative(_iterative_layout(labeled, rows, table_rows, num_latents, config))
+    return solvers.Inducing(
+        *_inducing_layout(labeled, num_latents, shared, config.own_inducing_rows)
+    )
+
+
+def _iterative_layout(
+    labeled: Tasks, encoded: Rows, table_rows: int, num_latents: int, config: Config
+) -> components.Layout:
+    rows, outputs = labeled.num_rows, labeled.num_outputs
+    draws = int(np.clip(_DRAWN_COLUMNS // (outputs * num_latents), 16, 64))
+    affordable = (
+        config.iterative_inducing_rows[bool({"counts", "principal"} & {*encoded.features})],
+        math.sqrt(config.prediction_budget / table_rows),
+        _MAX_PART_ENTRIES / rows,
+        _MAX_PART_ENTRIES / (outputs * max(outputs, draws * num_latents)),
+    )
+    shared = min(max(int(min(affordable)) // 64 * 64, 64), rows)
+    levels = [np.unique(level) for level in (labeled.index, *encoded.groups)]
+    width = int(np.clip(_MAX_PART_ENTRIES // (rows * outputs * draws), 1, min(_OWN_WIDTH, shared)))
+    widths = tuple(width if _INDUCING_A_LEVEL * len(some) > shared else 0 for some in levels)
+    own_weights = sum(len(some) * (1 + count) for some, count in zip(levels, widths, strict=True))
+    limits.check_memory(
+        12.0 * rows * shared
+        + 24.0 * outputs * draws * (rows * (1 + width) + num_latents * (shared + own_weights))
+        + 16.0 * outputs**2 * (shared + own_weights)
+        + 12.0 * labeled.has_label.sum() * quadrature(num_latents)[0].size,
+        f"The adaptive model on {rows:,} labeled rows and {outputs:,} output(s)",
+        "Fit on a subsample of the labeled rows.",
+    )
+    padded_levels = tuple(pad_to(some, bucket(len(some)), value=2**31 - 1) for some in levels)
+    inducing = np.random.default_rng(0).permutation(rows)[:shared]
+    return components.Layout(inducing, padded_levels, widths, draws)
+
+
+def _inducing_layout(
+    labeled: Tasks, num_latents: int, shared: int, most_own: int
+) -> tuple[np.ndarray, Layout]:
+    """Label numbers in blocks of one task, padded with -1, and the inducing rows among them."""
+    counts = labeled.sizes[labeled.sizes > 0]
+    size = bucket(min(counts.mean(), 128))
+    blocks = [
+        pad_to(rows, math.ceil(len(rows) / size) * size, value=-1) for rows in labeled.task_rows
+    ]
+    block_task = np.repeat(np.arange(len(blocks)), [len(rows) // size for rows in blocks])
+    num_tasks, num_blocks = bucket(labeled.num_tasks + 1), math.ceil(len(block_task) / 32) * 32
+    order = pad_to(np.concatenate(blocks), num_blocks * size, value=-1)
+    block_task = pad_to(block_task, num_blocks, value=num_tasks - 1)
+
+    real = np.flatnonzero(order >= 0)
+    affordable = _MAX_COUPLING_ENTRIES // max(num_tasks * num_latents, num_blocks) // shared
+    room = min(bucket(counts.max()), most_own, max(affordable, 8))
+    limits.check_memory(
+        24.0
+        * shared
+        * (len(order) + room * max(num_tasks * num_latents / 3, num_tasks, num_blocks))
+        + 12.0 * len(order) * quadrature(num_latents)[0].size,
+        f"The adaptive model on {labeled.num_rows:,} labels",
+        "Fit on a subsample of the labels.",
+    )
+    own = np.full((num_tasks, room), -1)
+    for task, rows in group_rows(labeled.index[order[real]]):
+        chosen = thinned(real[rows], room)
+        own[task, : len(chosen)] = chosen
+    spread = np.random.default_rng(0).permutation(real)[:shared]
+    return order, Layout(block_task, pad_to(spread, shared, value=-1), own)

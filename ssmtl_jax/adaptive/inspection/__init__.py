@@ -1,0 +1,1 @@
+"""The numbers behind `ssmtl_jax.explain`. All on the host."""

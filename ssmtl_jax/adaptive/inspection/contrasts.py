@@ -1,0 +1,125 @@
+"""Weighted sums of predictions, in the target's units and with their uncertainty.
+
+Every explanation is such a sum, over rows that are made by mixing the columns of real ones.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from ssmtl_jax._core.arrays import bucket, full_precision, is_sparse, matmul, pad_to, to_dense
+from ssmtl_jax._core.shapes import Array, Column, Mask, Positions, Scalar, Table
+from ssmtl_jax.adaptive.additive import Family, Posterior
+from ssmtl_jax.adaptive.additive.inputs import AVERAGE_TASK, Cells, Points, Rows
+from ssmtl_jax.adaptive.ensemble import AdaptiveModel
+from ssmtl_jax.adaptive.predictor import expectation
+from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.data.ledger import NONE
+from ssmtl_jax.data.tasks import Tasks
+
+BLOCK = 1024
+"""The most rows in one call."""
+
+
+class Quantity(NamedTuple):
+    """What is predicted: an output's mean, or its probability of the class at `position`."""
+
+    output: int = 0
+    position: int = 0
+
+
+class Contrasts(NamedTuple):
+    values: Column  # each row's prediction
+    mean: Float[Array, " sums"]
+    variance: Float[Array, " sums"]
+
+
+def mixed(
+    base: Table, donor: Table, takes: Bool[Array, "rows parts"], part: Int[Array, " features"]
+) -> Table:
+    """Rows of `base` with the `donor`'s values in some parts. `part` is each column's."""
+    if not is_sparse(base):
+        return np.where(takes[:, part], to_dense(donor), base)
+    from scipy import sparse
+
+    kept = []
+    for table, is_donor in ((base, False), (donor, True)):
+        entries = sparse.coo_array(table)
+        entries.data = np.where(takes[entries.row, part[entries.col]] == is_donor, entries.data, 0)
+        kept.append(entries.tocsr())
+    return kept[0] + kept[1]
+
+
+def contrast(
+    model: AdaptiveModel,
+    tasks: Tasks,
+    weights: Float[Array, "sums rows"],
+    quantity: Quantity,
+    is_average: Mask | bool = False,
+    new_loadings: Array | None = None,
+) -> Contrasts:
+    """`weights` times the predictions, with the delta method's variance.
+
+    Args:
+        is_average: Which rows to put in the average task, which has no terms of its own.
+        new_loadings: As `Query` has them, if a new task is not to be placed by these made-up rows.
+    """
+    query, predictor, count = Query(model, tasks, NONE), model.predictor, tasks.num_rows
+    query.position = np.where(is_average, AVERAGE_TASK, query.position)
+    if new_loadings is not None:
+        query.new_loadings = new_loadings
+    targets, dtype, output = predictor.targets, predictor.encoding.dtype, quantity.output
+    place = predictor.place(query.position)
+    centre, scale = targets.centres[place, output], targets.scales[place, output]
+    x, position, placed = query.encode(np.arange(count), BLOCK)
+    given = (
+        *(grid[:, output] for grid in predictor.places_and_offsets(x, position)),
+        pad_to(weights * scale, bucket(len(weights), 64), BLOCK).astype(dtype),
+        targets.ranks[output, quantity.position : quantity.position + 1].astype(dtype),
+        output,
+    )
+    by_member = []
+    for voter, rows in zip(predictor.voters, predictor.rows(x, position, placed), strict=True):
+        values, variance = _linearized(voter.posterior, voter.family, rows, *given)
+        values = centre + scale * np.asarray(values)[:count]
+        by_member.append((values, weights @ values, np.maximum(variance[: len(weights)], 0)))
+    values, means, variances = map(np.array, zip(*by_member, strict=True))
+    mean = predictor.average(means)
+    return Contrasts(
+        predictor.average(values), mean, predictor.average(variances + (means - mean) ** 2)
+    )
+
+
+@jax.jit
+@full_precision
+def _linearized(
+    posterior: Posterior,
+    family: Family,
+    rows: Rows,
+    place: Positions,
+    offset: Column,
+    weights: Float[Array, "sums rows"],
+    rank: Float[Array, " _"],
+    output: Scalar,
+) -> tuple[Column, Float[Array, " sums"]]:
+    points: Points = rows
+    of_rules = points
+    if posterior.covariance.outputs is not None:
+        points = Cells(rows, jnp.arange(len(place)), jnp.full_like(place, output))
+        # Made-up rows are copies of one another, so what is a row's own cancels in a difference.
+        of_rules = dataclasses.replace(points, has_row_effects=False)
+    mean, variance = posterior.marginals(points)
+    predict = jax.value_and_grad(
+        lambda f, spread, task: expectation(family, f, spread, task, rank)[0]
+    )
+    values, slopes = jax.vmap(predict)((mean + offset).T, variance.T, place)
+
+    def one_latent(latent: Array) -> Array:
+        sums = weights * slopes[:, latent]
+        return jnp.sum(matmul(sums, posterior.joint(of_rules, latent[None])[0]) * sums, axis=1)
+
+    return values, jax.lax.map(one_latent, jnp.arange(len(mean))).sum(axis=0)

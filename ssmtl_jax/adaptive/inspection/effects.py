@@ -1,0 +1,171 @@
+"""A column's effect, a task's offset, and the parts of one prediction."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ssmtl_jax._core.arrays import thinned
+from ssmtl_jax._core.shapes import Array, Positions, Table
+from ssmtl_jax.adaptive.ensemble import AdaptiveModel
+from ssmtl_jax.adaptive.inspection import importance
+from ssmtl_jax.adaptive.inspection.contrasts import BLOCK, Quantity, contrast, mixed
+from ssmtl_jax.adaptive.predictions import expectations
+from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.columns.table import ColumnKinds
+from ssmtl_jax.data.ledger import NONE
+from ssmtl_jax.data.tasks import Tasks
+
+_FEWEST_ROWS = 8
+_BREAKDOWN_BLOCKS = 6
+_COMPARED_CELLS = 2**14
+
+
+class Estimates(NamedTuple):
+    mean: Float[Array, "..."]
+    variance: Float[Array, "..."]
+
+
+class Parts(NamedTuple):
+    """Of one prediction: its start, the task's level, and then a Shapley value for each part."""
+
+    total: Estimates
+    shared: Float[Array, " _"]  # as they would be in the average task
+
+
+def typical_changes(
+    model: AdaptiveModel, kinds: ColumnKinds, columns: Int[Array, " columns"], quantity: Quantity
+) -> Estimates:
+    """For each column, the standard deviation of the prediction as that column alone varies."""
+    count, found = BLOCK // 2, []
+    base, donors = importance.pairs(model, count)
+    row = np.tile(np.arange(count), 2)
+    takes = np.c_[np.arange(BLOCK) >= count, np.zeros(BLOCK, bool)]
+    for column in columns:
+        part = importance.parts(kinds, np.array([column]))
+        rows = _with(base.subset(row), mixed(base.features[row], donors[row], takes, part))
+        values = expectations(Query(model, rows, NONE))[:, *quantity]
+        changes = values[:count] - values[count:]
+        # The root of a mean square moves as this sum does.
+        slopes = changes / (np.sqrt(2 * count * np.sum(changes**2)) or 1)
+        found.append(contrast(model, rows, np.r_[slopes, -slopes][None], quantity)[1:])
+    return Estimates(*np.reshape(found, (-1, 2)).T)
+
+
+def curves(
+    model: AdaptiveModel,
+    tasks: Tasks,
+    groups: list[Positions],
+    part: Int[Array, " features"],
+    grid: Int[Array, " grid"],
+    shares: Float[Array, " grid"],
+    quantity: Quantity,
+) -> Estimates:
+    """(groups, grid): a group's mean prediction, as part 0 takes its values in the rows `grid`.
+
+    Each curve averages to zero under `shares`. Its variance includes that from sampling the rows.
+    """
+    size, loadings = len(grid), Query(model, tasks, NONE).new_loadings
+    each = max(BLOCK // size // len(groups), _FEWEST_ROWS)
+    centring, found = np.eye(size) - shares, []
+    for batch in _batches(groups, BLOCK // size // each):
+        chosen = [thinned(rows, each) for rows in batch]
+        row, point = np.repeat(np.concatenate(chosen), size), np.tile(grid, sum(map(len, chosen)))
+        takes = np.tile([True, False], (len(row), 1))
+        features = mixed(tasks.features[row], tasks.features[point], takes, part)
+        weights = np.kron(_averaging(chosen), centring)
+        rows = _with(tasks.subset(row), features)
+        values, mean, variance = contrast(model, rows, weights, quantity, new_loadings=loadings)
+        by_row = np.split(
+            values.reshape(-1, size) @ centring.T, np.cumsum([*map(len, chosen)])[:-1]
+        )
+        sampling = [
+            drawn.var(axis=0) * (1 / len(drawn) - 1 / len(group))
+            for drawn, group in zip(by_row, batch, strict=True)
+        ]
+        found.append((mean.reshape(-1, size), variance.reshape(-1, size) + sampling))
+    return Estimates(*np.concatenate(found, axis=1))
+
+
+def offsets(model: AdaptiveModel, quantity: Quantity) -> Estimates:
+    """For each task, its predictions on its labeled rows less those of the average task.
+
+    They are centred. A task without labels borrows rows from the others.
+    """
+    labeled, found = model.labeled, []
+    each = int(np.clip(BLOCK // 2 // labeled.num_tasks, 2 * _FEWEST_ROWS, 64))
+    groups = [thinned(rows if len(rows) else labeled.order, each) for rows in labeled.task_rows]
+    for batch in _batches(list(enumerate(groups)), BLOCK // 2 // each):
+        task, chosen = zip(*batch, strict=True)
+        row, index = np.concatenate(chosen), np.repeat(task, [*map(len, chosen)])
+        rows = dataclasses.replace(labeled.subset(np.tile(row, 2)), index=np.tile(index, 2))
+        weights = np.kron([1, -1], _averaging(list(chosen)))
+        if len(batch) == len(groups):
+            # With few tasks, the doubt about their mean would swamp that about their differences.
+            weights -= weights.mean(axis=0)
+        is_average = np.repeat([False, True], len(row))
+        found.append(contrast(model, rows, weights, quantity, is_average)[1:])
+    mean, variance = np.concatenate(found, axis=1)
+    return Estimates(mean - mean.mean(), variance)
+
+
+def agreement(model: AdaptiveModel, task: int) -> Float[Array, " tasks"]:
+    """The correlation of each task's predictions with that one's, on the same typical rows."""
+    num_tasks = model.labeled.num_tasks
+    count = int(np.clip(_COMPARED_CELLS // num_tasks, 32, 256))
+    rows, found = importance.typical_rows(model, count), []
+    for batch in _batches([task, *range(num_tasks)], 4 * BLOCK // count):
+        copies = rows.subset(np.tile(np.arange(count), len(batch)))
+        copies = dataclasses.replace(copies, index=np.repeat(batch, count))
+        values = expectations(Query(model, copies, NONE)).reshape(len(batch), count, -1)
+        values = (values - values.mean(axis=1, keepdims=True)).reshape(len(batch), -1)
+        found.append(values / np.linalg.norm(values, axis=1, keepdims=True).clip(1e-30))
+    directions = np.concatenate(found)
+    return directions[1:] @ directions[0]
+
+
+def breakdown(
+    model: AdaptiveModel,
+    row: Tasks,
+    part: Int[Array, " features"],
+    num_parts: int,
+    quantity: Quantity,
+) -> Parts:
+    """From a typical row, the parts take this row's values in a random order, and in its reverse.
+
+    The start and the steps therefore sum to this row's prediction.
+    """
+    steps, rng, found = num_parts + 1, np.random.default_rng(0), []
+    chains, loadings = BLOCK // (4 * steps) * 2, Query(model, row, NONE).new_loadings
+    starts = importance.typical_rows(model, _BREAKDOWN_BLOCKS * chains // 2).features
+    for block in range(_BREAKDOWN_BLOCKS):
+        turns = rng.permuted(np.tile(np.arange(num_parts), (chains // 2, 1)), axis=1)
+        turns = np.r_[turns, num_parts - 1 - turns]
+        chain, step = np.divmod(np.arange(2 * chains * steps) % (chains * steps), steps)
+        rows, start = row.subset(0 * chain), starts[(block * chains + 2 * chain % chains) // 2]
+        features = mixed(rows.features, start, turns[chain] >= step[:, None], part)
+        change = (step[:, None] == turns[chain] + 1) * 1.0 - (step[:, None] == turns[chain])
+        is_average = np.arange(len(chain)) >= chains * steps
+        moves = np.c_[step == 0, change].T / chains
+        own, shared = moves * ~is_average, moves * is_average
+        weights = np.r_[shared[:1], own[:1] - shared[:1], own[1:], shared[1:]]
+        rows = _with(rows, features)
+        found.append(contrast(model, rows, weights, quantity, is_average, loadings)[1:])
+    mean, variance = np.mean(found, axis=0)
+    total = Estimates(mean[: steps + 1], variance[: steps + 1])
+    return Parts(total, np.r_[mean[0], 0, mean[steps + 1 :]])
+
+
+def _with(rows: Tasks, features: Table) -> Tasks:
+    return dataclasses.replace(rows, features=features)
+
+
+def _batches(items: list, size: int) -> list[list]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _averaging(groups: list[Positions]) -> Float[Array, "groups rows"]:
+    """Takes the mean of each group, for groups that follow one another."""
+    sizes = np.array([*map(len, groups)])
+    return np.repeat(np.diag(1 / sizes), sizes, axis=1)

@@ -1,0 +1,61 @@
+"""Predicts each label from the others, by switching its site off."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from ssmtl_jax._core.shapes import Array, Positions
+from ssmtl_jax.adaptive.ensemble import AdaptiveModel
+from ssmtl_jax.adaptive.members import fit_members
+from ssmtl_jax.adaptive.predictions import expectations, quantiles
+from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.adaptive.training import TrainingSet
+
+LEVELS = np.array([0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975])
+
+
+class LeftOut(NamedTuple):
+    expected: Float[Array, "labels k"]  # each class's probability, or the mean
+    quantiles: Float[Array, "labels levels"]  # at `LEVELS`, for numbers
+
+
+def leave_out(model: AdaptiveModel) -> LeftOut:
+    """Each fold from the others, at the cost of one factoring. The hyperparameters saw them all."""
+    return _predict([model, model])
+
+
+def cross_fit(training: TrainingSet, only: int | None = None, progress: bool = False) -> LeftOut:
+    """The same, but with hyperparameters from the half of the labels that a fold is not in."""
+    halves = [
+        fit_members(training, progress, only, _folds(training) % 2 != half) for half in (0, 1)
+    ]
+    return _predict([AdaptiveModel(training, *half) for half in halves])
+
+
+def _folds(training: TrainingSet) -> Positions:
+    """Each task's labels are dealt over ten, or over four past the exact posterior's size."""
+    shuffled = np.random.default_rng(0).permutation(training.num_labels)
+    task = training.labeled.index[training.cells[0, shuffled]]
+    turn = np.argsort(shuffled[np.argsort(task, kind="stable")])
+    return turn % (10 if training.solver.is_exact else 4)
+
+
+def _predict(models: list[AdaptiveModel]) -> LeftOut:
+    """The first model predicts the even folds, and the second the odd ones."""
+    training = models[0].training
+    (row, output), count, folds = training.cells, training.num_labels, _folds(training)
+    expected = np.zeros((count, max(training.targets.ranks.shape[1], 1)))
+    bounds = np.zeros((count, 0 if training.targets.has_classes else len(LEVELS)))
+    for fold in np.unique(folds):
+        is_out, model = folds == fold, models[fold % 2]
+        kept = np.where(is_out, -1, np.arange(count))
+        members = (dataclasses.replace(m, sites=m.sites.take(kept)) for m in model.members)
+        without = AdaptiveModel(training, tuple(members), model.candidates)
+        rows, place = np.unique(row[is_out], return_inverse=True)
+        query = Query(without, training.labeled.subset(rows), rows)
+        expected[is_out] = expectations(query)[place, output[is_out]]
+        if bounds.size:
+            bounds[is_out] = quantiles(query, LEVELS)[place, output[is_out]]
+    return LeftOut(expected, bounds)

@@ -1,0 +1,94 @@
+"""Scores the predictions of labels that were left out.
+
+Skill is 1 - loss / that of the best constant. The loss is squared error for numbers, Poisson
+deviance for counts, Brier's score for classes, and the ranked probability score for ordered ones.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import xlogy
+
+from ssmtl_jax._core.arrays import group_rows
+from ssmtl_jax._core.shapes import Array, Column, Positions
+from ssmtl_jax.adaptive.inspection.leaving_out import LEVELS, LeftOut
+from ssmtl_jax.adaptive.training import TrainingSet
+
+
+@dataclasses.dataclass(frozen=True)
+class Judge:
+    """Holds the labels, numbered row by row, and judges predictions of them."""
+
+    training: TrainingSet
+
+    @functools.cached_property
+    def labels(self) -> Column:
+        rows = self.training.labeled
+        return rows.label_matrix[tuple(self.training.cells)]
+
+    @functools.cached_property
+    def task(self) -> Positions:
+        return self.training.labeled.index[self.training.cells[0]]
+
+    @functools.cached_property
+    def weights(self) -> Column:
+        """Each label stands for a share of its task's rows. They sum to one."""
+        rows, sizes = self.training.labeled, self.training.prepared.means.counts
+        weights = (sizes / np.maximum(rows.sizes, 1))[self.task]
+        if rows.weights is not None:
+            weights = weights * rows.weights[self.training.cells[0]]
+        return weights / weights.sum()
+
+    @functools.cached_property
+    def truth(self) -> Float[Array, "labels k"]:
+        count = self.training.targets.ranks.shape[1]
+        return np.eye(count)[self.labels] if count else self.labels[:, None]
+
+    def losses(self, expected: Float[Array, "labels k"] | None) -> Column:
+        """Of those predictions, or of the best constant; in units of its mean, in each output."""
+        found, rows = np.zeros(len(self.labels)), self.training.labeled
+        exposure = rows.exposure_or_ones
+        for output, cells in group_rows(self.training.cells[1]):
+            weights, at_risk = self.weights[cells] + 1e-300, exposure[self.training.cells[0, cells]]
+            constant = np.outer(at_risk, weights @ self.truth[cells] / (weights @ at_risk))
+            unit = np.average(self._loss(self.truth[cells], constant, output), weights=weights)
+            guesses = constant if expected is None else expected[cells]
+            found[cells] = self._loss(self.truth[cells], guesses, output) / (unit or np.inf)
+        return found
+
+    def _loss(self, truth: Array, expected: Array, output: int) -> Column:
+        recipe = self.training.recipe
+        if recipe.target == "count":
+            expected = expected.clip(1e-3)
+            return 2 * np.sum(xlogy(truth, truth / expected) - truth + expected, axis=1)
+        gaps = truth - expected
+        if recipe.ranks is not None:
+            gaps = gaps[:, np.argsort(self.training.targets.ranks[output])].cumsum(axis=1)
+        return np.sum(gaps**2, axis=1)
+
+    def corrected(self, left_out: Column, cross_fitted: Column) -> Column:
+        """Losses as new rows would have them.
+
+        Tuning lowers the loss of the labels that it saw by some d, and raises that of others by d.
+        Tuning on half as many raises it by 2d, so the truth lies two thirds of the way there.
+        """
+        taught = np.isin(np.arange(len(left_out)), self.training.learning_labels())
+        return left_out + taught * 2 / 3 * (cross_fitted - left_out)
+
+    def ratio(self, losses: Column, baseline: Column) -> tuple[float, float]:
+        """The mean of `losses` over that of `baseline`, and its standard error."""
+        scale = self.weights @ baseline or np.inf
+        ratio = self.weights @ losses / scale
+        return ratio, np.linalg.norm(self.weights * (losses - ratio * baseline)) / scale
+
+    def surprise(self, found: LeftOut) -> Column:
+        """Minus a class's log probability, or a number's error in units of its 95% margin."""
+        if not found.quantiles.size:
+            return -np.log(np.sum(found.expected * self.truth, axis=1).clip(1e-12))
+        low, median, high = found.quantiles[:, [0, len(LEVELS) // 2, -1]].T
+        margins = np.where(self.labels > median, high - median, median - low)
+        return np.abs(self.labels - median) / np.maximum(
+            margins, self.training.recipe.target == "count"
+        )

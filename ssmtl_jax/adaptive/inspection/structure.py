@@ -1,0 +1,46 @@
+"""What a fitted model has learnt about its outputs, groupings and views."""
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from ssmtl_jax._core.arrays import full_precision
+from ssmtl_jax._core.moments import correlations
+from ssmtl_jax._core.shapes import Array
+from ssmtl_jax.adaptive.additive.covariance import NUM_RELATIONS, OWN, Covariance
+from ssmtl_jax.adaptive.ensemble import AdaptiveModel, rule_variances, task_loadings
+
+
+def output_correlations(model: AdaptiveModel) -> Float[Array, "outputs outputs"]:
+    """Between the latent values of one row's outputs, leaving out the tasks' levels."""
+    total = 0
+    for member in model.members:
+        covariance, loadings = member.covariance, task_loadings(model.training, member.like_labels)
+        assert covariance.outputs is not None
+        rules = rule_variances(covariance, loadings).sum() * np.asarray(covariance.outputs.rules)
+        total += member.weight * (rules + covariance.row_root @ covariance.row_root.T)
+    return correlations(np.asarray(total, float))
+
+
+def grouping_scales(model: AdaptiveModel) -> Float[Array, " groupings"]:
+    """The prior deviation of a level's effect on a typical row: for the tasks, then the others."""
+    variances = np.sum(
+        [member.weight * member.covariance.variances.sum(axis=0) for member in model.members],
+        axis=0,
+    )
+    return np.sqrt(np.r_[variances[OWN], variances[NUM_RELATIONS:]])
+
+
+def view_weights(model: AdaptiveModel) -> Float[Array, " views"]:
+    """Each view's share of the variance of the rules."""
+    total = sum(m.weight * np.asarray(_view_variances(m.covariance), float) for m in model.members)
+    return total / np.sum(total)
+
+
+@jax.jit
+@full_precision
+def _view_variances(covariance: Covariance) -> Float[Array, " views"]:
+    return sum(
+        variances.sum() * covariance.view_weights(number)
+        for number, variances in enumerate(covariance.variances)
+    )

@@ -1,0 +1,120 @@
+"""Which rows to label next."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssmtl_jax._core.arrays import bucket, matmul, thinned
+from ssmtl_jax._core.shapes import Array
+from ssmtl_jax.adaptive.batches import Belief, Request, choose_cells
+from ssmtl_jax.adaptive.ensemble import (
+    AdaptiveModel,
+    before_labels,
+    task_loadings,
+    with_fitted_classes,
+)
+from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.data.ledger import NONE
+from ssmtl_jax.data.settings import read_selection
+from ssmtl_jax.data.tasks import Tasks
+
+_MAX_LATENTS = 6
+
+
+def suggest(
+    model: AdaptiveModel,
+    tasks: Tasks,
+    count: int = 1,
+    *,
+    per_task: bool = False,
+    exclude: Any = None,
+    return_gain: bool = False,
+) -> Any:
+    """The row numbers in `tasks` whose labels should teach the model most, the best first.
+
+    A row's worth is how much its label would cut the variance of all rows' predictions, so an
+    outlier is worth little. Each pick lowers the worth of the rows that it resembles, in related
+    tasks too, so a batch is diverse. Rows that have a label in `tasks`, or in the model, are never
+    picked. The model knows its rows as `update` does. One that only equals a labeled row may be
+    another, so is picked if too few others are left. Before there are labels to learn from, the
+    prior chooses, so the rows spread over the tasks and the columns. On the host.
+
+    Args:
+        model: From `fit` or `update`.
+        tasks: The rows to choose from, of fitted or new tasks.
+        count: How many to pick, or all that are left if they are fewer.
+        per_task: Whether `count` is for each task, and not one budget for all.
+        exclude: Rows not to pick, as positions or a mask. For a label matrix, cells too.
+        return_gain: Whether to also return, for each pick, the share of the predictions' variance
+            that its label is expected to take away. Noise is no part of that variance.
+    """
+    is_excluded = read_selection(exclude, "exclude", tasks.num_rows, model.labeled.num_outputs)
+    query = Query(model, with_fitted_classes(model, tasks))
+    if model.candidates:
+        request = Request(*_after_labels(query), count, per_task)
+    else:
+        request = Request(np.zeros(tasks.num_rows), partial(_before_labels, query), count, per_task)
+    picked, gains = choose_cells(model.training.ledger, query.tasks, request, is_excluded)
+    if tasks.outputs is not None:
+        picked = np.column_stack(np.divmod(picked, tasks.num_outputs))
+    return (picked, gains) if return_gain else picked
+
+
+def _before_labels(query: Query, pool: np.ndarray) -> list[Belief]:
+    """The prior, less what is known from where any labels of the one class so far lie."""
+    training, labeled = query.model.training, query.model.labeled
+    labeled = labeled.subset(thinned(np.arange(labeled.num_rows), 256))
+    both = query.tasks.subset(pool).followed_by(labeled)
+    padded = both.subset(np.resize(np.arange(both.num_rows), bucket(both.num_rows, 256)))
+    rows = training.encoding.rows(training.encoding.encode(padded, NONE), padded.index)
+    loadings = np.r_[task_loadings(training, None), query.new_loadings[labeled.num_tasks :]]
+    rows = dataclasses.replace(rows, loadings=loadings[rows.task].astype(training.encoding.dtype))
+    prior = np.array(_prior(before_labels(training).covariance, rows), np.float64)
+    free, held = slice(len(pool)), slice(len(pool), both.num_rows)
+    noisy, cross = prior[held, held] + np.eye(both.num_rows - len(pool)), prior[held, free]
+    covariance = prior[free, free] - cross.T @ np.linalg.solve(noisy, cross)
+    return [Belief(covariance, np.ones(len(pool)), np.ones(len(pool)))]
+
+
+def _after_labels(query: Query) -> tuple[np.ndarray, Callable[[np.ndarray], list[Belief]]]:
+    """Each cell's doubt, and the beliefs about any pool of them."""
+    predictor, ranks = query.model.predictor, query.model.predictor.targets.ranks
+    found = query.summarize(_doubt, ranks)[0]  # The heaviest member chooses.
+    variance, precision = found.reshape(-1, *found.shape[-2:]).transpose(1, 2, 0)
+    # A probability moves by p(1 - p) times the move in its logit, and that is the precision too.
+    slope = precision if ranks.size else np.ones_like(precision)
+    doubt = precision * variance
+    latents = np.argsort(-doubt.sum(axis=1))[:_MAX_LATENTS]
+
+    def beliefs(pool: np.ndarray) -> list[Belief]:
+        joint = np.array(
+            _joint(predictor.voters[0].posterior, query.points(pool)[0], latents), np.float64
+        )
+        columns = (
+            joint[:, : len(pool), : len(pool)],
+            precision[latents][:, pool],
+            slope[latents][:, pool],
+        )
+        return [Belief(*fields) for fields in zip(*columns, strict=True)]
+
+    return doubt.sum(axis=0), beliefs
+
+
+def _doubt(family: Any, mean: Array, variance: Array, task: Array, classes: Array) -> Array:
+    """The latent variances, and the precisions that a label is expected to add."""
+    if not len(classes):
+        return jnp.stack([variance, family.information(mean, task)])
+    # Fisher's information, at MacKay's stand-in for the uncertain latent values.
+    latents = mean / jnp.sqrt(1 + jnp.pi / 8 * variance)
+    each_class = jax.vmap(jax.value_and_grad(family.log_prob), (None, 0, None))
+    log_chances, slopes = each_class(latents, classes, task)
+    return jnp.stack([variance, matmul(jnp.exp(log_chances), slopes**2)])
+
+
+_joint = jax.jit(lambda posterior, rows, latents: posterior.joint(rows, latents))
+_prior = jax.jit(lambda covariance, rows: covariance(rows, rows))

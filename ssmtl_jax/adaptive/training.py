@@ -1,0 +1,193 @@
+"""The labels that a model holds, and how they become the additive model's inputs. On the host."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ssmtl_jax._core.arrays import float_dtype, padded_numbers
+from ssmtl_jax._core.shapes import Array
+from ssmtl_jax.adaptive import additive, budgets
+from ssmtl_jax.adaptive.additive.inputs import Cells, Rows, Sources
+from ssmtl_jax.adaptive.additive.terms import check_terms
+from ssmtl_jax.adaptive.encoding import Encoding
+from ssmtl_jax.adaptive.preparation import Prepared
+from ssmtl_jax.adaptive.targets import Targets, fit_targets
+from ssmtl_jax.columns.table import EXPOSURE
+from ssmtl_jax.data.ledger import Ledger
+from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.relations.outputs import output_loadings
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """What the user has asked for.
+
+    Attributes:
+        target: "real", "count" or "classes".
+        ranks: For ordered classes, each output's classes' places in their order.
+        family: The user's own, in place of the target's usual one.
+        terms: The user's own. Their columns are positions among the features.
+        solver: The user's own, in place of the one that suits the problem's size.
+    """
+
+    target: str = "classes"
+    ranks: tuple[tuple[int, ...], ...] | None = None
+    family: additive.Family | None = None
+    config: additive.Config = dataclasses.field(default_factory=additive.Config)
+    terms: tuple[additive.Term, ...] = ()
+    has_default_terms: bool = True
+    solver: additive.Solver | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingSet:
+    """Labels are numbered row by row. `targets` and `solver` are None until they can be learnt."""
+
+    recipe: Recipe
+    prepared: Prepared
+    ledger: Ledger
+    targets: Targets = None  # type: ignore[assignment]
+    solver: additive.Solver = None  # type: ignore[assignment]
+
+    @property
+    def labeled(self) -> Tasks:
+        return self.ledger.rows
+
+    @property
+    def config(self) -> additive.Config:
+        return self.recipe.config
+
+    @property
+    def is_learnable(self) -> bool:
+        """Whether there is a label, and for classes two to tell apart."""
+        labeled = self.labeled
+        return labeled.num_rows > 0 and (labeled.classes is None or labeled.most_classes > 1)
+
+    def ready_to_learn(self) -> "TrainingSet":
+        recipe, labeled = self.recipe, self.labeled
+        targets = fit_targets(
+            recipe.target, recipe.ranks, recipe.family, labeled, self.sources.num_tasks
+        )
+        solver = recipe.solver or budgets.choose_solver(
+            labeled, self.rows, self.prepared.num_rows, targets.family.num_latents, self.config
+        )
+        ready = dataclasses.replace(self, targets=targets, solver=solver)
+        vars(ready).update(vars(self) | vars(ready))  # It keeps what has been encoded.
+        return ready
+
+    @functools.cached_property
+    def cells(self) -> Int[Array, "2 labels"]:
+        """Each label's row and output."""
+        return np.array(np.nonzero(self.labeled.has_label))
+
+    @property
+    def num_labels(self) -> int:
+        return self.cells.shape[1]
+
+    @functools.cached_property
+    def _added_terms(self) -> list[additive.Term]:
+        """The user's and the column kinds', with their columns as places in `x`."""
+        kinds, kept = self.prepared.kinds, self.prepared.features.kept.tolist()
+        brought = [
+            term for column, kind in sorted(kinds.special.items()) for term in kind.terms(column)
+        ]
+        terms = []
+        for term in (*brought, *self.recipe.terms):
+            if set(term.columns or ()) - set(kept):
+                raise ValueError(
+                    f"The term {term.title!r} needs a column that is one of hundreds which are "
+                    "mostly zero, and those are read together, as counts of words."
+                )
+            columns = term.columns and [kept.index(column) for column in term.columns]
+            terms.append(dataclasses.replace(term, columns=columns))
+        return terms
+
+    @functools.cached_property
+    def terms(self) -> list[additive.Term]:
+        blocks = self.blank_row.features
+        default = (
+            additive.default_terms(blocks, self.config) if self.recipe.has_default_terms else []
+        )
+        terms = [*default, *self._added_terms]
+        check_terms(terms, self.blank_row)
+        return terms
+
+    @functools.cached_property
+    def encoding(self) -> Encoding:
+        features = self.prepared.features.knowing(self.labeled.features)
+        exposures = np.searchsorted(features.kept, self.prepared.kinds.positions(EXPOSURE)).tolist()
+        return Encoding(
+            features=features,
+            groupings=self.prepared.groupings,
+            exposure=next(iter(exposures), None),
+            has_outputs=self.labeled.outputs is not None,
+            keeps_columns=any(term.columns for term in self._added_terms),
+            dtype=float_dtype(self.labeled.features),
+        )
+
+    @functools.cached_property
+    def sources(self) -> Sources:
+        return self.encoding.sources(self.labeled.num_tasks)
+
+    @functools.cached_property
+    def blank_row(self) -> Rows:
+        """It shows which blocks of features there are."""
+        return self.encoding.rows(np.zeros((1, self.encoding.width)), np.zeros(1, int))
+
+    @functools.cached_property
+    def rows(self) -> Rows:
+        """The labeled rows, encoded once for all members."""
+        numbers = np.arange(self.labeled.num_rows, dtype=np.int32)
+        rows = self.encoding.rows(self.encoding.encode(self.labeled, numbers), self.labeled.index)
+        return rows if rows.identity is None else dataclasses.replace(rows, identity=numbers)
+
+    @functools.cached_property
+    def _columns(self) -> list[Array]:
+        """Each label's y, weight and offset."""
+        offsets = self.targets.offsets(np.log(self.labeled.exposure_or_ones))
+        grids = *self.targets.encode(self.labeled), offsets
+        return [grid[tuple(self.cells)].astype(self.encoding.dtype) for grid in grids]
+
+    def labels(
+        self, numbers: np.ndarray, loadings: Float[Array, "tasks factors"]
+    ) -> additive.Labels:
+        """The labels `numbers`. One numbered -1 repeats the last, with no weight."""
+        y, weight, offset = (column[numbers] for column in self._columns)
+        row, output = self.cells[:, numbers]
+
+        def rows(numbers: np.ndarray) -> Rows:
+            found = self.rows[numbers]
+            return dataclasses.replace(found, loadings=loadings[found.task].astype(y.dtype))
+
+        if not self.encoding.has_outputs:
+            return additive.Labels(rows(row), y, weight * (numbers >= 0), offset)
+        distinct, row = np.unique_inverse(row)
+        cells = Cells(rows(padded_numbers(distinct)), row, output)
+        return additive.Labels(cells, y, weight * (numbers >= 0), offset)
+
+    def learning_labels(self) -> np.ndarray:
+        """The numbers of those from which hyperparameters are learnt, padded."""
+        return budgets.learning_labels(self.labeled, self.targets.family.num_latents, self.config)
+
+    @property
+    def caution(self) -> float:
+        """A few labels of a rare class let the scales run away, so their prior then tightens."""
+        few, most = self.config.few_events, self.config.most_caution
+        return float(np.clip((few / self.targets.events) ** 2, 1, most))
+
+    def output_loadings(self, num_labels: int) -> Float[Array, "outputs rank"] | None:
+        """A start for a label matrix's, of a rank that this many labels can bear."""
+        if not self.encoding.has_outputs:
+            return None
+        each = num_labels // self.labeled.num_outputs
+        rank = np.clip(each // self.config.labels_per_loading, 1, self.config.output_rank)
+        if rank not in (known := self._loadings_by_rank):
+            known[rank] = output_loadings(self.targets.as_ranks(self.labeled), int(rank))
+        return known[rank]
+
+    @functools.cached_property
+    def _loadings_by_rank(self) -> dict[int, Any]:
+        return {}

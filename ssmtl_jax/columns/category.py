@@ -1,0 +1,109 @@
+"""Categories, and the further groupings of the rows."""
+
+import dataclasses
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ssmtl_jax._core.arrays import namespace, static, to_dense
+from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Table
+from ssmtl_jax.columns.base import BY_COLUMN, Blocks, Cells, ColumnKind, Encoder
+from ssmtl_jax.data.cells import BLANK_LEVEL, level_codes
+from ssmtl_jax.data.columns import check_spelling
+
+MAX_ONE_HOT = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Category(ColumnKind):
+    """Read as a code that depends on the cell's text alone, so that any level has one."""
+
+    has_levels = True
+
+    def recognizes(self, cells: Cells) -> bool:
+        check_spelling(np.array(cells.distinct[0]), f"levels of column {cells.name},")
+        return True
+
+    def read(self, cells: Cells) -> Column:
+        texts, index = cells.distinct
+        return level_codes(texts)[index]
+
+    def fit(self, key: Key, sample: Table, columns: list[np.ndarray]) -> list[Encoder]:
+        encoders: list[Encoder] = []
+        for (column,) in columns:
+            levels, counts = np.unique(_codes(sample, column), return_counts=True)
+            if len(levels) > MAX_ONE_HOT:
+                encoders.append(Levels(int(column), levels))
+            elif len(levels) > 1:
+                encoders.append(OneHot(int(column), levels, counts / counts.sum()))
+        return encoders
+
+
+@dataclasses.dataclass(frozen=True)
+class Group(Category):
+    """A further grouping. It gives no features: each of its levels has terms of its own."""
+
+    def fit(self, key: Key, sample: Table, columns: list[np.ndarray]) -> list[Encoder]:
+        return []
+
+
+class Levels(Encoder):
+    """Levels that are compared by equality.
+
+    In `x` a level is its position among the sorted `levels`, since float32 cannot hold its code.
+    Unseen ones follow them, and a blank is NaN.
+    """
+
+    column: int = static()
+    levels: Int[Array, " levels"]
+
+    @property
+    def slots(self) -> Int[Array, " slots"]:
+        return np.array([self.column])
+
+    def encode(self, table: Table) -> Float[Array, "rows encoded"]:
+        codes = _codes(table, self.column)
+        positions = np.searchsorted(self.levels, codes).clip(max=len(self.levels) - 1)
+        if (is_unseen := self.levels[positions] != codes).any():
+            positions[is_unseen] = len(self.levels) + np.unique_inverse(codes[is_unseen])[1]
+        return np.where(codes == BLANK_LEVEL, np.nan, positions)[:, None]
+
+    def codes(self, values: Float[Array, "rows encoded"]) -> Positions:
+        """Those of unseen levels are negative."""
+        xp = namespace(values)
+        positions = xp.nan_to_num(values[:, 0]).astype(np.int32)
+        known = xp.take(self.levels, positions, mode="clip")
+        codes = xp.where(positions < len(self.levels), known, -1 - positions)
+        return xp.where(xp.isnan(values[:, 0]), BLANK_LEVEL, codes).astype(np.int32)
+
+    def __call__(self, values: Float[Array, "rows encoded"]) -> Blocks:
+        return {"codes": self.codes(values)[:, None]}
+
+    def knowing(self, table: Table) -> Self:
+        return dataclasses.replace(self, levels=np.union1d(self.levels, _codes(table, self.column)))
+
+
+class OneHot(Levels):
+    shares: Float[Array, " levels"]
+
+    def __call__(self, values: Float[Array, "rows encoded"]) -> Blocks:
+        features = centred_one_hot(self.codes(values), self.levels, self.shares)
+        return dict.fromkeys(BY_COLUMN, features)
+
+    def covers(self, table: Table) -> bool:
+        return bool(np.isin(_codes(table, self.column), self.levels).all())
+
+    def knowing(self, table: Table) -> Self:
+        return self
+
+
+def centred_one_hot(codes: Column, levels: Array, shares: Array) -> Float[Array, "rows levels"]:
+    """A level that the fit did not have gets the mean of the others, which is zero."""
+    xp, is_level = namespace(codes), codes[:, None] == levels
+    spread = xp.maximum(1 - xp.sum(shares**2), 0.25)
+    return (is_level - shares) * is_level.any(axis=1, keepdims=True) / xp.sqrt(spread)
+
+
+def _codes(table: Table, column: int) -> Positions:
+    return to_dense(table[:, [column]])[:, 0].astype(np.int32)

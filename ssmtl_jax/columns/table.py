@@ -1,0 +1,245 @@
+"""Decides what each column of a table is, and reads the table accordingly. On the host."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int, Shaped
+
+from ssmtl_jax._core.arrays import is_sparse, to_dense
+from ssmtl_jax._core.shapes import Array, Column, Matrix, Table
+from ssmtl_jax._core.warnings import warn
+from ssmtl_jax.columns.base import Cells, ColumnKind
+from ssmtl_jax.columns.category import Category, Group
+from ssmtl_jax.columns.number import Number, read_numbers
+from ssmtl_jax.columns.text import Text
+from ssmtl_jax.columns.unused import Exposure, Ignored, TermsOnly
+from ssmtl_jax.data import tables
+from ssmtl_jax.data.cells import BLANK_LEVEL, distinct_cells, level_codes
+from ssmtl_jax.data.columns import check_exact, check_spelling
+
+NUMBER, CATEGORY, TEXT, IGNORED, GROUP, EXPOSURE = (
+    Number(),
+    Category(),
+    Text(),
+    Ignored(),
+    Group(),
+    Exposure(),
+)
+
+BY_NAME = {
+    "number": NUMBER,
+    "category": CATEGORY,
+    "text": TEXT,
+    "ignored": IGNORED,
+    "termsonly": TermsOnly(),
+}
+"""The kinds that a user can ask for by name."""
+
+_TRIED_IN_TURN = (NUMBER, TEXT, IGNORED, CATEGORY)
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnKinds:
+    """The columns that are not plain numbers, by their position in the table as it is given.
+
+    It reads a table into floats with the same columns. If a kind reads a cell as several numbers,
+    the first takes the column's place, and the others follow all the columns, in their order.
+    """
+
+    width: int
+    special: dict[int, ColumnKind]
+    apart: tuple[int, ...] = ()  # the columns of task ids and row ids
+
+    def __getitem__(self, column: int) -> ColumnKind:
+        return self.special.get(column, NUMBER)
+
+    @property
+    def numbers(self) -> Int[Array, " numbers"]:
+        return np.delete(np.arange(self.width), list(self.special))
+
+    def positions(self, kind: ColumnKind) -> list[int]:
+        return sorted(column for column, other in self.special.items() if other == kind)
+
+    @functools.cached_property
+    def owners(self) -> Int[Array, " features"]:
+        """For each column that `read` gives, the one that it came from."""
+        columns = sorted(self.special)
+        extra = np.repeat(np.array(columns, int), [self[column].width - 1 for column in columns])
+        return np.r_[: self.width, extra]
+
+    def features_of(self, column: int) -> Int[Array, " features"]:
+        """Where `read` puts that column."""
+        return np.flatnonzero(self.owners == column)
+
+    def by_kind(self, columns: Iterable[int]) -> dict[ColumnKind, Any]:
+        """For each kind among the `columns`, `features_of` each of its own."""
+        columns = np.sort(np.fromiter(columns, int))
+        is_special = np.isin(columns, list(self.special))
+        grouped: dict[ColumnKind, Any] = (
+            {} if is_special.all() else {NUMBER: columns[~is_special, None]}
+        )
+        for column in columns[is_special].tolist():
+            grouped.setdefault(self[column], []).append(self.features_of(column))
+        return grouped
+
+    def is_blank(self, table: Table, columns: np.ndarray) -> np.ndarray:
+        """(rows, columns), for a table as `read` gives it."""
+        cells = to_dense(table[:, columns])
+        has_levels = np.isin(columns, [j for j, kind in self.special.items() if kind.has_levels])
+        return np.isnan(cells) | (has_levels & (cells == BLANK_LEVEL))
+
+    def among_features(self) -> "ColumnKinds":
+        """The same for the table without the columns `apart`."""
+        special = {self.feature_number(column): kind for column, kind in self.special.items()}
+        return ColumnKinds(self.width - len(self.apart), special)
+
+    def feature_number(self, column: int) -> int:
+        return column - sum(other < column for other in self.apart)
+
+    def read(self, table: Any, kept: np.ndarray, names: list[Any] | None) -> Table:
+        """The columns `kept` of a frame or array, as `tables.read_table` has it."""
+        if is_sparse(table):
+            return tables.read_numbers(self._with_coded_groups(table), kept, names)
+        if names is None and table.dtype.kind in "biufc" and not self.special:
+            return tables.read_numbers(table, kept, names)
+        return _side_by_side([_read(self[j], _cells(table, j, names)) for j in kept.tolist()])
+
+    def _with_coded_groups(self, table: Matrix) -> Matrix:
+        from scipy import sparse
+
+        if set(self.special.values()) - {GROUP}:
+            raise ValueError("A sparse X holds numbers only. One-hot code its categories.")
+        if not self.special:
+            return table
+        table, groups = table.astype(np.float64), self.positions(GROUP)
+        codes = [GROUP.read(_cells(table, column, None)) for column in groups]
+        placing = sparse.eye_array(self.width, format="csr")[groups]
+        is_number = np.isin(np.arange(self.width), self.numbers)
+        return table.multiply(is_number) + sparse.csr_array(np.transpose(codes)) @ placing
+
+    def converted(self, table: Table, earlier: "ColumnKinds") -> Table:
+        """A `table` that the `earlier` kinds read, with blanks in the columns that have changed."""
+        columns = [
+            table[:, earlier.features_of(j)]
+            if self[j] == earlier[j]
+            else _read(self[j], Cells(np.full(table.shape[0], None), repr(j)))
+            for j in range(self.width)
+        ]
+        return _side_by_side(columns)
+
+    def warn_of_other_case(
+        self, table: Any, features: Table, known: Shaped[Matrix, "fitted features"]
+    ) -> None:
+        """Such a level would silently pass for a new one. Both tables are as `read` gives them."""
+        for j in (j for j, kind in self.special.items() if isinstance(kind, Category)):
+            place = [self.feature_number(j)]
+            codes, fitted = to_dense(features[:, place])[:, 0], to_dense(known[:, place])[:, 0]
+            if (is_known := np.isin(codes, fitted)).all():
+                continue
+            frame, names = tables.checked_table(table)
+            texts = distinct_cells(tables.column_at(frame, j)[~is_known])[0]
+            for change in (str.lower, str.upper, str.title, str.capitalize):
+                others = [change(text) for text in texts]
+                if (is_twin := np.isin(level_codes(others), fitted)).any():
+                    warn(
+                        f"Column {names[j] if names else j!r} has the level "
+                        f"{texts[is_twin.argmax()]!r}, where the fit had "
+                        f"{others[is_twin.argmax()]!r}. It is taken as another level. If they are "
+                        "the same, spell them alike."
+                    )
+                    break
+
+
+def _cells(table: Any, column: int, names: list[Any] | None) -> Cells:
+    return Cells(tables.column_at(table, column), repr(names[column] if names else column))
+
+
+def _read(kind: ColumnKind, cells: Cells) -> Matrix:
+    values = kind.read(cells)
+    values = values if is_sparse(values) else np.asarray(values, np.float64)
+    if values.shape not in ((len(cells.values), kind.width), (len(cells.values) * kind.width,)):
+        raise ValueError(
+            f"{type(kind).__name__}.read gave the shape {values.shape} for the "
+            f"{len(cells.values):,} cells of column {cells.name}, but its width is {kind.width}."
+        )
+    return values.reshape(len(cells.values), kind.width)
+
+
+def _side_by_side(columns: list[Matrix]) -> Table:
+    from scipy import sparse
+
+    firsts = np.hstack([to_dense(column[:, :1]) for column in columns])
+    others = [column[:, 1:] for column in columns if column.shape[1] > 1]
+    if any(map(is_sparse, others)):
+        return sparse.hstack([sparse.csr_array(part) for part in (firsts, *others)], "csr")
+    return np.hstack([firsts, *others]) if others else firsts
+
+
+def decide_kinds(
+    table: Any,
+    apart: list[Any],
+    chosen: Mapping[int, ColumnKind],
+    groupings: Sequence[Any] = (),
+    tried_first: Sequence[ColumnKind] = (),
+) -> ColumnKinds:
+    """Look at each column but those `apart`, unless the user has `chosen` its kind.
+
+    The columns `groupings` group the rows beside their tasks.
+    """
+    table, names = tables.checked_table(table)
+    width, kinds = table.shape[1], dict(chosen)
+    skipped = {
+        tables.find_column(column, names, width, "task_column or id_column") for column in apart
+    }
+    for column in groupings:
+        j = tables.find_column(column, names, width, "task_column")
+        if j in skipped or kinds.get(j) == GROUP:
+            raise ValueError(f"Column {column!r} is named twice in task_column and id_column.")
+        kinds[j], cells = GROUP, _cells(table, j, names)
+        if cells.values.dtype.kind == "f":
+            check_exact(cells.values, f"ids in column {column!r}")
+        check_spelling(np.array(cells.distinct[0]), f"ids in column {column!r},")
+    if (
+        names is not None
+        or table.dtype.kind not in "biufc"
+        or (tried_first and not is_sparse(table))
+    ):
+        for j in sorted(set(range(width)) - skipped - set(kinds)):
+            kinds[j] = recognize(table, j, names, tried_first)
+    special = {j: kind for j, kind in kinds.items() if kind != NUMBER and j not in skipped}
+    return ColumnKinds(width, special, tuple(sorted(skipped)))
+
+
+def recognize(
+    table: Any, column: int, names: list[Any] | None, tried_first: Sequence[ColumnKind]
+) -> ColumnKind:
+    import narwhals.stable.v2 as nw
+
+    is_declared = names is not None and table.schema[names[column]] in (nw.Categorical, nw.Enum)
+    cells = dataclasses.replace(_cells(table, column, names), is_categorical=is_declared)
+    kinds = *tried_first, *(() if is_declared else _TRIED_IN_TURN)
+    return next((kind for kind in kinds if kind.recognizes(cells)), CATEGORY)
+
+
+def as_kind(kind: Any) -> ColumnKind:
+    if isinstance(kind, ColumnKind):
+        return kind
+    if not isinstance(kind, str) or kind not in BY_NAME:
+        raise ValueError(
+            f"A column's kind must be one of {list(BY_NAME)} or an instance of a ColumnKind, not "
+            f"{kind!r}."
+        )
+    return BY_NAME[kind]
+
+
+def read_exposure(table: Any, column: Any) -> Column:
+    values = read_numbers(Cells(tables.take_column(table, column, "exposure_column"), repr(column)))
+    if (is_bad := ~(np.isfinite(values) & (values > 0))).any():
+        raise ValueError(
+            f"The exposure in column {column!r} must be above zero, but is {values[is_bad][0]} in "
+            f"row {is_bad.argmax()}. Drop the rows that had none."
+        )
+    return values

@@ -1,0 +1,51 @@
+"""Columns that give no features."""
+
+import dataclasses
+
+import numpy as np
+
+from ssmtl_jax._core.shapes import Column, Key, Table
+from ssmtl_jax._core.warnings import warn
+from ssmtl_jax.columns.base import Cells, ColumnKind, Encoder
+from ssmtl_jax.columns.number import FEW_LEVELS, read_numbers
+
+
+@dataclasses.dataclass(frozen=True)
+class Ignored(ColumnKind):
+    """Read as zeros. Text that differs in nearly every row is taken for this, with a warning."""
+
+    def recognizes(self, cells: Cells) -> bool:
+        if len(cells.counts) <= max(FEW_LEVELS, 0.95 * sum(cells.counts.values())):
+            return False
+        warn(
+            f"Column {cells.name} has another value in nearly every row, such as "
+            f"{next(iter(cells.counts))!r}, so it is ignored. If it identifies the rows, name it "
+            "as id_column. If it holds numbers or dates, convert it."
+        )
+        return True
+
+    def read(self, cells: Cells) -> Column:
+        return np.zeros(len(cells.values))
+
+    def fit(self, key: Key, sample: Table, columns: list[np.ndarray]) -> list[Encoder]:
+        return []
+
+
+@dataclasses.dataclass(frozen=True)
+class Exposure(Ignored):
+    """A row's time or size at risk. `Tasks.exposure` holds it, and `x` has it in its place."""
+
+    @property
+    def name(self) -> str:
+        return "ignored"
+
+
+@dataclasses.dataclass(frozen=True)
+class TermsOnly(ColumnKind):
+    """Numbers that only your own terms see, such as positions in a precomputed kernel."""
+
+    def read(self, cells: Cells) -> Column:
+        return read_numbers(cells)
+
+    def fit(self, key: Key, sample: Table, columns: list[np.ndarray]) -> list[Encoder]:
+        return []

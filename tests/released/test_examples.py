@@ -1,0 +1,22 @@
+"""The examples of the released docs, at commit 2381fd0, still run. Never edit them."""
+
+from pathlib import Path
+
+import pytest
+from matplotlib import pyplot as plt
+
+from tests.test_docs import PAGES, examples
+
+TODAY = ["\n".join(examples(page)) for page in PAGES]
+
+
+@pytest.mark.parametrize(
+    "file", sorted(Path(__file__).with_name("examples").iterdir()), ids=lambda file: file.stem
+)
+def test_a_released_example_runs(file, tmp_path, monkeypatch):
+    program = file.read_text(encoding="utf-8")
+    if any(program in page for page in TODAY):
+        pytest.skip("today's docs have it word for word, and run it")
+    monkeypatch.chdir(tmp_path)
+    exec(compile(program, file.name, "exec"), {"__name__": "example"})
+    plt.close("all")
