@@ -39,6 +39,7 @@ BENCHMARKS = {
     "tasks": "scale.tasks",
     "labels": "scale.labels",
     "unequal": "scale.unequal",
+    "draws": "scale.draws",
     "planted": "sampler.planted",
     "plain-sampler": "sampler.plain_sampler",
     "vectorized": "sampler.vectorized",

@@ -78,3 +78,33 @@ def unequal() -> Iterator[tuple[str, str]]:
             f"{both}; {both.cold / (one.cold + many.cold):.2f} (cold) and "
             f"{both.warm / (one.warm + many.warm):.2f} (warm) of the two fitted apart",
         )
+
+
+def _draws(labels: int, num_groupings: int) -> Callable[[], float]:
+    """The answer is the share of the draws that lie in the model's own 90% intervals."""
+    from ssmtl_jax.estimators import AdaptiveMTLRegressor
+
+    rng = np.random.default_rng(0)
+    groups, X = rng.integers([50, 300], size=(100_000, 2)), rng.normal(size=(100_000, 9))
+    effects = rng.normal(size=(2, 300))[[0, 1], groups][:, :num_groupings].sum(axis=1)
+    y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] / 2 + effects / 2 + rng.normal(size=len(X)) / 2
+    table = np.c_[groups[:, :num_groupings], X]
+    model = AdaptiveMTLRegressor(task_column=list(range(num_groupings)))
+    model.fit(table, np.where(np.arange(len(y)) < labels, y, np.nan))
+    low, high = model.predict_interval(table[::50]).T[..., None]
+
+    def work() -> float:
+        drawn = model.predict_draws(table, count=200)[::50]
+        return float(np.mean((low < drawn) & (drawn < high)))
+
+    return work
+
+
+def draws() -> Iterator[tuple[str, str]]:
+    for solver, *case in (("exact", 800, 1), ("inducing", 3000, 1), ("iterative", 3000, 2)):
+        found = isolated(_draws, *case, warm=False)
+        require(0.87 < found.answer < 0.94, f"{found.answer:.1%} of the draws in 90% intervals")
+        yield (
+            f"200 joint draws of 100,000 rows, by the {solver} solver",
+            f"{found}; {found.answer:.1%} inside the 90% intervals",
+        )
