@@ -8,6 +8,9 @@ PYTHON := $(VENV)/bin/python
 needs = $(VENV)/.has-$(1)
 endif
 
+# Packages are installed uncompiled, so without their bytecode each process would take 10 s to start.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Passes a variable as one quoted argument of an option, if it is set.
 option = $(if $($(2)),$(1) '$(subst ','\'',$($(2)))')
 common = $(call option,--trials,TRIALS) $(call option,--out,OUT)

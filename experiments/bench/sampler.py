@@ -17,7 +17,7 @@ from ssmtl_jax import notam2
 from ssmtl_jax.datasets import load_school
 from ssmtl_jax.estimators import NOTAM2Classifier, NOTAM2Regressor
 
-_SEEDS = 2
+_SEEDS = 5
 
 
 def _fit(case: cases.Case, float64: bool, options: dict[str, Any]) -> Callable[[], Any]:
@@ -88,7 +88,7 @@ def _describe(found: Measured) -> str:
 
 
 def planted() -> Iterator[tuple[str, str]]:
-    """Effective sizes are noisy, so the default fit is repeated with another seed."""
+    """Effective sizes are noisy, so the default fit is repeated with other seeds."""
     case = cases.planted(0)
     for seed in range(_SEEDS):
         found = isolated(_fit, case, False, {"random_state": seed}, warm=False)

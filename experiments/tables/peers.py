@@ -73,6 +73,8 @@ def catboost(table: Table, labeled: np.ndarray) -> np.ndarray:
     rows, y = np.flatnonzero(labeled), table.y
     if table.source.kind == "real":
         y = y - y[rows].mean()
+    elif table.source.kind == "count":
+        y = y / y[rows].mean()  # Its Poisson loss starts from a rate of one.
     train, check = (rows[part] for part in next(KFold(5, shuffle=True, random_state=0).split(rows)))
     loss = {"real": "RMSE", "count": "Poisson", "binary": "Logloss"}.get(
         table.source.kind, "MultiClass"
@@ -83,7 +85,10 @@ def catboost(table: Table, labeled: np.ndarray) -> np.ndarray:
     probe = kind(1000, early_stopping_rounds=50, **options)
     probe.fit(x.iloc[train], y[train], eval_set=(x.iloc[check], y[check]))
     predicted = output(kind(probe.tree_count_, **options).fit(x.iloc[rows], y[rows]), table, x)
-    return predicted + table.y[rows].mean() if table.source.kind == "real" else predicted
+    if table.has_classes:
+        return predicted
+    mean = table.y[rows].mean()
+    return predicted + mean if table.source.kind == "real" else predicted * mean
 
 
 def gpboost(table: Table, labeled: np.ndarray) -> np.ndarray | None:
@@ -100,7 +105,15 @@ def gpboost(table: Table, labeled: np.ndarray) -> np.ndarray | None:
 
     def boost(rows: np.ndarray, depth: int, rounds: int, is_probe: bool) -> Any:
         effects = gpboost.GPModel(group_data=table.task[rows], likelihood=names[table.source.kind])
-        settings = {"learning_rate": 0.05, "max_depth": depth, "min_data_in_leaf": 5, "verbose": -1}
+        settings: dict[str, Any] = {
+            "learning_rate": 0.05,
+            "max_depth": depth,
+            "min_data_in_leaf": 5,
+            "verbose": -1,
+        }
+        # Stop early on what is scored. Without the line search, boosting is far from done by then.
+        settings |= {"line_search_step_length": True}
+        settings |= {} if table.source.kind == "count" else {"metric": "mse"}
         data, options = gpboost.Dataset(x[rows], y[rows]), {}
         if is_probe:
             effects.set_prediction_data(group_data_pred=table.task[check])

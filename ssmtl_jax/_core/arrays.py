@@ -80,8 +80,24 @@ def namespace(*trees: PyTree) -> Any:
 
 
 def project(x: Array, axes: Array) -> Array:
-    """x · axes: by NumPy for concrete values, and exactly on any device for traced ones."""
-    return matmul(x, axes) if is_traced(x, axes) else x @ axes
+    """x · axes: by NumPy for its own arrays, and exactly on any device for JAX's."""
+    return matmul(x, axes) if isinstance(x, jax.Array) or isinstance(axes, jax.Array) else x @ axes
+
+
+def flat_vector(tree: PyTree) -> Array:
+    """All leaves in one vector: by NumPy for concrete values, unlike `ravel_pytree`."""
+    xp, leaves = namespace(tree), jax.tree.leaves(tree)
+    return xp.concatenate([xp.ravel(leaf) for leaf in leaves or [np.zeros(0, np.float32)]])
+
+
+def shaped_like(vector: Array, tree: PyTree) -> PyTree:
+    """Undo `flat_vector`."""
+    leaves, structure = jax.tree.flatten(tree)
+    parts = namespace(vector).split(
+        vector, np.cumsum([np.size(leaf) for leaf in leaves], dtype=int)
+    )
+    pairs = zip(parts, leaves, strict=False)
+    return jax.tree.unflatten(structure, [part.reshape(np.shape(leaf)) for part, leaf in pairs])
 
 
 def like(result: Array, *inputs: Array) -> Array:
@@ -103,13 +119,9 @@ def bucket(size: int, smallest: int = 8) -> int:
 
 
 def padded_numbers(numbers: np.ndarray) -> np.ndarray:
-    """Label numbers, then -1 up to a size bucket.
-
-    A small fit takes far less time than its compilation, so its buckets are coarse. A large one's
-    are fine, since its cost is cubic.
-    """
+    """Label numbers, then -1 up to a size bucket. Those are fine, since a fit's cost is cubic."""
     count = len(numbers)
-    grain = 128 if 64 < count <= 256 else max(64, 2 ** count.bit_length() // 16)
+    grain = max(64, 2 ** count.bit_length() // 32)
     return pad_to(numbers, math.ceil(count / grain) * grain, value=-1)
 
 

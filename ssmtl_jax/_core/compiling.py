@@ -15,7 +15,16 @@ from ssmtl_jax._core.arrays import is_traced
 
 Options = tuple[tuple[str, Any], ...]
 
-LEAN: Options = (("xla_backend_optimization_level", 1), ("xla_cpu_use_fusion_emitters", False))
+# jaxlib 0.10.2 can silently get a product wrong that it has fused with the sum after it.
+_UNFUSED: Options = (
+    ("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"),
+)
+
+BUSY: Options = (("xla_backend_optimization_level", 1),)
+"""For a small program that is run very often."""
+
+LEAN: Options = (*BUSY, ("xla_cpu_use_fusion_emitters", False))
+"""Compiles faster again where XLA still has its older code generator."""
 
 BRIEF: Options = (("xla_backend_optimization_level", 0), ("xla_cpu_use_fusion_emitters", False))
 """Compiles several times faster again, but its loops are slow. For little work."""
@@ -28,10 +37,11 @@ ONE_THREAD: Options = (
 
 
 def cpu_options(options: Options) -> dict[str, Any] | None:
-    """As `jax.jit`'s `compiler_options`. None on an accelerator, or if the user has chosen."""
-    if devices.on_accelerator() or jax.config.read("jax_disable_most_optimizations"):
+    """As `jax.jit`'s `compiler_options`. None on an accelerator."""
+    if devices.on_accelerator():
         return None
-    return {name: value for name, value in options if _is_known(name, value)}
+    chosen = () if jax.config.read("jax_disable_most_optimizations") else options
+    return {name: value for name, value in (*_UNFUSED, *chosen) if _is_known(name, value)}
 
 
 def lean_jit(
@@ -39,16 +49,19 @@ def lean_jit(
 ) -> Callable[..., Any]:
     """`jax.jit` with `cpu_options`. Within another trace, where JAX allows none, it is plain."""
     plain = jax.jit(function, **static)
-    lean = functools.cache(
-        lambda: jax.jit(function, compiler_options=cpu_options(options), **static)
-    )
+    lean = functools.cache(lambda known: jax.jit(function, compiler_options=dict(known), **static))
 
     @functools.wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
-        is_plain = is_traced(arguments, named, jax.device_put(0)) or not cpu_options(options)
-        return (plain if is_plain else lean())(*arguments, **named)
+        known = None if is_traced(arguments, named, jax.device_put(0)) else cpu_options(options)
+        return (lean(tuple(known.items())) if known else plain)(*arguments, **named)
 
     return call
+
+
+def safe_jit(function: Callable[..., Any], **static: Any) -> Callable[..., Any]:
+    """`jax.jit`, fully optimized but for the fusions that a CPU can get wrong."""
+    return lean_jit(function, (), **static)
 
 
 @functools.cache

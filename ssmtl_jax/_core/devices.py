@@ -59,7 +59,8 @@ def with_these_settings(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """Map NumPy's or SciPy's work over the host's cores. An accelerator takes an item at a time."""
-    if on_accelerator():
+    items = list(items)
+    if on_accelerator() or len(items) < 2:
         return list(map(function, items))
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
         return list(threads.map(with_these_settings(function), items))

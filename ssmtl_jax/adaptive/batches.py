@@ -16,34 +16,45 @@ from ssmtl_jax.data.tasks import Tasks
 
 MAX_BATCH = 1000
 
-_POOL = 1000
+_POOL = 480
 _MIN_POOL_PER_TASK = 20
 
 
-@dataclasses.dataclass
-class Belief:
+class Belief(NamedTuple):
     """About a pool's latent values."""
 
     covariance: Float[Array, "rows rows"]
     precision: Column  # what a label would add
     slope: Column  # of the prediction in the latent value
 
+
+class _Outlook:
+    """A `Belief` as labels come in. In a Gaussian, their values do not change the variance.
+
+    The covariance is then C - UᵀU, with a row of U for each label, and is never formed.
+    """
+
+    def __init__(self, belief: Belief, is_typical: np.ndarray) -> None:
+        self.precision, self.start = belief.precision, belief.covariance.astype(np.float64)
+        self.weights, self.learnt = is_typical * belief.slope**2, self.start[:0]
+        self.variances, self.squares = self.start.diagonal(), self.weights @ self.start**2
+        self.total = float(self.weights @ self.variances)  # of the typical rows' predictions
+
     @property
     def gains(self) -> Column:
-        return self.precision / (1 + self.precision * self.covariance.diagonal())
+        return self.precision / (1 + self.precision * self.variances.clip(0))
 
-    def worth(self, is_typical: np.ndarray) -> Column:
+    @property
+    def worth(self) -> Column:
         """How far each row's label would cut the variance of the typical rows' predictions."""
-        weights = is_typical * self.slope**2
-        return self.gains * np.einsum("i,ij,ij->j", weights, self.covariance, self.covariance)
-
-    def total(self, is_typical: np.ndarray) -> float:
-        """That variance."""
-        return float((is_typical * self.slope**2) @ self.covariance.diagonal())
+        return self.gains * self.squares.clip(0)
 
     def observe(self, row: int) -> None:
-        """Condition on a label at `row`. In a Gaussian, its value does not change the variance."""
-        self.covariance -= np.outer(self.gains[row] * self.covariance[row], self.covariance[row])
+        new = np.sqrt(self.gains[row]) * (self.start[row] - self.learnt[:, row] @ self.learnt)
+        weighted = self.weights * new
+        overlap = self.start @ weighted - self.learnt @ weighted @ self.learnt
+        self.squares = self.squares - 2 * new * overlap + new**2 * (new @ weighted)
+        self.variances, self.learnt = self.variances - new**2, np.vstack([self.learnt, new])
 
 
 class Choice(NamedTuple):
@@ -70,9 +81,9 @@ class Request:
         options, budget = np.random.default_rng(seed).permutation(options), task * self.per_task
         picked, worths, total = [np.zeros(0, int)], list[float](), 0.0
         for pool, is_typical in _pools(options, task, self.doubt, self.count, self.per_task):
-            beliefs = self.beliefs(pool)
-            total += sum(belief.total(is_typical) for belief in beliefs)
-            found = _pick(beliefs, is_typical, budget[pool], self.count)
+            outlooks = [_Outlook(belief, is_typical) for belief in self.beliefs(pool)]
+            total += sum(outlook.total for outlook in outlooks)
+            found = _pick(outlooks, budget[pool], self.count)
             picked.append(pool[list(found)])
             worths += found.values()
         return Choice(np.concatenate(picked), np.array(worths) / (total or 1))
@@ -125,18 +136,16 @@ def _pools(
     return [(np.concatenate(pool), np.concatenate(typical)) for pool, typical in batches]
 
 
-def _pick(
-    beliefs: list[Belief], is_typical: np.ndarray, budget: np.ndarray, count: int
-) -> dict[int, float]:
+def _pick(outlooks: list[_Outlook], budget: np.ndarray, count: int) -> dict[int, float]:
     """Greedily take `count` rows for each distinct value of `budget`, each with its worth."""
     is_open, picked = np.ones(len(budget), bool), {}
     while is_open.any():
-        worth = np.sum([belief.worth(is_typical) for belief in beliefs], axis=0)
+        worth = np.sum([outlook.worth for outlook in outlooks], axis=0)
         row = int(np.where(is_open, worth, -np.inf).argmax())
         picked[row] = worth[row]
         is_open[row] = False
         if np.sum(budget[list(picked)] == budget[row]) == count:
             is_open[budget == budget[row]] = False
-        for belief in beliefs:
-            belief.observe(row)
+        for outlook in outlooks:
+            outlook.observe(row)
     return picked

@@ -9,8 +9,8 @@ from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import bucket, group_rows, pad_to, padded_numbers, thinned
 from ssmtl_jax.adaptive.additive import solvers
 from ssmtl_jax.adaptive.additive.config import Config
+from ssmtl_jax.adaptive.additive.families import Family
 from ssmtl_jax.adaptive.additive.inputs import Rows
-from ssmtl_jax.adaptive.additive.sites import quadrature
 from ssmtl_jax.adaptive.additive.solvers import components
 from ssmtl_jax.adaptive.additive.solvers.inducing import Layout
 from ssmtl_jax.data.tasks import Tasks
@@ -24,14 +24,18 @@ _FEW_LATENTS = 4
 _FEWEST = 256
 
 
-def _affordable(most: int, num_latents: int, power: int) -> int:
+def _num_systems(family: Family) -> int:
+    return 1 if family.shares_precision else family.num_latents
+
+
+def _affordable(most: int, family: Family, power: int) -> int:
     """Less than `most` rows for many classes, where each class costs the rows to this `power`."""
-    return int(most / max(num_latents / _FEW_LATENTS, 1) ** (1 / power))
+    return int(most / max(_num_systems(family) / _FEW_LATENTS, 1) ** (1 / power))
 
 
-def learning_labels(labeled: Tasks, num_latents: int, config: Config) -> np.ndarray:
+def learning_labels(labeled: Tasks, family: Family, config: Config) -> np.ndarray:
     """The labels from which hyperparameters are learnt, padded: all, or some rows of many tasks."""
-    most, counts = _affordable(config.max_learning_labels, num_latents, 3), _label_counts(labeled)
+    most, counts = _affordable(config.max_learning_labels, family, 3), _label_counts(labeled)
     if counts.sum() <= most:
         return padded_numbers(np.arange(counts.sum()))
     rng, sizes = np.random.default_rng(0), labeled.sizes
@@ -51,28 +55,28 @@ def _label_counts(labeled: Tasks) -> np.ndarray:
 
 
 def choose_solver(
-    labeled: Tasks, rows: Rows, table_rows: int, num_latents: int, config: Config
+    labeled: Tasks, rows: Rows, table_rows: int, family: Family, config: Config
 ) -> solvers.Solver:
     """The exact one, unless it would cost too much. `rows` are the `labeled` ones, encoded."""
     num_cells = table_rows * labeled.num_outputs  # which will all be predicted
     within_budget = max(math.sqrt(config.prediction_budget / num_cells) // 128 * 128, _FEWEST)
+    # A few inducing rows for each of many classes would not do, and one factorization serves all.
+    most_exact = config.max_exact_labels * (2 if family.shares_precision else 1)
     exact, shared = (
-        _affordable(int(min(most, within_budget)), num_latents, 2)
-        for most in (config.max_exact_labels, config.shared_inducing_rows)
+        _affordable(int(min(most, within_budget)), family, 2)
+        for most in (most_exact, config.shared_inducing_rows)
     )
     if _label_counts(labeled).sum() <= exact:
         return solvers.Exact()
     if rows.groups or labeled.outputs is not None:
-        return solvers.Iterative(_iterative_layout(labeled, rows, table_rows, num_latents, config))
-    return solvers.Inducing(
-        *_inducing_layout(labeled, num_latents, shared, config.own_inducing_rows)
-    )
+        return solvers.Iterative(_iterative_layout(labeled, rows, table_rows, family, config))
+    return solvers.Inducing(*_inducing_layout(labeled, family, shared, config.own_inducing_rows))
 
 
 def _iterative_layout(
-    labeled: Tasks, encoded: Rows, table_rows: int, num_latents: int, config: Config
+    labeled: Tasks, encoded: Rows, table_rows: int, family: Family, config: Config
 ) -> components.Layout:
-    rows, outputs = labeled.num_rows, labeled.num_outputs
+    rows, outputs, num_latents = labeled.num_rows, labeled.num_outputs, family.num_latents
     draws = int(np.clip(_DRAWN_COLUMNS // (outputs * num_latents), 16, 64))
     affordable = (
         config.iterative_inducing_rows[bool({"counts", "principal"} & {*encoded.features})],
@@ -89,7 +93,7 @@ def _iterative_layout(
         12.0 * rows * shared
         + 24.0 * outputs * draws * (rows * (1 + width) + num_latents * (shared + own_weights))
         + 16.0 * outputs**2 * (shared + own_weights)
-        + 12.0 * labeled.has_label.sum() * quadrature(num_latents)[0].size,
+        + 12.0 * labeled.has_label.sum() * family.quadrature[0].size,
         f"The adaptive model on {rows:,} labeled rows and {outputs:,} output(s)",
         "Fit on a subsample of the labeled rows.",
     )
@@ -99,10 +103,10 @@ def _iterative_layout(
 
 
 def _inducing_layout(
-    labeled: Tasks, num_latents: int, shared: int, most_own: int
+    labeled: Tasks, family: Family, shared: int, most_own: int
 ) -> tuple[np.ndarray, Layout]:
     """Label numbers in blocks of one task, padded with -1, and the inducing rows among them."""
-    counts = labeled.sizes[labeled.sizes > 0]
+    counts, num_systems = labeled.sizes[labeled.sizes > 0], _num_systems(family)
     size = bucket(min(counts.mean(), 128))
     blocks = [
         pad_to(rows, math.ceil(len(rows) / size) * size, value=-1) for rows in labeled.task_rows
@@ -113,13 +117,13 @@ def _inducing_layout(
     block_task = pad_to(block_task, num_blocks, value=num_tasks - 1)
 
     real = np.flatnonzero(order >= 0)
-    affordable = _MAX_COUPLING_ENTRIES // max(num_tasks * num_latents, num_blocks) // shared
+    affordable = _MAX_COUPLING_ENTRIES // max(num_tasks * num_systems, num_blocks) // shared
     room = min(bucket(counts.max()), most_own, max(affordable, 8))
     limits.check_memory(
         24.0
         * shared
-        * (len(order) + room * max(num_tasks * num_latents / 3, num_tasks, num_blocks))
-        + 12.0 * len(order) * quadrature(num_latents)[0].size,
+        * (len(order) + room * max(num_tasks * num_systems / 3, num_tasks, num_blocks))
+        + 12.0 * len(order) * family.quadrature[0].size,
         f"The adaptive model on {labeled.num_rows:,} labels",
         "Fit on a subsample of the labels.",
     )

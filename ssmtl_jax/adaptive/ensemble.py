@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import pad_to
 from ssmtl_jax._core.moments import correlations
-from ssmtl_jax._core.shapes import Array, TaskMatrix
+from ssmtl_jax._core.shapes import Array, Mask, TaskMatrix
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.covariance import NUM_RELATIONS, Covariance, typical_covariance
 from ssmtl_jax.adaptive.additive.sites import Sites
@@ -54,20 +54,25 @@ class Candidate:
 
 @dataclasses.dataclass(frozen=True)
 class Member:
-    """One fit of the additive model. Tasks are alike by their labels, or else by their rows."""
+    """One fit of the additive model. Tasks are alike by their labels, or else by their rows.
+
+    Attributes:
+        sharpness: The calibrating factor that the sites' pulls include.
+    """
 
     covariance: Covariance
     family: additive.Family
     sites: Sites  # in the order of the labels
     like_labels: LabelRelatedness | None
     weight: float
+    sharpness: float = 1.0
 
     def voter(self, training: TrainingSet) -> Voter:
-        order, loadings = (
-            training.solver.order(training.num_labels),
-            task_loadings(training, self.like_labels),
+        order = training.solver.order(training.num_labels)
+        labels, loadings = (
+            training.labels(order, self.like_labels),
+            training.loadings(self.like_labels),
         )
-        labels = training.labels(order, loadings)
         posterior = training.solver.condition(self.covariance, labels, self.sites.take(order))
         of_new_task = np.zeros(0) if self.like_labels is None else self.like_labels.typical
         return Voter(
@@ -80,17 +85,9 @@ class Member:
 
     def task_correlations(self, training: TrainingSet) -> TaskMatrix:
         shared, own, alike = rule_variances(self.covariance).sum(axis=0)
-        loadings = task_loadings(training, self.like_labels)
+        loadings = training.loadings(self.like_labels)
         own = own * np.exp(2 * self.covariance.log_task_scales[: len(loadings)]) + 1e-30
         return correlations(shared + alike * loadings @ loadings.T + np.diag(own))
-
-
-def task_loadings(
-    training: TrainingSet, like_labels: LabelRelatedness | None
-) -> Float[Array, "tasks factors"]:
-    if like_labels is None:
-        return training.prepared.loadings(training.prepared.means)
-    return pad_to(like_labels.loadings, len(like_labels.loadings), MAX_FACTORS)
 
 
 def rule_variances(
@@ -126,6 +123,7 @@ class AdaptiveModel:
     training: TrainingSet
     members: tuple[Member, ...] = ()  # of the candidates that have weight
     candidates: tuple[Candidate, ...] = ()
+    is_addition: Mask | None = None  # the labels since the hyperparameters were learnt, if known
 
     @property
     def labeled(self) -> Tasks:

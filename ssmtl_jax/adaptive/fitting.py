@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ssmtl_jax._core.shapes import Key
+from ssmtl_jax.adaptive.additions import with_additions
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate, with_fitted_classes
 from ssmtl_jax.adaptive.members import fit_members
 from ssmtl_jax.adaptive.preparation import prepare
@@ -59,17 +60,20 @@ def learn(training: TrainingSet, progress: bool = False) -> AdaptiveModel:
     if not training.is_learnable:
         return AdaptiveModel(training)
     training = training.ready_to_learn()
-    return AdaptiveModel(training, *fit_members(training, progress))
+    members, candidates = fit_members(training, progress)
+    return AdaptiveModel(training, members, candidates, np.zeros(training.num_labels, bool))
 
 
 def update(
     model: AdaptiveModel, tasks: Tasks, *, mode: Mode = "auto", progress: bool = False
 ) -> AdaptiveModel:
-    """Take in the rows and labels in `tasks`, and learn from all labels again.
+    """Take in the rows and labels in `tasks`, and learn from them.
 
-    The features are found again if the new rows are many, or of a new kind. A new task should come
-    with its unlabeled rows, which say which tasks it is like. A new class is added, with a warning
-    if there were two. Until it has labels of two classes, a model can only `suggest`. On the host.
+    The features are found again if the new rows are many, or of a new kind. The hyperparameters are
+    learnt again unless the labels since they last were are few, and only add to the others. A new
+    task should come with its unlabeled rows, which say which tasks it is like. A new class is
+    added, with a warning if there were two. Until it has labels of two classes, a model can only
+    `suggest`. On the host.
 
     Args:
         mode: "add" takes each label as that of a new row. "correct" changes the labels of rows
@@ -87,7 +91,8 @@ def update(
     is_new = earlier.ledger.seen.is_new(given) & (mode != "withdraw")
     is_table = mode == "auto" and earlier.labeled.num_rows > 0 and ledger.seen.is_table(given)
     prepared = earlier.prepared.after(given, is_new, ledger.rows, is_table)
-    return learn(TrainingSet(earlier.recipe, prepared, ledger), progress)
+    training = TrainingSet(earlier.recipe, prepared, ledger)
+    return with_additions(model, training) or learn(training, progress)
 
 
 def known_classes(model: AdaptiveModel, tasks: Tasks, unlabeled: Any) -> Any:
@@ -100,9 +105,12 @@ def known_classes(model: AdaptiveModel, tasks: Tasks, unlabeled: Any) -> Any:
 
 
 def with_classes(model: AdaptiveModel, classes: Any, ranks: Any) -> AdaptiveModel:
-    """A model still to be trained, whose labels are numbered among these `classes`."""
+    """With its labels numbered among these `classes`. If they are new, it is untrained."""
     training, rows = model.training, model.labeled
     renamed = dataclasses.replace(rows, classes=classes)
+    is_same = all(map(np.array_equal, renamed.output_classes, rows.output_classes))
+    if is_same and ranks == training.recipe.ranks:
+        return model
     columns = zip(rows.label_matrix.T, rows.output_classes, renamed.output_classes, strict=True)
     labels = np.column_stack([recode(*column) for column in columns]).reshape(rows.labels.shape)
     ledger = dataclasses.replace(training.ledger, rows=dataclasses.replace(renamed, labels=labels))

@@ -5,6 +5,7 @@ tasks from a start where all agree. Each of those is therefore a member of its o
 """
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -13,17 +14,20 @@ from jaxtyping import Float
 from tqdm.auto import trange
 
 from ssmtl_jax._core.arrays import padded_numbers, thinned
-from ssmtl_jax._core.shapes import Array, Mask
+from ssmtl_jax._core.compiling import BRIEF
+from ssmtl_jax._core.shapes import Array, Mask, Positions
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import scores
+from ssmtl_jax.adaptive.additive import learning, pieces, scores
 from ssmtl_jax.adaptive.additive.covariance import ALIKE, NUM_RELATIONS, OWN, SHARED
-from ssmtl_jax.adaptive.additive.inputs import COLUMNS
-from ssmtl_jax.adaptive.additive.sites import Sites
-from ssmtl_jax.adaptive.ensemble import Candidate, Member, rule_variances, task_loadings
+from ssmtl_jax.adaptive.additive.inputs import COLUMNS, Rows
+from ssmtl_jax.adaptive.additive.sites import Sites, first_sites
+from ssmtl_jax.adaptive.ensemble import Candidate, Member, rule_variances
 from ssmtl_jax.adaptive.training import TrainingSet
 from ssmtl_jax.columns.base import BY_COLUMN
+from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.relations.labels import LabelRelatedness, fit_label_relatedness
 
+_CALIBRATING_LABELS = 512
 _NOT_FINITE = (
     "The fit is not finite. Look for extreme targets or weights, and for a kernel of your own that "
     "is not positive semi-definite."
@@ -93,11 +97,14 @@ def _unit_factor(training: TrainingSet, term: additive.Term) -> float:
     """A kernel on columns in their own units may have any variance. This brings it to one."""
     if not term.columns:
         return 1.0
-    rows = training.rows[thinned(np.arange(training.labeled.num_rows), 128)]
-    variance = float(
-        jax.jit(lambda term, rows: term.on_columns(rows, rows).diagonal().mean())(term, rows)
-    )
+    rows = training.rows[np.linspace(0, training.labeled.num_rows - 1, 128).astype(int)]
+    variance = float(_mean_variance(term, rows))
     return variance**-0.5 if variance > 0 else 1.0
+
+
+@functools.partial(pieces.piece, options=BRIEF)
+def _mean_variance(term: additive.Term, rows: Rows) -> Array:
+    return term.on_columns(rows, rows).diagonal().mean()
 
 
 def _scales(training: TrainingSet) -> Float[Array, "terms 3"]:
@@ -138,23 +145,18 @@ def _by_labels(training: TrainingSet, start: _Start, like_labels: LabelRelatedne
 
 def _fit(training: TrainingSet, numbers: np.ndarray, start: _Start, progress: bool) -> _Fit:
     config, count = training.config, int(np.sum(numbers >= 0))
-    labels = training.labels(numbers, task_loadings(training, start.like_labels))
+    labels = training.labels(numbers, start.like_labels)
     sources = dataclasses.replace(
         training.sources,
         emphasis=start.emphasis,
         caution=training.caution,
         output_loadings=training.output_loadings(count),
     )
-    model = labels, sources, training.targets.family, config, training.terms
-    if progress:
-        state = additive.init(*model)
-        for _ in trange(config.num_steps, desc="learning"):
-            state = jax.block_until_ready(additive.step(labels, state))
-    else:
-        state = additive.fit(*model)
-    state, found = jax.device_get(
-        (state, scores.score(labels, state, training.targets.has_classes))
-    )
+    state = learning.begin(labels, sources, training.targets.family, config, training.terms)
+    for _ in trange(config.num_steps, desc="learning", disable=not progress):
+        state = learning.advance(labels, jax.block_until_ready(state) if progress else state)
+    family, found = scores.score(labels, state, training.targets.has_classes)
+    state = jax.device_get(dataclasses.replace(state, family=family))
     # The evidence leans on the priors, and leaving one out is noisy, so the two are averaged.
     merit = (found.evidence + found.log_prior + found.left_out) / 2
     if start.like_labels is not None:
@@ -177,30 +179,64 @@ def _price_of_loadings(like_labels: LabelRelatedness) -> float:
 
 
 def _on_all_labels(training: TrainingSet, numbers: np.ndarray, fit: _Fit, weight: float) -> Member:
-    solver, count, sharpness = training.solver, training.num_labels, fit.scores.sharpness
-    covariance, family, sites = fit.state.covariance, fit.state.family, fit.state.sites
-    if np.sum(numbers >= 0) < count or not solver.is_exact:
-        numbers = solver.order(count)
-        labels = training.labels(numbers, task_loadings(training, fit.start.like_labels))
-        sources = dataclasses.replace(
-            covariance.sources, output_loadings=training.output_loadings(count)
+    state, source = fit.state, np.full(training.num_labels, NONE)
+    source[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)
+    rest = fit.start.like_labels, weight, fit.scores.sharpness
+    member = Member(state.covariance, state.family, state.sites, *rest)
+    if training.solver.is_exact and NONE not in source:
+        return _finished(member, training, source)
+    member = settled(member, training, source, training.config.settling_sweeps)
+    return dataclasses.replace(member, family=_calibrated(member, training))
+
+
+def settled(member: Member, training: TrainingSet, source: Positions, sweeps: int) -> Member:
+    """`member` on all labels. Each starts from the member's unsharpened site `source`, if any."""
+    order, covariance = training.solver.order(training.num_labels), member.covariance
+    labels, known = (
+        training.labels(order, member.like_labels),
+        np.where(order < 0, NONE, source[order]),
+    )
+    sites = first_sites(member.family, labels)
+    if not member.family.is_gaussian:
+        sites = jax.tree.map(
+            functools.partial(np.where, known != NONE), member.sites.take(known), sites
         )
-        settled = solver.settle(dataclasses.replace(covariance, sources=sources), family, labels)
-        covariance, family, sites = jax.device_get(settled)
-        if not np.array_equal(covariance.log_scales, fit.state.covariance.log_scales):
-            sharpness = 1.0  # The calibration was for the scales that have just been replaced.
-    if not np.isfinite(sites.pull).all():
+    loadings = training.output_loadings(training.num_labels)
+    sources = dataclasses.replace(covariance.sources, output_loadings=loadings)
+    given = dataclasses.replace(covariance, sources=sources), member.family, labels, sites, sweeps
+    moved, family, sites = jax.device_get(training.solver.settle(*given))
+    # A calibration does not outlast the scales that it was for.
+    sharpness = member.sharpness if np.array_equal(moved.log_scales, covariance.log_scales) else 1.0
+    member = Member(moved, family, sites, member.like_labels, member.weight, sharpness)
+    return _finished(member, training, np.argsort(order)[-training.num_labels :])
+
+
+def _finished(member: Member, training: TrainingSet, places: Positions) -> Member:
+    """With its sites sharpened, and taken from these `places` into the labels' order."""
+    if not np.isfinite(member.sites.pull).all():
         raise np.linalg.LinAlgError(_NOT_FINITE)
     # The posterior mean is linear in the pulls.
-    sites = Sites(sites.precision, sites.pull * sharpness).take(np.argsort(numbers)[-count:])
-    sources = dataclasses.replace(training.sources, emphasis=fit.start.emphasis)
-    covariance = dataclasses.replace(covariance, sources=sources)
-    return Member(covariance, family, sites, fit.start.like_labels, weight)
+    sites = Sites(member.sites.precision, member.sites.pull * member.sharpness).take(places)
+    sources = dataclasses.replace(training.sources, emphasis=member.covariance.sources.emphasis)
+    covariance = dataclasses.replace(member.covariance, sources=sources)
+    return dataclasses.replace(member, covariance=covariance, sites=sites)
+
+
+def _calibrated(member: Member, training: TrainingSet) -> additive.Family:
+    """Its family, tuned again now that each label has all others to predict it."""
+    numbers = thinned(np.arange(training.num_labels), _CALIBRATING_LABELS)
+    labels = training.labels(numbers, member.like_labels)
+
+    @functools.cache
+    def marginals() -> tuple[Array, Array]:
+        return member.voter(training).posterior.marginals(labels.rows)
+
+    return scores.calibrate(member.family, labels, member.sites.take(numbers), marginals)
 
 
 def _describe(training: TrainingSet, fit: _Fit, weight: float) -> Candidate:
     covariance, like_labels = fit.state.covariance, fit.start.like_labels
-    variances = rule_variances(covariance, task_loadings(training, like_labels))
+    variances = rule_variances(covariance, training.loadings(like_labels))
     variances /= np.c_[[_unit_factor(training, term) ** 2 for term in training.terms]]
     by_relation = variances.sum(axis=0)
     return Candidate(

@@ -59,6 +59,14 @@ def predict_classes(model: AdaptiveModel, tasks: Tasks) -> list[Prediction]:
     return predictions
 
 
+@functools.singledispatch
+def class_probabilities(model: AdaptiveModel, tasks: Tasks) -> list[Float[Array, "rows _"]]:
+    """For each output. It is quicker than `predict_classes`."""
+    chances, counts = expectations(Query(model, tasks)), model.predictor.targets.class_counts
+    kept = [chances[:, output, :count] for output, count in enumerate(counts)]
+    return [part / part.sum(axis=1, keepdims=True) for part in kept]
+
+
 def expectations(query: Query) -> Float[Array, "rows outputs k"]:
     """Each class's probability, or the mean of a number."""
     ranks = query.model.predictor.targets.ranks

@@ -11,11 +11,13 @@ import numpy as np
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import full_precision, in_blocks, namespace, pytree, static
+from ssmtl_jax._core.compiling import lean_jit, safe_jit
 from ssmtl_jax._core.shapes import Array, Key, Positions, Scalar
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.families import Latents
 from ssmtl_jax.adaptive.additive.inputs import Rows, as_cells
 from ssmtl_jax.adaptive.additive.scores import class_summary
+from ssmtl_jax.adaptive.additive.sites import ByLatent
 from ssmtl_jax.adaptive.encoding import Encoding
 from ssmtl_jax.adaptive.preparation import row_loadings
 from ssmtl_jax.adaptive.targets import Targets
@@ -124,7 +126,7 @@ class Predictor:
         """For each voter. `arguments` is (outputs, k), such as each output's classes."""
         given = *self.places_and_offsets(x, position), arguments, summary, run
         pairs = zip(self.voters, self.rows(x, position, placed), strict=True)
-        return [_summarize(voter.posterior, voter.family, rows, *given) for voter, rows in pairs]
+        return [_summarize(voter, rows, *given) for voter, rows in pairs]
 
     def average(self, by_voter: Any) -> Array:
         return sum(voter.weight * own for voter, own in zip(self.voters, by_voter, strict=True))
@@ -185,11 +187,8 @@ def _expected_outcome(
     return jnp.reshape(family.mean(f, jnp.zeros_like(f), task), 1)
 
 
-@jax.jit(static_argnames=("summary", "run"))
-@full_precision
 def _summarize(
-    posterior: additive.Posterior,
-    family: additive.Family,
+    voter: Voter,
     rows: Rows,
     place: Array,
     offset: Array,
@@ -197,15 +196,28 @@ def _summarize(
     summary: Summary,
     run: int,
 ) -> Array:
-    points = posterior.covariance.points(rows)
-    mean, variance = posterior.marginals(points, run)
-    arguments = arguments.astype(mean.dtype)[as_cells(points).output]
+    moments = voter.posterior.marginals(voter.posterior.covariance.points(rows), run)
+    return _each_cell(voter.family, *moments, place, offset, arguments, summary=summary)
+
+
+@functools.partial(lean_jit, static_argnames="summary")
+@full_precision
+def _each_cell(
+    family: additive.Family,
+    mean: ByLatent,
+    variance: ByLatent,
+    place: Array,
+    offset: Array,
+    arguments: Array,
+    summary: Summary,
+) -> Array:
+    arguments = jnp.tile(arguments.astype(mean.dtype), (offset.shape[0], 1))
     given = (mean + offset.ravel()).T, variance.T, place.ravel(), arguments
     values = jax.vmap(functools.partial(summary, family))(*given)
     return values.reshape(*offset.shape, *values.shape[1:])
 
 
-@jax.jit(static_argnames=("outcome", "count"))
+@functools.partial(safe_jit, static_argnames=("outcome", "count"))
 @full_precision
 def _draw(
     posterior: additive.Posterior,
@@ -238,7 +250,7 @@ def _draw(
     return jax.lax.map(one_draw, (jax.random.split(key, count), latents))
 
 
-@jax.jit
+@safe_jit
 @full_precision
 def _predict(model: Predictor, x: Encoded, position: Positions) -> Any:
     def one_block(block: tuple[Encoded, Positions, Loadings]) -> Array:
@@ -250,7 +262,7 @@ def _predict(model: Predictor, x: Encoded, position: Positions) -> Any:
     return model.as_predictions(values, position)
 
 
-@jax.jit(static_argnames="count")
+@functools.partial(safe_jit, static_argnames="count")
 @full_precision
 def _sample(model: Predictor, key: Key, x: Encoded, position: Positions, count: int) -> Any:
     placed = _place_new_tasks(model, x, position)

@@ -55,6 +55,10 @@ class Prepared:
     def relatedness(self) -> RowRelatedness:
         return fit_row_relatedness(self.means)
 
+    @functools.cached_property
+    def task_loadings(self) -> Float[Array, "tasks factors"]:
+        return self.loadings(self.means)
+
     def loadings(self, tasks: TaskMeans) -> Float[Array, "tasks factors"]:
         return row_loadings(self.relatedness, tasks.means, tasks.counts)
 

@@ -12,6 +12,7 @@ from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import bucket, group_rows
 from ssmtl_jax._core.shapes import Array, Key, Positions
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points
+from ssmtl_jax.adaptive.additive.pieces import TILE
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate
 from ssmtl_jax.adaptive.predictor import Loadings, Outcome, Summary
 from ssmtl_jax.data.ledger import NONE
@@ -19,7 +20,7 @@ from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.features.table import Encoded
 from ssmtl_jax.relations.rows import MAX_FACTORS
 
-_SIZES = (1, 64, 1024)  # of a block, in cells. Each is a compilation.
+_SIZES = (1, TILE, 5 * TILE)  # of a block, in cells. Each is a compilation.
 
 
 class Query:

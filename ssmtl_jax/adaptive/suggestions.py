@@ -5,17 +5,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssmtl_jax._core.arrays import bucket, matmul, thinned
+from ssmtl_jax._core.arrays import bucket, thinned
 from ssmtl_jax._core.shapes import Array
+from ssmtl_jax.adaptive.additive.pieces import gram
 from ssmtl_jax.adaptive.batches import Belief, Request, choose_cells
 from ssmtl_jax.adaptive.ensemble import (
     AdaptiveModel,
     before_labels,
-    task_loadings,
     with_fitted_classes,
 )
 from ssmtl_jax.adaptive.queries import Query
@@ -72,9 +71,9 @@ def _before_labels(query: Query, pool: np.ndarray) -> list[Belief]:
     both = query.tasks.subset(pool).followed_by(labeled)
     padded = both.subset(np.resize(np.arange(both.num_rows), bucket(both.num_rows, 256)))
     rows = training.encoding.rows(training.encoding.encode(padded, NONE), padded.index)
-    loadings = np.r_[task_loadings(training, None), query.new_loadings[labeled.num_tasks :]]
+    loadings = np.r_[training.loadings(None), query.new_loadings[labeled.num_tasks :]]
     rows = dataclasses.replace(rows, loadings=loadings[rows.task].astype(training.encoding.dtype))
-    prior = np.array(_prior(before_labels(training).covariance, rows), np.float64)
+    prior = np.array(gram(before_labels(training).covariance, rows), np.float64)
     free, held = slice(len(pool)), slice(len(pool), both.num_rows)
     noisy, cross = prior[held, held] + np.eye(both.num_rows - len(pool)), prior[held, free]
     covariance = prior[free, free] - cross.T @ np.linalg.solve(noisy, cross)
@@ -92,9 +91,7 @@ def _after_labels(query: Query) -> tuple[np.ndarray, Callable[[np.ndarray], list
     latents = np.argsort(-doubt.sum(axis=1))[:_MAX_LATENTS]
 
     def beliefs(pool: np.ndarray) -> list[Belief]:
-        joint = np.array(
-            _joint(predictor.voters[0].posterior, query.points(pool)[0], latents), np.float64
-        )
+        joint = np.asarray(predictor.voters[0].posterior.joint(query.points(pool)[0], latents))
         columns = (
             joint[:, : len(pool), : len(pool)],
             precision[latents][:, pool],
@@ -111,10 +108,4 @@ def _doubt(family: Any, mean: Array, variance: Array, task: Array, classes: Arra
         return jnp.stack([variance, family.information(mean, task)])
     # Fisher's information, at MacKay's stand-in for the uncertain latent values.
     latents = mean / jnp.sqrt(1 + jnp.pi / 8 * variance)
-    each_class = jax.vmap(jax.value_and_grad(family.log_prob), (None, 0, None))
-    log_chances, slopes = each_class(latents, classes, task)
-    return jnp.stack([variance, matmul(jnp.exp(log_chances), slopes**2)])
-
-
-_joint = jax.jit(lambda posterior, rows, latents: posterior.joint(rows, latents))
-_prior = jax.jit(lambda covariance, rows: covariance(rows, rows))
+    return jnp.stack([variance, family.class_information(latents, task, classes)])

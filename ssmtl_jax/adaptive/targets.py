@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from ssmtl_jax._core.arrays import group_rows, namespace, pytree, static
 from ssmtl_jax._core.shapes import Array, Column, Positions, Scalar
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive.families import EachOutput
+from ssmtl_jax.adaptive.additive.families import EachOutput, Indicators
 from ssmtl_jax.data.extremes import extreme_values
 from ssmtl_jax.data.matrices import naming
 from ssmtl_jax.data.multiclass import one_versus_rest
@@ -19,6 +19,7 @@ from ssmtl_jax.data.tasks import Tasks
 
 ByCell = Float[Array, "rows outputs ..."]
 
+_MANY_CLASSES = 32
 _FAR = 8
 _UNLIKE = 30
 _FEWEST_FOR_A_SPREAD = 5
@@ -129,7 +130,11 @@ def fit_targets(
             if target == "classes":
                 codings.append(
                     _class_coding(
-                        column, labeled.most_classes, ranks[number] if ranks else None, family
+                        column,
+                        labeled.most_classes,
+                        ranks[number] if ranks else None,
+                        family,
+                        is_matrix,
                     )
                 )
             else:
@@ -187,7 +192,11 @@ def _number_coding(
 
 
 def _class_coding(
-    labeled: Tasks, num_classes: int, order: tuple[int, ...] | None, family: additive.Family | None
+    labeled: Tasks,
+    num_classes: int,
+    order: tuple[int, ...] | None,
+    family: additive.Family | None,
+    is_matrix: bool,
 ) -> Coding:
     _check_weights(labeled)
     counts = np.bincount(labeled.labels, labeled.weights_or_ones, num_classes) + 0.5
@@ -199,7 +208,10 @@ def _class_coding(
             additive.rescaled(family, ranks * 1.0, weight=counts), ranks=ranks, events=events
         )
     if num_classes > 2 and order is None:
-        return Coding(additive.Softmax(num_classes), ranks=ranks, events=events)
+        is_many = num_classes > _MANY_CLASSES and not is_matrix
+        return Coding(
+            (Indicators if is_many else additive.Softmax)(num_classes), ranks=ranks, events=events
+        )
     below = np.cumsum(counts[np.argsort(ranks)])[:-1]
     cuts = np.log(below / (counts.sum() - below))
     family = additive.Ordinal(np.log(np.diff(cuts))) if num_classes > 2 else additive.Bernoulli()

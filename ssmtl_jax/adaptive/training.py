@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import float_dtype, padded_numbers
+from ssmtl_jax._core.arrays import float_dtype, pad_to, padded_numbers
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive import additive, budgets
 from ssmtl_jax.adaptive.additive.inputs import Cells, Rows, Sources
@@ -18,7 +18,9 @@ from ssmtl_jax.adaptive.targets import Targets, fit_targets
 from ssmtl_jax.columns.table import EXPOSURE
 from ssmtl_jax.data.ledger import Ledger
 from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.relations.labels import LabelRelatedness
 from ssmtl_jax.relations.outputs import output_loadings
+from ssmtl_jax.relations.rows import MAX_FACTORS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,15 +69,18 @@ class TrainingSet:
         return labeled.num_rows > 0 and (labeled.classes is None or labeled.most_classes > 1)
 
     def ready_to_learn(self) -> "TrainingSet":
-        recipe, labeled = self.recipe, self.labeled
-        targets = fit_targets(
-            recipe.target, recipe.ranks, recipe.family, labeled, self.sources.num_tasks
+        recipe, room = self.recipe, self.sources.num_tasks
+        return self.with_targets(
+            fit_targets(recipe.target, recipe.ranks, recipe.family, self.labeled, room)
         )
-        solver = recipe.solver or budgets.choose_solver(
-            labeled, self.rows, self.prepared.num_rows, targets.family.num_latents, self.config
+
+    def with_targets(self, targets: Targets) -> "TrainingSet":
+        solver = self.recipe.solver or budgets.choose_solver(
+            self.labeled, self.rows, self.prepared.num_rows, targets.family, self.config
         )
         ready = dataclasses.replace(self, targets=targets, solver=solver)
-        vars(ready).update(vars(self) | vars(ready))  # It keeps what has been encoded.
+        vars(ready).update(vars(self) | vars(ready))  # It keeps the rows that have been encoded.
+        vars(ready).pop("_columns", None)
         return ready
 
     @functools.cached_property
@@ -151,12 +156,21 @@ class TrainingSet:
         grids = *self.targets.encode(self.labeled), offsets
         return [grid[tuple(self.cells)].astype(self.encoding.dtype) for grid in grids]
 
-    def labels(
-        self, numbers: np.ndarray, loadings: Float[Array, "tasks factors"]
-    ) -> additive.Labels:
+    def has_faded(self, numbers: np.ndarray) -> bool:
+        """Whether one of these labels is so far from all others that it has lost weight."""
+        given = self.labeled.weights_or_ones[self.cells[0, numbers]]
+        return bool(np.any(self._columns[1][numbers] < 0.99 * given))
+
+    def loadings(self, like_labels: LabelRelatedness | None) -> Float[Array, "tasks factors"]:
+        """Tasks are alike by their labels, or else by their rows."""
+        if like_labels is None:
+            return self.prepared.task_loadings
+        return pad_to(like_labels.loadings, len(like_labels.loadings), MAX_FACTORS)
+
+    def labels(self, numbers: np.ndarray, like_labels: LabelRelatedness | None) -> additive.Labels:
         """The labels `numbers`. One numbered -1 repeats the last, with no weight."""
         y, weight, offset = (column[numbers] for column in self._columns)
-        row, output = self.cells[:, numbers]
+        (row, output), loadings = self.cells[:, numbers], self.loadings(like_labels)
 
         def rows(numbers: np.ndarray) -> Rows:
             found = self.rows[numbers]
@@ -170,7 +184,7 @@ class TrainingSet:
 
     def learning_labels(self) -> np.ndarray:
         """The numbers of those from which hyperparameters are learnt, padded."""
-        return budgets.learning_labels(self.labeled, self.targets.family.num_latents, self.config)
+        return budgets.learning_labels(self.labeled, self.targets.family, self.config)
 
     @property
     def caution(self) -> float:

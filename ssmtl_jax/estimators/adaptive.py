@@ -1,6 +1,8 @@
 """The adaptive model for classes, on tables as they come."""
 
+import copy
 import dataclasses
+import functools
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +13,7 @@ from ssmtl_jax import adaptive
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.adaptive import additive, fitting
-from ssmtl_jax.adaptive.predictions import predict_classes
+from ssmtl_jax.adaptive.predictions import class_probabilities, predict_classes
 from ssmtl_jax.adaptive.training import Recipe
 from ssmtl_jax.data.ledger import Mode
 from ssmtl_jax.data.matrices import declared_orders, output_ranks, side_by_side
@@ -21,6 +23,8 @@ from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.estimators.adaptive_base import AdaptiveEstimator
 from ssmtl_jax.estimators.base import MultitaskClassifier
 from ssmtl_jax.storage.records import for_estimator
+
+_MOST_KEPT_ENTRIES = 2**23  # A table of fewer is scored only once its scores are asked for.
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -133,15 +137,29 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
     def _keep(self, model: adaptive.AdaptiveModel, tasks: Tasks) -> Self:
         super()._keep(model, tasks)
         self.__dict__.pop("label_distributions_", None)
-        if model.candidates:
+        self.__dict__.pop("_last_rows", None)
+        if model.candidates and tasks.features.size > _MOST_KEPT_ENTRIES:
             self.label_distributions_ = self._probabilities(tasks)
+        elif model.candidates:
+            self._last_rows = copy.deepcopy(tasks)  # They may be views of the caller's arrays.
         return self
+
+    @functools.cached_property
+    def label_distributions_(self) -> Any:
+        self._require(hasattr(self, "_last_rows"), "labels of two classes")
+        return self._probabilities(self._last_rows)
+
+    def _stored_attributes(self) -> dict[str, Any]:
+        late = {}
+        if hasattr(self, "_last_rows"):
+            late = {"label_distributions_": self.label_distributions_}
+        return {name: v for name, v in vars(self).items() if name != "_last_rows"} | late
 
     def _probabilities(self, tasks: Tasks) -> Any:
         if len(self.classes_) == 1:
             warn(f"All labels so far are {self.classes_.item(0)!r}, so each row gets that.")
             return np.ones((tasks.num_rows, 1))
-        return _one_or_all([own.probabilities for own in predict_classes(self.model_, tasks)])
+        return _one_or_all(class_probabilities(self.model_, tasks))
 
 
 def _count(classes: Any) -> int:

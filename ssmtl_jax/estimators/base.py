@@ -57,7 +57,11 @@ class MultitaskEstimator(BaseEstimator):
         return hasattr(self, "sharing_")
 
     def __getstate__(self) -> dict[str, Any]:
-        return to_pickled(super().__getstate__())
+        return to_pickled(self._stored_attributes())
+
+    def _stored_attributes(self) -> dict[str, Any]:
+        """What a file or a pickle holds."""
+        return self.__dict__
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(from_pickled(state))

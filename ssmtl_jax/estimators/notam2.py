@@ -25,8 +25,9 @@ from ssmtl_jax.estimators.any_table import AnyTableEstimator
 from ssmtl_jax.estimators.base import MultitaskClassifier
 from ssmtl_jax.notam2.inputs import likeness
 from ssmtl_jax.notam2.inputs.views import fit_to_kinds
+from ssmtl_jax.notam2.modelling.design import with_labels
 from ssmtl_jax.notam2.posterior import calibration
-from ssmtl_jax.notam2.sampling import diagnostics, new_tasks
+from ssmtl_jax.notam2.sampling import diagnostics, new_tasks, sampler
 from ssmtl_jax.relations.rows import TaskMeans
 from ssmtl_jax.storage.records import for_estimator, parts
 
@@ -76,7 +77,7 @@ class _NOTAM2(AnyTableEstimator):
     truncation: int = 20
     rank: int = 3
     num_chains: int = 4
-    num_warmup: int = 500
+    num_warmup: int = 250
     num_samples: int | None = None
 
     _allows_missing_views = True
@@ -122,12 +123,12 @@ class _NOTAM2(AnyTableEstimator):
             name: getattr(self, name)
             for name in ("num_chains", "num_warmup", "num_samples", "progress")
         }
-        self.draws_ = []
-        for key, labels in zip(keys, problems, strict=True):
-            design = notam2.prepare(graph_key, tasks, self.scaler_, settings, labels=labels)
-            if not self.draws_:
-                self._warn_if_slow(design, len(problems))
-            self.draws_.append(notam2.sample(key, design, **options))
+        design = notam2.prepare(graph_key, tasks, self.scaler_, settings, labels=problems[0])
+        self._warn_if_slow(design, len(problems))
+        self.draws_ = [
+            notam2.sample(key, with_labels(design, tasks, labels), **options)
+            for key, labels in zip(keys, problems, strict=True)
+        ]
 
         self.diagnostics_ = [notam2.diagnose(draws) for draws in self.draws_]
         if advice := diagnostics.combined(self.diagnostics_).advice:
@@ -171,7 +172,7 @@ class _NOTAM2(AnyTableEstimator):
         return self.draws_[problem].to_arviz(self.tasks_.tolist(), self.views_)
 
     def _warn_if_slow(self, design: notam2.Design, num_problems: int) -> None:
-        sweeps = self.num_warmup + (self.num_samples or (2500 if design.is_binary else 1000))
+        sweeps = self.num_warmup + (self.num_samples or sampler.default_num_samples(design))
         operations = 40 * design.operations * sweeps * self.num_chains * num_problems
         if operations > _SLOW_OPERATIONS:
             warn(

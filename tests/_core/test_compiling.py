@@ -24,3 +24,9 @@ def test_a_lean_function_works_within_any_trace(optimized, host):
     assert_allclose(jax.vmap(lambda a: a * sine(x))(np.ones(1))[0], np.sin(x), 1e-6)
     assert_allclose(jax.lax.map(lambda a: a * sine(x), np.ones(1))[0], np.sin(x), 1e-6)
     assert_allclose(jax.vmap(jax.grad(sine))(x), np.cos(x), 1e-6)
+
+
+def test_a_product_before_a_sum_is_right_in_a_long_table(host):
+    x = np.arange(32_769, dtype=np.float32)[:, None] * np.float32([1, 0, 0])
+    squares = compiling.safe_jit(jax.vmap(lambda row: jnp.sum((jnp.eye(3) @ row) ** 2)))
+    assert_allclose(squares(x), x[:, 0] ** 2, rtol=1e-6)

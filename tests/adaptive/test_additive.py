@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.special import logit
 
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import scores, sites
+from ssmtl_jax.adaptive.additive import scores
 from ssmtl_jax.adaptive.additive.covariance import typical_covariance
 from ssmtl_jax.adaptive.additive.inputs import Rows, Sources
 from ssmtl_jax.adaptive.additive.solvers import Inducing, exact, inducing
@@ -117,7 +117,7 @@ def test_leaving_one_out_equals_conditioning_on_the_others(gaussian):
         weights = np.linalg.solve(noisy[rest][:, rest], noisy[rest, row])
         deviation = np.sqrt(noisy[row, row] - weights @ noisy[rest, row])
         wanted += stats.norm.logpdf(Y[row], weights @ Y[rest], deviation)
-    assert_allclose(scores.score(labels, state, False).left_out, wanted, atol=0.05)
+    assert_allclose(scores.score(labels, state, False)[1].left_out, wanted, atol=0.05)
 
 
 @pytest.mark.parametrize(
@@ -251,7 +251,7 @@ def test_each_density_is_that_of_numpyro(name, float64):
 @pytest.mark.parametrize("skew", [-1.5, 0.0, 0.7])
 def test_the_real_familys_density_mean_and_quantiles_agree(skew, float64):
     family, grid = additive.Real(jnp.zeros(1), skew=skew), np.linspace(-40, 40, 16001)
-    latents, weights = sites.at_nodes(jnp.array([0.4]), jnp.array([0.3]))
+    latents, weights = family.at_nodes(jnp.array([0.4]), jnp.array([0.3]))
     log_density = jax.jit(jax.vmap(jax.vmap(family.log_prob, (0, None, None)), (None, 0, None)))
     mass = np.exp(log_density(latents, grid, 0)) @ np.asarray(weights) * (grid[1] - grid[0])
     marginal = jnp.array([0.4]), jnp.array([0.3]), 0

@@ -11,7 +11,7 @@ from scipy import optimize, stats
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.covariance import typical_covariance
 from ssmtl_jax.adaptive.additive.inputs import Cells, Rows, Sources
-from ssmtl_jax.adaptive.additive.sites import Sites
+from ssmtl_jax.adaptive.additive.sites import Sites, first_sites
 from ssmtl_jax.adaptive.additive.solvers import Iterative, components
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -104,7 +104,8 @@ def test_settling_finds_the_scales_that_maximize_the_exact_evidence():
     labels = additive.Labels(rows, y, np.ones(400), np.zeros(400))
     layout = components.Layout(np.arange(8), (np.arange(40),) * 2, (0, 0), num_draws=8)
     start = additive.Gaussian(np.array(0.0))
-    covariance, family, _ = Iterative(layout).settle(make_covariance(), start, labels)
+    given = make_covariance(), start, labels, first_sites(start, labels), 4
+    covariance, family, _ = Iterative(layout).settle(*given)
 
     def loss(logs):
         parts = task[:, None] == task, group[:, None] == group, np.eye(400)

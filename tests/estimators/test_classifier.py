@@ -81,7 +81,8 @@ def test_unordered_classes_are_a_softmax_whatever_their_names():
 
 def test_a_weight_of_two_is_two_labels():
     weighted = fit(sample_weight=1 + (np.arange(ROWS) < 8), ordered=LEVELS)
-    doubled = fit(ordered=LEVELS).update(TABLE[:8], GRADES[:8], mode="add")
+    doubled = fit(ordered=LEVELS).update(TABLE[:9], GRADES[:9], mode="add")
+    doubled.update(TABLE[8:9], GRADES[8:9], mode="withdraw")  # It learns the hyperparameters again.
     assert_allclose(weighted.predict_proba(TABLE), doubled.predict_proba(TABLE), atol=0.01)
     assert weighted.model_.labeled.weights.sum() == 168
 

@@ -129,7 +129,8 @@ def test_a_weight_of_two_is_two_labels_and_of_zero_none():
     weighted = AdaptiveMTLRegressor(task_column="site").fit(
         TABLE, np.where(weights, y, 9), sample_weight=weights
     )
-    repeated = fit().update(TABLE[4:5], mode="withdraw").update(TABLE[:4], TRUTH[:4], mode="add")
+    repeated = fit().update(TABLE[:4], TRUTH[:4], mode="add")
+    repeated.update(TABLE[4:5], mode="withdraw")  # which learns the hyperparameters again
     assert_allclose(weighted.predict(TABLE), repeated.predict(TABLE), atol=0.02)
 
 
@@ -169,7 +170,7 @@ def test_a_family_of_the_users_own_with_a_progress_bar(tmp_path, capsys):
     model = fit(
         truth=np.random.default_rng(5).exponential(np.exp(SIGNAL)), target=Waiting(), progress=True
     )
-    assert "40/40" in capsys.readouterr().err
+    assert "14/14" in capsys.readouterr().err
     assert error(np.log(pickle.loads(pickle.dumps(model)).predict(TABLE))) < 0.65
     with pytest.raises(TypeError, match="Cannot save a Waiting"):
         sj.save(model, tmp_path / "model")

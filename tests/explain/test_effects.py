@@ -1,5 +1,6 @@
 """Explanations against planted truths, and against what `predict` itself gives."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -236,3 +237,11 @@ def test_the_papers_weights_come_in_the_columns_units():
     model = SSMTLClassifier().fit(X, y, task)
     assert np.abs(model.centres_[:, None] - X).max(axis=2).min(axis=1).max() < 1e-3
     assert not hasattr(model, "original_intercept_")
+
+
+def test_intervals_do_not_depend_on_how_xla_fuses_their_program(fitted):
+    _, model, _ = fitted
+    compiled = explain.importances(model, 1)
+    with jax.disable_jit():
+        step_by_step = explain.importances(model, 1)
+    assert_allclose(compiled["low"], step_by_step["low"], rtol=1e-3)

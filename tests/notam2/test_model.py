@@ -53,6 +53,28 @@ def test_both_forms_match_a_dense_gaussian(float64, mode, atoms):
         assert_allclose(slopes[0][name], slopes[1][name], rtol=1e-6, atol=1e-7)
 
 
+@pytest.mark.parametrize("form", ["coefficient", pytest.param("row", marks=pytest.mark.slow)])
+def test_second_derivatives_match_a_dense_gaussians(float64, form):
+    problem = oracle.tiny(form=form, atoms="isotropic")
+    sites = linked_sites(problem.design)
+
+    def moved(shift):
+        scales = sites["log_scales"] + shift[0] * np.arange(5)
+        return sites | {"log_scales": scales, "noise_scale": sites["noise_scale"] + shift[1]}
+
+    def dense(shift):
+        covariance, rows, noise = oracle.joint(moved(shift), problem)
+        c = rows @ covariance @ rows.T + noise
+        return stats.multivariate_normal.logpdf(problem.design.labels[:9], cov=c)
+
+    steps = 1e-4 * np.eye(2)
+    differences = [
+        [dense(a + b) - dense(a - b) - dense(b - a) + dense(-a - b) for a in steps] for b in steps
+    ]
+    hessian = jax.jit(jax.hessian(lambda shift: site_log_likelihood(problem.design, moved(shift))))
+    assert_allclose(hessian(np.zeros(2)), np.array(differences) / 4e-8, rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.parametrize(("form", "atoms"), [("row", "isotropic"), ("coefficient", "full")])
 def test_weights_are_drawn_from_their_exact_posterior(form, atoms):
     problem = oracle.tiny(form=form, atoms=atoms)

@@ -1,5 +1,6 @@
 """What users stored in format 2 still opens, and does what it did. Never edit the fixtures."""
 
+import dataclasses
 import pickle
 import sys
 
@@ -84,7 +85,9 @@ def test_a_batch_does_not_pass_for_the_table_of_an_old_file():
 
 def test_the_parts_of_the_functional_api():
     parts = read("parts")
-    assert (parts["config"], parts["family"].log_shape) == (format_2.INDUCING, 0.5)
+    defaults_then = {"num_steps": 40, "learning_rate": 0.25, "site_rate": 0.6, "settling_sweeps": 8}
+    assert parts["config"] == dataclasses.replace(format_2.INDUCING, **defaults_then)
+    assert parts["family"].log_shape == 0.5
     found = adaptive.predict(parts["model"], format_2.number_tasks(180, 1)).probabilities
     assert_allclose(found, RECORDED["parts"], atol=1e-3)
     assert adaptive.update(parts["model"], format_2.number_tasks(180, 80)).labeled.num_rows == 80

@@ -42,7 +42,7 @@ def test_estimators_predict_identically_in_a_new_process(tmp_path):
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env, check=True)
     copies = sj.load(tmp_path / "models")
     for model, copy, answer in zip(models, copies, sj.load(tmp_path / "answers"), strict=True):
-        assert vars(copy).keys() == vars(model).keys()
+        assert vars(copy).keys() == model._stored_attributes().keys()
         assert_array_equal(answer, model.predict_proba(frame))
         assert_array_equal(answer, pickle.loads(pickle.dumps(model)).predict_proba(frame))
 

@@ -3,13 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ssmtl_jax._core.arrays import matmul, namespace, static
+from ssmtl_jax._core.arrays import einsum, matmul, namespace, static
 from ssmtl_jax._core.shapes import Array, Column, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points, Rows, Sources
@@ -46,7 +47,7 @@ class Covariance(Learnable):
     log_view_relevance: Float[Array, " views"] | None
     outputs: Outputs | None
     sources: Sources = fixed()
-    unit: float = static()
+    unit: Scalar = fixed()
     config: Config = static()
 
     @property
@@ -65,7 +66,7 @@ class Covariance(Learnable):
     @property
     def variances(self) -> Float[Array, "terms relations"]:
         """a²."""
-        xp = namespace(self.log_scales, self.sources.emphasis)
+        xp = namespace(self.log_scales, self.sources.emphasis, self.unit)
         emphasis = xp.broadcast_to(self.sources.emphasis, (len(self.terms), NUM_RELATIONS))
         typical = self.unit * self.typical_scales * emphasis[:, np.array(self._like_relations)]
         return (typical.astype(self.dtype) * xp.exp(self.log_scales)) ** 2
@@ -90,25 +91,31 @@ class Covariance(Learnable):
         if self.outputs is None:
             return rows
         count = len(self.outputs.scales)
-        cells = jnp.arange(rows.task.shape[0] * count)
+        cells = namespace(rows).arange(rows.task.shape[0] * count, dtype=np.int32)
         return Cells(rows, cells // count, cells % count)
 
-    def column_weights(self, term: int) -> Float[Array, " columns"]:
-        """They sum to one, so that they leave the term's scale and width alone."""
+    @property
+    def column_weights(self) -> Float[Array, "terms columns"]:
+        """A term's sum to one, so that they leave its scale and width alone."""
         typical = jnp.log(self.sources.relevance).astype(self.dtype)
-        logs = typical + self.log_relevance + self.log_term_relevance[term]
+        logs = typical + self.log_relevance + self.log_term_relevance
         if self.sources.views is not None:
             logs += jnp.sum(self.sources.views * self.log_view_relevance, axis=1)
         return jax.nn.softmax(logs)
 
-    def view_weights(self, term: int) -> Float[Array, " views"]:
-        """Their columns' weights, or zero for a view that gives this term no features."""
-        sources, block = self.sources, self.terms[term].block
-        weights = jnp.sum(self.column_weights(term)[:, None] * sources.views, axis=0)
-        if block in sources.features:
-            return weights
-        owners = (sources.view_features or {}).get(block or "", np.zeros(0, int))
-        return weights * (owners[:, None] == np.arange(len(weights))).any(axis=0)
+    @property
+    def view_weights(self) -> Float[Array, "terms views"]:
+        """Their columns' weights, or zero for a view that gives a term no features."""
+        sources = self.sources
+        assert sources.views is not None
+        weights = matmul(self.column_weights, sources.views)
+        views = np.arange(weights.shape[1])
+
+        def is_seen(block: str | None) -> Bool[Array, " views"]:
+            owners = (sources.view_features or {}).get(block or "", np.zeros(0, int))
+            return (owners[:, None] == views).any(axis=0) | (block in sources.features)
+
+        return weights * jnp.stack([is_seen(term.block) for term in self.terms])
 
     def log_prior(self) -> Scalar:
         """Of all learnt fields, up to a constant."""
@@ -131,9 +138,8 @@ class Covariance(Learnable):
         """Factors on the learning rate, laid out as `learnt` is. Kernels try theirs on `rows`."""
 
         def gram(number: int, kernel: Kernel) -> Gram:
-            return self._gram(
-                number, rows, rows, dataclasses.replace(self.terms[number], kernel=kernel)
-            )
+            term = dataclasses.replace(self.terms[number], kernel=kernel)
+            return _gram(term, rows, rows, self._weights()[number])
 
         terms = tuple(
             {"kernel": term.kernel.step_sizes(partial(gram, number))}
@@ -151,7 +157,8 @@ class Covariance(Learnable):
         total = rules * self.outputs.rules[a.output][:, b.output]
         if a.has_row_effects and b.has_row_effects:
             is_same = a.rows.identity[a.row, None] == b.rows.identity[b.row]  # type: ignore[index]
-            total += is_same * matmul(self.row_root[a.output], self.row_root[b.output].T)
+            root = jnp.asarray(self.row_root)
+            total += is_same * matmul(root[a.output], root[b.output].T)
         return total
 
     def diagonal(self, points: Points) -> Column:
@@ -164,50 +171,70 @@ class Covariance(Learnable):
 
     def _between_rows(self, a: Rows, b: Rows, selected: np.ndarray) -> Float[Array, "n m"]:
         task_factors = jnp.exp(2 * jnp.take(self.log_task_scales, a.task, mode="clip"))
-        related = [
+        related = jnp.broadcast_arrays(
             jnp.ones((1, 1), self.dtype),
             (a.task[:, None] == b.task) * jnp.where(a.task < 0, 0, task_factors)[:, None],
             matmul(a.loadings, b.loadings.T),
             *(left[:, None] == right for left, right in zip(a.groups, b.groups, strict=True)),
-        ]
-        total, variances = jnp.zeros((a.task.shape[0], b.task.shape[0]), self.dtype), self.variances
-        for number, term in enumerate(self.terms):
-            if len(used := np.flatnonzero(selected[number])):
-                shared = sum(variances[number, relation] * related[relation] for relation in used)
-                total += self._gram(number, a, b, term) * shared
+        )
+        terms, relations = (np.flatnonzero(selected.any(axis=axis)) for axis in (1, 0))
+        total = jnp.zeros(related[0].shape, self.dtype)
+        if not len(terms):
+            return total
+        # One product for all terms, since a sum for each would lengthen the compilation.
+        sharing = einsum(
+            "tr,rnm->tnm",
+            (self.variances * selected)[:, relations][terms],
+            jnp.stack([related[relation] for relation in relations], dtype=self.dtype),
+        )
+        weights = self._weights()
+        for number, shared in zip(terms, jnp.unstack(sharing), strict=True):
+            total += _gram(self.terms[number], a, b, weights[number]) * shared
         return total
 
-    def _gram(self, number: int, a: Rows, b: Rows, term: Term) -> Gram:
-        if term.columns is not None:
-            return term.on_columns(a, b)
-        left, right = (rows.features[term.block or ""] for rows in (a, b))
-        weights, code_weights = self._feature_weights(number, left.shape[1])
-        product: Array = sum(
-            weight * (a.codes[:, column, None] == b.codes[:, column])
-            for column, weight in enumerate(code_weights)
-        )
-        left_norm = right_norm = code_weights.sum()
-        if a.missing is not None and b.missing is not None:
-            # A missing view has its usual variance, and is unlike that of any other row.
-            views = self.view_weights(number)
-            unknown = matmul(a.missing, views)[:, None]
-            product += unknown * (a.identity[:, None] == b.identity)  # type: ignore[index]
-            left_norm, right_norm = left_norm + unknown, right_norm + matmul(b.missing, views)
-        hidden = product, left_norm, right_norm
-        return term.kernel.on_features(WeightedFeatures(left, right, weights, hidden))
+    def _weights(self) -> list["_Weights"]:
+        """For each term. They are gathered for all at once, which compiles faster."""
+        sources, columns = self.sources, self.column_weights
+        views = columns[:, :0] if sources.views is None else self.view_weights
+        by_column = {name: columns[:, owners] for name, owners in sources.features.items()}
+        by_view = {name: views[:, owners] for name, owners in (sources.view_features or {}).items()}
+        blocks = {name: jnp.unstack(rows) for name, rows in (by_view | by_column).items()}
+        codes = columns[:, sources.codes]
+        return [
+            _Weights(
+                blocks[term.block][number] if term.block in blocks else None,
+                codes[number] if term.block in by_column else codes[number, :0],
+                views[number],
+            )
+            for number, term in enumerate(self.terms)
+        ]
 
-    def _feature_weights(self, number: int, width: int) -> tuple[Array, Array]:
-        """Of the features in a term's block, and of the large categories."""
-        sources, columns, block = (
-            self.sources,
-            self.column_weights(number),
-            self.terms[number].block,
-        )
-        if block in sources.features:
-            return columns[sources.features[block]], columns[sources.codes]
-        if block in (sources.view_features or {}):
-            return self.view_weights(number)[sources.view_features[block]], columns[:0]  # type: ignore[index]
-        return jnp.ones(width, columns.dtype), columns[:0]
+
+class _Weights(NamedTuple):
+    """A term's: of the features in its block, of the large categories, and of the views."""
+
+    features: Float[Array, " features"] | None  # None if all are one
+    codes: Float[Array, " categories"]
+    views: Float[Array, " views"]
+
+
+def _gram(term: Term, a: Rows, b: Rows, weights: _Weights) -> Gram:
+    if term.columns is not None:
+        return term.on_columns(a, b)
+    left, right = (rows.features[term.block or ""] for rows in (a, b))
+    product: Array = sum(
+        weight * (a.codes[:, column, None] == b.codes[:, column])
+        for column, weight in enumerate(weights.codes)
+    )
+    left_norm = right_norm = weights.codes.sum()
+    if a.missing is not None and b.missing is not None:
+        # A missing view has its usual variance, and is unlike that of any other row.
+        unknown = matmul(a.missing, weights.views)[:, None]
+        product += unknown * (a.identity[:, None] == b.identity)  # type: ignore[index]
+        left_norm, right_norm = left_norm + unknown, right_norm + matmul(b.missing, weights.views)
+    each = jnp.ones(left.shape[1], left.dtype) if weights.features is None else weights.features
+    hidden = product, left_norm, right_norm
+    return term.kernel.on_features(WeightedFeatures(left, right, each, hidden))
 
 
 def typical_covariance(
@@ -215,7 +242,8 @@ def typical_covariance(
 ) -> Covariance:
     """Where the hyperparameters start: at the mode of their prior, but for the outputs'."""
     check_terms(terms, rows)
-    zeros, columns = partial(jnp.zeros, dtype=dtype), len(sources.relevance)
+    xp, columns = namespace(terms, sources), len(sources.relevance)
+    zeros = partial(xp.zeros, dtype=dtype)
     covariance = Covariance(
         terms=tuple(terms),
         log_scales=zeros((len(terms), NUM_RELATIONS + sources.num_groupings)),
@@ -229,5 +257,5 @@ def typical_covariance(
         config=config,
     )
     return covariance.with_learnt(
-        jax.tree.map(partial(jnp.asarray, dtype=dtype), covariance.learnt())
+        jax.tree.map(partial(xp.asarray, dtype=dtype), covariance.learnt())
     )

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import full_precision
+from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.shapes import Array, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.learning import State
 from ssmtl_jax.adaptive.additive.sites import Labels, Sites, first_sites, move, site_evidence
@@ -20,7 +21,7 @@ _LEAST_RATE = 0.05
 _GIVE_UP = 30  # Past this many times the tolerance, the sites count as unsettled.
 
 
-@jax.jit
+@safe_jit
 @full_precision
 def settle(labels: Labels, state: State) -> State:
     """`state`, with the sites that suit its hyperparameters. Traceable.
@@ -31,7 +32,7 @@ def settle(labels: Labels, state: State) -> State:
     return _settled(labels, state, state.covariance(labels.rows, labels.rows))
 
 
-@jax.jit
+@safe_jit
 @full_precision
 def log_evidence(labels: Labels, state: State) -> Scalar:
     """log p(y | hyperparameters), without their prior. Traceable.

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import pytree, static
+from ssmtl_jax._core.arrays import namespace, pytree, static
 from ssmtl_jax._core.shapes import Array, Positions, Scalar
 from ssmtl_jax._core.steps import soft_steps
 
@@ -60,7 +60,8 @@ def as_cells(points: Points) -> Cells:
     """Rows are the cells of a matrix with one output."""
     if isinstance(points, Cells):
         return points
-    return Cells(points, jnp.arange(points.task.shape[0]), jnp.zeros_like(points.task))
+    xp = namespace(points)
+    return Cells(points, xp.arange(points.task.shape[0]), xp.zeros_like(points.task))
 
 
 def place(points: Points) -> Positions:

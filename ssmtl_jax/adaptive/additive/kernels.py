@@ -123,7 +123,9 @@ class InnerProductKernel(Kernel):
 
     def on_features(self, features: WeightedFeatures) -> Gram:
         sharpness = jnp.exp(self.log_sharpness)
-        return self.from_products(*(sharpness * part for part in features.products()))
+        hidden = jax.tree.map(lambda part: sharpness * part, features.hidden)
+        sharpened = features._replace(weights=sharpness * features.weights, hidden=hidden)
+        return self.from_products(*sharpened.products())
 
     def log_prior(self) -> Scalar:
         return -((self.log_sharpness / self.spread) ** 2) / 2

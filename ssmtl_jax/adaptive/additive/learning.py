@@ -6,28 +6,30 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-import optax
-from jax.flatten_util import ravel_pytree
+import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import full_precision, pytree, thinned
+from ssmtl_jax._core.arrays import flat_vector, full_precision, namespace, pytree, shaped_like
+from ssmtl_jax._core.compiling import BRIEF, safe_jit
 from ssmtl_jax._core.shapes import Array, PyTree, Scalar
+from ssmtl_jax.adaptive.additive import pieces
+from ssmtl_jax.adaptive.additive.ascent import Adam, Vector
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.covariance import Covariance, typical_covariance
 from ssmtl_jax.adaptive.additive.families import Family
-from ssmtl_jax.adaptive.additive.inputs import Sources, as_cells
+from ssmtl_jax.adaptive.additive.inputs import Rows, Sources, as_cells
 from ssmtl_jax.adaptive.additive.sites import (
     Labels,
     Sites,
-    expected_log_likelihood,
     first_sites,
-    move,
+    move_with_slope,
 )
 from ssmtl_jax.adaptive.additive.solvers import exact
 from ssmtl_jax.adaptive.additive.terms import Term, default_terms
 
 _DEFAULT = Config()
 _ROWS_FOR_STEP_SIZES = 128
+_LAST_RATE = 0.12  # as a share of the first
 
 
 @pytree
@@ -46,7 +48,7 @@ class State:
     sites: Sites
     failed: Scalar
     step_sizes: Float[Array, " hyperparameters"]
-    optimizer_state: PyTree
+    adam: Adam
 
     @property
     def hyperparameters(self) -> dict[str, PyTree]:
@@ -63,13 +65,7 @@ class State:
         return self.covariance.log_prior() + self.family.log_prior()
 
 
-def _optimizer(config: Config) -> optax.GradientTransformation:
-    rate = optax.cosine_decay_schedule(config.learning_rate, max(config.num_steps, 1), alpha=0.05)
-    # A short memory, since the first gradients dwarf the rest. The root stays away from zero.
-    return optax.adam(rate, b1=0.7, b2=0.9, eps_root=1e-8)
-
-
-@partial(jax.jit, static_argnames="config")
+@partial(safe_jit, static_argnames="config")
 @full_precision
 def init(
     labels: Labels,
@@ -82,64 +78,84 @@ def init(
 
     `terms` is the whole model. By default it is `default_terms`. Traceable.
     """
-    dtype, rows = labels.y.dtype, as_cells(labels.rows).rows
+    return begin(labels, sources, family, config, terms)
+
+
+def begin(
+    labels: Labels, sources: Sources, family: Family, config: Config, terms: Sequence[Term] | None
+) -> State:
+    """`init`, in pieces if it is not traced."""
+    rows = as_cells(labels.rows).rows
+    spread = np.linspace(0, len(rows.task) - 1, _ROWS_FOR_STEP_SIZES).astype(int)
+    given = rows[spread], sources, family, terms
+    covariance, family, sizes = _start(*given, config=config, dtype=labels.y.dtype)
+    sites = first_sites(family, labels)
+    return State(covariance, family, sites, np.False_, sizes, Adam.at_rest(sizes))
+
+
+@partial(pieces.piece, options=BRIEF, static_argnames=("config", "dtype"))
+def _start(
+    rows: Rows,
+    sources: Sources,
+    family: Family,
+    terms: Sequence[Term] | None,
+    config: Config,
+    dtype: np.dtype,
+) -> tuple[Covariance, Family, Vector]:
     terms = default_terms(rows.features, config) if terms is None else terms
     covariance = typical_covariance(terms, rows, sources, family.unit, config, dtype)
-    family = family.with_learnt(
-        jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), family.learnt())
-    )
-    values = {"covariance": covariance.learnt(), "family": family.learnt()}
-    sizes = {
-        "covariance": covariance.step_sizes(
-            rows[thinned(jnp.arange(len(rows.task)), _ROWS_FOR_STEP_SIZES)]
-        ),
-        "family": jax.tree.map(lambda _: 1.0, values["family"]),
-    }
-    step_sizes = ravel_pytree(jax.tree.map(jnp.full_like, values, sizes))[0]
-    sites, optimizer_state = first_sites(family, labels), _optimizer(config).init(step_sizes)
-    return State(covariance, family, sites, jnp.array(False), step_sizes, optimizer_state)
+    family = family.with_learnt(jax.tree.map(partial(jnp.asarray, dtype=dtype), family.learnt()))
+    values = covariance.learnt(), family.learnt()
+    sizes = covariance.step_sizes(rows), jax.tree.map(lambda _: 1.0, family.learnt())
+    return covariance, family, flat_vector(jax.tree.map(jnp.full_like, values, sizes))
 
 
-@jax.jit
+@safe_jit
 @full_precision
 def step(labels: Labels, state: State) -> State:
     """A step for the sites, and one of Adam for all else. Traceable."""
-    config, family = state.covariance.config, state.family
+    return advance(labels, state)
 
-    def kernel_and_prior(values: PyTree) -> tuple[Array, Scalar]:
-        covariance = state.covariance.with_learnt(values)
-        return covariance(labels.rows, labels.rows), covariance.log_prior()
 
-    def family_objective(values: PyTree) -> Scalar:
-        moved = family.with_learnt(values)
-        return expected_log_likelihood(moved, labels, *marginals) + moved.log_prior()
-
-    (kernel, log_prior), pull_back = jax.vjp(kernel_and_prior, state.covariance.learnt())
-    solved = exact.solve(kernel, state.sites)
-    marginals = solved.mean, solved.variance
-    slopes = {
-        "covariance": pull_back((solved.kernel_gradient, jnp.ones_like(log_prior)))[0],
-        "family": jax.grad(family_objective)(family.learnt()),
-    }
-    # As one vector, since Adam on each leaf apart would lengthen the compilation.
-    values, unravel = ravel_pytree(state.hyperparameters)
-    descent = -state.step_sizes * ravel_pytree(slopes)[0]
-    changes, optimizer_state = _optimizer(config).update(descent, state.optimizer_state)
-    sites = move(family, labels, state.sites, *marginals, config.site_rate)
-
-    after = values + state.step_sizes * changes, sites, optimizer_state
-    is_finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(after)]).all()
-    before = values, state.sites, state.optimizer_state
-    values, sites, optimizer_state = jax.tree.map(partial(jnp.where, is_finite), after, before)
-    return dataclasses.replace(
-        state.with_hyperparameters(unravel(values)),
-        sites=sites,
-        failed=state.failed | ~is_finite,
-        optimizer_state=optimizer_state,
+@pieces.whole_or_in_pieces
+def advance(labels: Labels, state: State) -> State:
+    """`step`, in pieces if it is not traced."""
+    covariance, config, xp = state.covariance, state.covariance.config, namespace(labels, state)
+    solved = exact.solve(pieces.gram(covariance, labels.rows), state.sites)
+    sites, family_slope = move_with_slope(
+        state.family, labels, state.sites, solved.mean, solved.variance, config.site_rate
     )
+    slope = pieces.pull_back(covariance, labels.rows, solved.kernel_gradient)
+    slope = xp.concatenate([slope + prior_with_slope(covariance)[1], family_slope])
+
+    adam = state.adam.after(state.step_sizes * slope)
+    progress = xp.minimum(state.adam.count / max(config.num_steps, 1), 1)
+    rate = config.learning_rate * (1 - (1 - _LAST_RATE) * xp.sin(np.pi / 2 * progress) ** 2)
+    values = flat_vector(state.hyperparameters) + rate * state.step_sizes * adam.direction
+    moved = state.with_hyperparameters(shaped_like(values, state.hyperparameters))
+    if moved.family.is_gaussian:
+        sites = first_sites(moved.family, labels)
+
+    is_finite = xp.isfinite(flat_vector((values, sites, adam))).all()
+    values, sites, adam = jax.tree.map(
+        partial(xp.where, is_finite),
+        (values, sites, adam),
+        (flat_vector(state.hyperparameters), state.sites, state.adam),
+    )
+    moved = state.with_hyperparameters(shaped_like(values, state.hyperparameters))
+    return dataclasses.replace(moved, sites=sites, failed=state.failed | ~is_finite, adam=adam)
 
 
-@partial(jax.jit, static_argnames="config")
+@partial(pieces.piece, options=BRIEF)
+def prior_with_slope(covariance: Covariance) -> tuple[Scalar, Vector]:
+    def log_prior(values: PyTree) -> Scalar:
+        return covariance.with_learnt(values).log_prior()
+
+    value, slope = jax.value_and_grad(log_prior)(covariance.learnt())
+    return value, flat_vector(slope)
+
+
+@partial(safe_jit, static_argnames="config")
 def fit(
     labels: Labels,
     sources: Sources,
@@ -163,6 +179,6 @@ def fit(
         >>> bool(np.abs(mean[0] - labels.y).max() < 0.1)
         True
     """
-    advance = jax.checkpoint(lambda state, _: (step(labels, state), None))
+    one_step = jax.checkpoint(lambda state, _: (step(labels, state), None))
     start = init(labels, sources, family, config, terms)
-    return jax.lax.scan(advance, start, length=config.num_steps)[0]
+    return jax.lax.scan(one_step, start, length=config.num_steps)[0]

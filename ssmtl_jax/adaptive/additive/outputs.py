@@ -47,7 +47,7 @@ class Outputs(Learnable):
         identity = xp.eye(len(factors), dtype=factors.dtype)
         return factors[:, None] * (matmul(self.loadings, self.loadings.T) + identity) * factors
 
-    def row_root(self, typical_scale: float) -> ByOutput:
+    def row_root(self, typical_scale: Scalar) -> ByOutput:
         """F, with S = FFᵀ."""
         scale = typical_scale * namespace(self).exp(self.row_scale)
         return scale * (self.loadings + self.row_loadings) / self._lengths[:, None]

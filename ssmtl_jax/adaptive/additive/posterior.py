@@ -1,6 +1,7 @@
 """What every solver gives: marginals, joint covariances and joint draws. All traceable."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import dataclass_transform
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import full_precision, in_blocks, pytree
+from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.shapes import Array, Key
 from ssmtl_jax.adaptive.additive.covariance import Covariance
 from ssmtl_jax.adaptive.additive.inputs import Points, Rows, as_cells, joined
@@ -53,7 +55,7 @@ class Posterior:
         return _sample(self, key, rows, count)
 
 
-@jax.jit(static_argnames="count")
+@partial(safe_jit, static_argnames="count")
 @full_precision
 def _sample(posterior: Posterior, key: Key, points: Points, count: int) -> Array:
     """Matheron's rule: a draw from the prior, plus the posterior mean of its errors at the labels.

@@ -1,6 +1,6 @@
-"""Class probabilities, and how well a fit explains its own labels. All traceable."""
+"""Class probabilities, and how well a fit explains its own labels. On the host."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,14 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import full_precision, matmul
+from ssmtl_jax._core.arrays import matmul
 from ssmtl_jax._core.shapes import Array, Scalar
+from ssmtl_jax.adaptive.additive import pieces
+from ssmtl_jax.adaptive.additive.covariance import Covariance
 from ssmtl_jax.adaptive.additive.families import Family, Latents
-from ssmtl_jax.adaptive.additive.learning import State
-from ssmtl_jax.adaptive.additive.sites import Labels, at_nodes, site_evidence
+from ssmtl_jax.adaptive.additive.learning import State, prior_with_slope
+from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, over_labels, site_evidence
 from ssmtl_jax.adaptive.additive.solvers import exact
 
 _LOG_SHARPNESS = np.linspace(-0.6, 1, 33, dtype=np.float32)
+# The left-out likelihood is smooth in the sharpness, so it is interpolated from these.
+_TRIED_LOG_SHARPNESS = np.array([0, -0.55, -0.25, 0.3, 0.65, 0.95], np.float32)
+_INTERPOLATION = np.vander(_LOG_SHARPNESS, 6) @ np.linalg.inv(np.vander(_TRIED_LOG_SHARPNESS))
 
 
 class Scores(NamedTuple):
@@ -50,8 +55,11 @@ def class_summary(
     task: Scalar,
     classes: Float[Array, " classes"],
 ) -> Float[Array, "3 classes"]:
-    """For one row: each class's log probability, and the mean and variance of its log odds."""
-    latents, weights = at_nodes(mean, variance)
+    """For one row: each class's log probability, and the mean and variance of its log odds.
+
+    Traceable.
+    """
+    latents, weights = family.at_nodes(mean, variance)
     each_class = jax.vmap(family.log_prob, (None, 0, None))
     log_chances = jax.vmap(each_class, (0, None, None))(latents, classes, task)
     log_odds = _log_odds(log_chances)
@@ -60,30 +68,66 @@ def class_summary(
     return jnp.stack([overall, centre, matmul(weights, (log_odds - centre) ** 2)])
 
 
-@partial(jax.jit, static_argnames="has_classes")
-@full_precision
-def score(labels: Labels, state: State, has_classes: bool) -> Scores:
-    family, sites, task = state.family, state.sites, labels.place
-    solved = exact.solve(state.covariance(labels.rows, labels.rows), sites)
-    evidence = site_evidence(family, labels, sites, solved.mean, solved.variance)
+def score(labels: Labels, state: State, has_classes: bool) -> tuple[Family, Scores]:
+    """The family comes back calibrated."""
+    sites, (mean, variance, divergence) = state.sites, _solve(state.covariance, labels, state.sites)
+    family = calibrate(state.family, labels, sites, lambda: (mean, variance))
+    is_timid = has_classes and not family.is_gaussian
+    factors = np.exp(_TRIED_LOG_SHARPNESS[: None if is_timid else 1])
+    fit, log_prior, left_out = _label_scores(family, labels, sites, mean, variance, factors)
+    sharpness, left_out = 1.0, np.asarray(left_out, float)
+    if is_timid:
+        spread = state.covariance.config.sharpness_spread
+        merits = _INTERPOLATION @ (left_out - left_out[0]) - (_LOG_SHARPNESS / spread) ** 2 / 2
+        weights = np.exp(merits - merits.max())
+        sharpness = weights @ np.exp(_LOG_SHARPNESS) / weights.sum()
+    log_prior = log_prior + prior_with_slope(state.covariance)[0]
+    return family, Scores(*map(float, (fit - divergence, log_prior, left_out[0], sharpness)))
+
+
+def calibrate(
+    family: Family, labels: Labels, sites: Sites, marginals: Callable[[], tuple[ByLatent, ByLatent]]
+) -> Family:
+    """`family.calibrated`. The labels' `marginals` are asked for only if it has fields to tune."""
+
+    def left_out(tried: Family) -> float:
+        return float(
+            _label_scores(tried, labels, sites, *marginals(), np.ones(1, np.float32))[2][0]
+        )
+
+    return family.calibrated(left_out)
+
+
+@pieces.whole_or_in_pieces
+def _solve(covariance: Covariance, labels: Labels, sites: Sites) -> tuple[Array, Array, Scalar]:
+    solved = exact.solve(pieces.gram(covariance, labels.rows), sites)
+    return solved.mean, solved.variance, solved.divergence
+
+
+@over_labels
+def _label_scores(
+    family: Family,
+    labels: Labels,
+    sites: Sites,
+    mean: ByLatent,
+    variance: ByLatent,
+    factors: Float[Array, " factors"],
+) -> tuple[Scalar, Scalar, Float[Array, " factors"]]:
+    """Their part of the evidence, the family's log prior, and `left_out` at each sharpness."""
+    fit = site_evidence(family, labels, sites, mean, variance)
     # Taking a label's own site out of its marginal leaves what the other labels say of it.
     # A weight of two stands for two labels, of which one is taken out.
     share = 1 / jnp.maximum(labels.weight, 1)
-    variance = solved.variance / jnp.maximum(1 - share * sites.precision * solved.variance, 1e-4)
-    mean = solved.mean - share * variance * solved.duals
+    variance = variance / jnp.maximum(1 - share * sites.precision * variance, 1e-4)
+    mean = mean - share * variance * (sites.pull - sites.precision * mean)
 
     def log_predictive(mean: Latents, variance: Latents, y: Scalar, task: Scalar) -> Scalar:
-        latents, weights = at_nodes(mean, variance)
+        latents, weights = family.at_nodes(mean, variance)
         log_chances = jax.vmap(family.log_prob, (0, None, None))(latents, y, task)
         return jax.nn.logsumexp(log_chances + jnp.log(weights))
 
     def left_out(factor: Scalar) -> Scalar:
         moments = (factor * mean + labels.offset).T, variance.T
-        return matmul(labels.weight, jax.vmap(log_predictive)(*moments, labels.y, task))
+        return matmul(labels.weight, jax.vmap(log_predictive)(*moments, labels.y, labels.place))
 
-    sharpness = jnp.ones(())
-    if has_classes:
-        factors, spread = jnp.exp(_LOG_SHARPNESS), state.covariance.config.sharpness_spread
-        merits = jax.lax.map(left_out, factors) - (_LOG_SHARPNESS / spread) ** 2 / 2
-        sharpness = matmul(jax.nn.softmax(merits), factors)
-    return Scores(evidence - solved.divergence, state.log_prior(), left_out(1.0), sharpness)
+    return fit, family.log_prior(), jax.lax.map(left_out, factors)

@@ -2,27 +2,32 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import matmul, pytree
+from ssmtl_jax._core.arrays import flat_vector, matmul, namespace, pad_to, pytree, shaped_like
+from ssmtl_jax._core.compiling import BRIEF
 from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, Scalar
+from ssmtl_jax.adaptive.additive.ascent import Adam, Vector
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.families import Family
-from ssmtl_jax.adaptive.additive.inputs import Points, place
+from ssmtl_jax.adaptive.additive.inputs import Points, Rows, place
+from ssmtl_jax.adaptive.additive.pieces import in_pieces, piece, repeat
 
-ByLatent = Float[Array, "latents rows"]
+ByLatent = Float[Array, "#latents rows"]
+"""Precisions and variances have one row for all latent values, if the family shares them."""
 
 # The posterior divides by a site's precision, so it is at least this much for each unit of weight.
 _LEAST_PRECISION = 1e-3
 _LEAST_WEIGHT = 1e-6
+_LONGEST_STEP = 2.0  # of a site's mean, in its own deviations
 _LEAST_MATCHED_VARIANCE = 0.01
-_SOBOL_POINTS = 64
 _FAMILY_STEPS = 8
+_FAMILY_RATE = 0.05
 
 
 @pytree
@@ -54,41 +59,51 @@ class Sites:
     precision: ByLatent
     pull: ByLatent
 
+    def systems(self, latents: Array = ...) -> Int[Array, " latents"]:
+        """For those latent values, the rows of `precision` that they have. Traceable."""
+        return namespace(latents).asarray(np.arange(len(self.pull)) % len(self.precision))[latents]
+
     def take(self, rows: np.ndarray) -> "Sites":
         """The sites `rows`, on the host. One numbered -1 is padding, and says nothing."""
         precision = np.where(rows >= 0, self.precision[:, rows], _LEAST_PRECISION * _LEAST_WEIGHT)
         return Sites(precision, self.pull[:, rows] * (rows >= 0))
 
 
-@functools.cache
-def quadrature(num_latents: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights for a standard normal: Gauss-Hermite's, or whitened Sobol points."""
-    if num_latents == 1:
-        nodes, weights = np.polynomial.hermite_e.hermegauss(16)
-        return nodes[:, None], weights / weights.sum()
-    from scipy import stats
+def over_labels(function: Callable[..., PyTree], **options: Any) -> Callable[..., PyTree]:
+    """A `piece` for `function(family, labels, ...)`, which few numbers of labels compile again.
 
-    nodes = stats.norm.ppf(stats.qmc.Sobol(num_latents, rng=0).random(_SOBOL_POINTS))
-    nodes = np.r_[nodes, -nodes]
-    moments = nodes.T @ nodes / len(nodes)
-    if 2 * num_latents > _SOBOL_POINTS:
-        moments = np.diag(moments.diagonal())  # So few points cannot decorrelate so many values.
-    whitened = np.linalg.solve(np.linalg.cholesky(moments), nodes.T).T
-    return whitened, np.full(len(nodes), 1 / len(nodes))
+    Among its further arguments and its results, each matrix must be (latents, labels).
+    """
+    program = piece(function, **options)
 
+    @functools.wraps(function)
+    def call(family: Family, labels: Labels, *arguments: PyTree, **named: Any) -> PyTree:
+        if not in_pieces(family, labels, arguments):
+            return program(family, labels, *arguments, **named)
+        count = len(labels.y)
+        numbers = pad_to(np.arange(count), max(1 << (count - 1).bit_length(), 256), value=-1)
 
-def at_nodes(mean: Array, variance: Array) -> tuple[Array, Array]:
-    """The quadrature's latent values (nodes, latents) for one row, and their weights."""
-    nodes, weights = (part.astype(mean.dtype) for part in quadrature(len(mean)))
-    return mean + jnp.sqrt(variance) * nodes, weights
+        def take(tree: PyTree, kept: Any) -> PyTree:
+            return jax.tree.map(lambda a: a[:, kept] if np.ndim(a) == 2 else a, tree)
+
+        y, weight, offset, task = (
+            np.asarray(column)[numbers]
+            for column in (labels.y, labels.weight, labels.offset, labels.place)
+        )
+        # A family sees only each label's task, so the rows can go without their features.
+        rows = Rows({}, task[:, None][:, :0], task, weight[:, None][:, :0])
+        given = Labels(rows, y, weight * (numbers >= 0), offset), *take(arguments, numbers)
+        return take(program(jax.tree.map(np.asarray, family), *given, **named), slice(count))
+
+    return call
 
 
 def expected_log_likelihood(
     family: Family, labels: Labels, mean: ByLatent, variance: ByLatent
 ) -> Scalar:
     def one_label(mean: Array, variance: Array, y: Scalar, task: Scalar) -> Scalar:
-        latents, weights = at_nodes(mean, variance)
-        return matmul(weights, jax.vmap(family.log_prob, (0, None, None))(latents, y, task))
+        latents, weights = family.at_nodes(mean, variance)
+        return matmul(weights, jax.vmap(family.fitted_log_prob, (0, None, None))(latents, y, task))
 
     values = jax.vmap(one_label)((mean + labels.offset).T, variance.T, labels.y, labels.place)
     return jnp.sum(labels.weight * values)
@@ -99,7 +114,7 @@ def _natural_sites(family: Family, labels: Labels, mean: ByLatent, variance: ByL
     slope, bend = jax.grad(expected_log_likelihood, (2, 3))(family, labels, mean, variance)
     # A likelihood may be flat, or bend the wrong way. The site then keeps the slope alone.
     least = _LEAST_WEIGHT if family.is_gaussian else jnp.maximum(labels.weight, _LEAST_WEIGHT)
-    precision = jnp.maximum(-2 * bend, _LEAST_PRECISION * least)
+    precision = jnp.maximum(-2 * bend * len(variance) / len(mean), _LEAST_PRECISION * least)
     return Sites(precision, slope + precision * mean)
 
 
@@ -109,7 +124,7 @@ def _log_ratios(
     """log p(y | f) less the site, for one of the labels that a weight above one stands for."""
 
     def one_label(mean: Array, variance: Array, site: Sites, label: tuple) -> Array:
-        (y, weight, offset, task), latents = label, at_nodes(mean, variance)[0]
+        (y, weight, offset, task), latents = label, family.at_nodes(mean, variance)[0]
         true = jax.vmap(family.log_prob, (0, None, None))(latents + offset, y, task)
         stand_in = jnp.sum(latents * (site.pull - site.precision * latents / 2), axis=1)
         return (weight * true - stand_in) / jnp.maximum(weight, 1)
@@ -124,7 +139,7 @@ def _matched_sites(
     """Expectation propagation's step: the sites that give the true likelihoods' moments."""
     # The step divides by the variance, so a tiny one would blow rounding errors up.
     variance = jnp.maximum(variance, _LEAST_MATCHED_VARIANCE)
-    nodes, weights = (part.astype(mean.dtype) for part in quadrature(len(mean)))
+    nodes, weights = (part.astype(mean.dtype) for part in family.quadrature)
     chances = jax.nn.softmax(_log_ratios(family, labels, sites, mean, variance) + np.log(weights))
     # These moments are in the marginal's own standard units.
     shift = matmul(chances, nodes).T
@@ -145,57 +160,87 @@ def site_evidence(
         return expected
     # Expectation propagation has log E[p / site] where the lower bound has E[log p / site].
     log_ratios = _log_ratios(family, labels, sites, mean, variance)
-    weights = quadrature(len(mean))[1].astype(mean.dtype)
+    weights = family.quadrature[1].astype(mean.dtype)
     gaps = jax.nn.logsumexp(log_ratios, axis=1, b=weights) - matmul(log_ratios, weights)
     return expected + matmul(gaps, jnp.maximum(labels.weight, 1) * (labels.weight > 0))
 
 
+@functools.partial(over_labels, options=BRIEF)
 def first_sites(family: Family, labels: Labels) -> Sites:
+    """For a Gaussian family they are final."""
     mean = jnp.zeros((family.num_latents, len(labels.y)), labels.y.dtype)
+    variance = jnp.ones_like(mean[:1] if family.shares_precision else mean)
     if family.matches_moments:
         # From the base rates: a start at even odds would first shrink the scales for a rare class.
-        return _natural_sites(family, labels, mean, mean + 1)
+        return _natural_sites(family, labels, mean, variance)
     if (guesses := jax.vmap(family.start)(labels.y, labels.place)) is not None:
         mean += guesses.T - labels.offset
-    return _natural_sites(family, labels, mean, jnp.full_like(mean, 0.1))
+    return _natural_sites(family, labels, mean, 0.1 * variance)
 
 
 def move(
-    family: Family, labels: Labels, sites: Sites, mean: ByLatent, variance: ByLatent, rate: float
+    family: Family, labels: Labels, sites: Sites, mean: ByLatent, variance: ByLatent, rate: Scalar
 ) -> Sites:
     """A share `rate` of a step, from the marginals that these sites give."""
     if family.matches_moments:
         target = _matched_sites(family, labels, sites, mean, variance)
     else:
         target = _natural_sites(family, labels, mean, variance)
+    if not (family.matches_moments or family.is_gaussian):
+        # A heavy tail has a slope but no bend, so a step along it would overshoot. Added precision
+        # shortens the step, and vanishes once the slope no longer changes.
+        change = target.pull - sites.pull - (target.precision - sites.precision) * mean
+        needed = (change / _LONGEST_STEP) ** 2 / jnp.maximum(labels.weight, _LEAST_WEIGHT)
+        added = jnp.maximum(needed - target.precision, 0)
+        target = Sites(target.precision + added, target.pull + added * mean)
     return jax.tree.map(lambda now, then: now + rate * (then - now), sites, target)
+
+
+@over_labels
+def move_with_slope(
+    family: Family, labels: Labels, sites: Sites, mean: ByLatent, variance: ByLatent, rate: Scalar
+) -> tuple[Sites, Vector]:
+    """`move`, and the objective's gradient in the family's fields.
+
+    A Gaussian family's sites are left alone, since `first_sites` gives them for its next fields.
+    """
+
+    def objective(values: PyTree) -> Scalar:
+        moved = family.with_learnt(values)
+        return expected_log_likelihood(moved, labels, mean, variance) + moved.log_prior()
+
+    slope = flat_vector(jax.grad(objective)(family.learnt()))
+    return sites if family.is_gaussian else move(family, labels, sites, mean, variance, rate), slope
 
 
 def settle_sites(
     marginals: Callable[[Sites], tuple[ByLatent, ByLatent]],
     family: Family,
     labels: Labels,
+    sites: Sites,
+    sweeps: Scalar,
     config: Config,
 ) -> tuple[Family, Sites]:
     """Fit the sites and the family under a fixed kernel, whose posterior gives `marginals`."""
-    optimizer = optax.adam(config.learning_rate / 5, b1=0.7, b2=0.9)
 
-    def sweep(carry: tuple[PyTree, Sites, PyTree], _: None) -> tuple[PyTree, None]:
-        fields, sites, state = carry
-        moments = marginals(sites)
+    def with_fields(values: Vector) -> Family:
+        return family.with_learnt(shaped_like(values, family.learnt()))
 
-        def loss(fields: PyTree) -> Scalar:
-            moved = family.with_learnt(fields)
-            return -expected_log_likelihood(moved, labels, *moments) - moved.log_prior()
+    def sweep(carry: tuple[Vector, Adam, Sites]) -> tuple[Vector, Adam, Sites]:
+        given = labels, carry[2], *marginals(carry[2]), config.site_rate
 
-        def climb(_: Scalar, pair: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-            changes, state = optimizer.update(jax.grad(loss)(pair[0]), pair[1])
-            return optax.apply_updates(pair[0], changes), state
+        def climb(carry: tuple[Vector, Adam, Sites]) -> tuple[Vector, Adam, Sites]:
+            moved, slope = move_with_slope(with_fields(carry[0]), *given)
+            adam = carry[1].after(slope)
+            return carry[0] + _FAMILY_RATE * adam.direction, adam, moved
 
-        fields, state = jax.lax.fori_loop(0, _FAMILY_STEPS, climb, (fields, state))
-        sites = move(family.with_learnt(fields), labels, sites, *moments, config.site_rate)
-        return (fields, sites, state), None
+        values, adam, moved = repeat(climb, _FAMILY_STEPS if len(carry[0]) else 1, carry)
+        return (
+            values,
+            adam,
+            first_sites(with_fields(values), labels) if family.is_gaussian else moved,
+        )
 
-    start = family.learnt(), first_sites(family, labels), optimizer.init(family.learnt())
-    fields, sites, _ = jax.lax.scan(sweep, start, length=config.settling_sweeps)[0]
-    return family.with_learnt(fields), sites
+    start = flat_vector(family.learnt()).astype(labels.y.dtype)
+    values, _, sites = repeat(sweep, sweeps, (start, Adam.at_rest(start), sites))
+    return with_fields(values), sites

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ssmtl_jax._core.arrays import bucket, full_precision, is_sparse, matmul, pad_to, to_dense
+from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.shapes import Array, Column, Mask, Positions, Scalar, Table
 from ssmtl_jax.adaptive.additive import Family, Posterior
 from ssmtl_jax.adaptive.additive.inputs import AVERAGE_TASK, Cells, Points, Rows
@@ -94,7 +95,7 @@ def contrast(
     )
 
 
-@jax.jit
+@safe_jit
 @full_precision
 def _linearized(
     posterior: Posterior,

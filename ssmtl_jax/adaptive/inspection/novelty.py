@@ -16,9 +16,14 @@ def remoteness(model: AdaptiveModel, table: Table) -> Column:
     """Each row's distance to the nearest labeled one, over that which 99% of those are within."""
     covariance, labeled = model.members[0].covariance, model.labeled
     relevance = 1e-12 * covariance.sources.relevance + sum(
-        variances.sum() * np.asarray(covariance.column_weights(number))
-        for number, variances in enumerate(covariance.variances)
-        if covariance.terms[number].block in covariance.sources.features
+        variances.sum() * weights
+        for term, variances, weights in zip(
+            covariance.terms,
+            covariance.variances,
+            np.asarray(covariance.column_weights),
+            strict=True,
+        )
+        if term.block in covariance.sources.features
     )
     weights = (relevance / np.sum(relevance))[covariance.sources.features["scores"]]
     features = model.training.encoding.features

@@ -1,21 +1,21 @@
 """What a fitted model has learnt about its outputs, groupings and views."""
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import full_precision
+from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.moments import correlations
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive.additive.covariance import NUM_RELATIONS, OWN, Covariance
-from ssmtl_jax.adaptive.ensemble import AdaptiveModel, rule_variances, task_loadings
+from ssmtl_jax.adaptive.ensemble import AdaptiveModel, rule_variances
 
 
 def output_correlations(model: AdaptiveModel) -> Float[Array, "outputs outputs"]:
     """Between the latent values of one row's outputs, leaving out the tasks' levels."""
     total = 0
     for member in model.members:
-        covariance, loadings = member.covariance, task_loadings(model.training, member.like_labels)
+        covariance, loadings = member.covariance, model.training.loadings(member.like_labels)
         assert covariance.outputs is not None
         rules = rule_variances(covariance, loadings).sum() * np.asarray(covariance.outputs.rules)
         total += member.weight * (rules + covariance.row_root @ covariance.row_root.T)
@@ -37,10 +37,7 @@ def view_weights(model: AdaptiveModel) -> Float[Array, " views"]:
     return total / np.sum(total)
 
 
-@jax.jit
+@safe_jit
 @full_precision
 def _view_variances(covariance: Covariance) -> Float[Array, " views"]:
-    return sum(
-        variances.sum() * covariance.view_weights(number)
-        for number, variances in enumerate(covariance.variances)
-    )
+    return covariance.variances.sum(axis=1) @ covariance.view_weights

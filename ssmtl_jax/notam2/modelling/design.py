@@ -118,7 +118,7 @@ def prepare(
         2
     """
     settings = (settings or Settings()).resolve(scaler.widths)
-    used = tasks.order[tasks.labeled[tasks.order]]
+    used = _labeled_rows(tasks)
     form = choose_form(form, len(used), tasks.num_tasks, scaler.widths, settings)
     scaled = scaler(tasks)
     x = scaled[used].inferred(settings.mode != "literal")
@@ -127,6 +127,22 @@ def prepare(
     blank = without_rows((mean, scale), graph, scaler.widths, tasks.classes is not None, settings)
     rows = x.completed, x.unknown, tasks.index[used], values
     return with_rows(blank, *rows, form, float_dtype(tasks.features))
+
+
+def with_labels(design: Design, tasks: Tasks, labels: Column | None) -> Design:
+    """What `prepare` would give for other `labels` of the same `tasks`. On the host.
+
+    The task graph, the rows and their Gram matrices do not depend on labels, so they are shared.
+    """
+    values, mean, scale = _scale_labels(tasks, labels, _labeled_rows(tasks), design.settings)
+    new = {"labels": pad_to(values, len(design.labels)), "label_mean": mean, "label_scale": scale}
+    arrays: dict[str, Any] = {name: jnp.asarray(a, design.labels.dtype) for name, a in new.items()}
+    return dataclasses.replace(design, **arrays)
+
+
+def _labeled_rows(tasks: Tasks) -> Positions:
+    """The labeled rows, sorted by task."""
+    return tasks.order[tasks.labeled[tasks.order]]
 
 
 def without_rows(

@@ -8,6 +8,7 @@ widest, but the weights have no such padding.
 """
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,7 @@ from ssmtl_jax._core.linalg import (
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Scalar, Weights
 from ssmtl_jax.notam2.modelling.design import Design
 from ssmtl_jax.notam2.modelling.parameters import Factors, Parameters
+from ssmtl_jax.notam2.modelling.rows import DenseRows, SparseRows
 
 
 def log_marginal(
@@ -145,8 +147,9 @@ class _Elimination:
         self.design, self.noise = design, row_noise(design, params)
         self.is_used = _is_used(design, params)
         levels, rules = params.level_factors, params.rule_factors
+        self.loadings = levels.loadings, rules.loadings
         # Pairs of loadings and the columns that they apply to: the intercept, and the coefficients.
-        self.loadings = (levels.loadings, slice(0, 1)), (rules.loadings, slice(1, None))
+        self.parts = (levels.loadings, slice(0, 1)), (rules.loadings, slice(1, None))
         precision, log_det = invert(_on_columns(design, invert(params.precision)[0]))
         self.precision = jax.scipy.linalg.block_diag(jnp.ones_like(log_det), precision)
         width, num_factors = len(self.precision), rules.loadings.shape[1]
@@ -164,9 +167,9 @@ class _Elimination:
         blocks = [
             [
                 einsum("tkl,tde->klde", a[:, :, None] * b[:, None], data_shares[:, down, across])
-                for b, across in self.loadings
+                for b, across in self.parts
             ]
-            for a, down in self.loadings
+            for a, down in self.parts
         ]
         schur = matmul(jnp.block(blocks), self.own_precision)
         schur += jnp.eye(num_factors, dtype=schur.dtype)[..., None, None] * self.precision
@@ -185,23 +188,17 @@ class _Elimination:
         """Each task's Xᵀ values / noise."""
         return self.design.rows.gather(values / self.noise, len(self.grams)) * self.is_used
 
-    def common(self, shared: Float[Array, "factors weights"]) -> Weights:
-        """The part of each task's weights that comes from the `shared` vectors."""
-        return jnp.hstack(
-            [matmul(loadings, shared[:, columns]) for loadings, columns in self.loadings]
-        )
-
     def reduce(self, projections: Weights) -> Float[Array, " shared"]:
         """The right-hand side of the system in the shared vectors, flattened."""
         remaining = matmul(einsum("tde,te->td", self.inverses, projections), self.own_precision)
-        sums = [matmul(loadings.T, remaining[:, columns]) for loadings, columns in self.loadings]
+        sums = [matmul(loadings.T, remaining[:, columns]) for loadings, columns in self.parts]
         return jnp.hstack(sums).ravel()
 
     def expand(
         self, projections: Weights, shared: Float[Array, " shared"]
     ) -> tuple[Weights, Weights]:
         """The posterior means of the weights and of their own parts, given the shared vectors."""
-        common = self.common(shared.reshape(-1, projections.shape[1]))
+        common = _common_part(*self.loadings, shared.reshape(-1, projections.shape[1]))
         remaining = projections - einsum("tde,te->td", self.grams, common)
         own_part = einsum("tde,te->td", self.inverses, remaining)
         return (common + own_part) * self.is_used, own_part
@@ -209,18 +206,64 @@ class _Elimination:
     def terms(self, values: Column) -> tuple[Scalar, Scalar]:
         """valuesᵀ C⁻¹ values, and log det C."""
         projections = self.project(values)
-        right_side = jax.lax.stop_gradient(self.reduce(projections))
-        shared, log_det = solve_with_log_det(self.schur, right_side)
-        # valuesᵀ C⁻¹ values is the minimum over the weights of squared error plus penalty. At a
-        # minimum the slope in the weights is zero, so rounding in them hardly matters, and the
-        # gradient is exact with the weights held fixed.
-        shared, own_part = jax.lax.stop_gradient((shared, self.expand(projections, shared)[1]))
-        shared = shared.reshape(-1, own_part.shape[1])
-        weights = (self.common(shared) + own_part) * self.is_used
-        error = jnp.sum((values - self.design.rows.times(weights)) ** 2 / self.noise)
+        shared, log_det = solve_with_log_det(self.schur, self.reduce(projections))
+        own_part = self.expand(projections, shared)[1]
+        fit = _PenalizedFit(
+            self.design.rows,
+            values,
+            self.noise,
+            self.is_used,
+            *self.loadings,
+            self.own_precision,
+            self.precision,
+        )
+        minimum = _minimum(fit, shared.reshape(-1, own_part.shape[1]), own_part)
+        return minimum, self.log_det + log_det
+
+
+class _PenalizedFit(NamedTuple):
+    """Squared error plus penalty, whose minimum over the weights is valuesᵀ C⁻¹ values."""
+
+    rows: DenseRows | SparseRows
+    values: Column
+    noise: Column
+    is_used: Float[Array, " weights"]
+    level_loadings: Float[Array, "tasks factors"]
+    rule_loadings: Float[Array, "tasks factors"]
+    own_precision: Float[Array, "weights weights"]
+    shared_precision: Float[Array, "weights weights"]
+
+    def loss(self, shared: Float[Array, "factors weights"], own_part: Weights) -> Scalar:
+        common = _common_part(self.level_loadings, self.rule_loadings, shared)
+        residuals = self.values - self.rows.times((common + own_part) * self.is_used)
         penalty = jnp.sum(own_part * matmul(own_part, self.own_precision))
-        penalty += jnp.sum(shared * matmul(shared, self.precision))
-        return error + penalty, self.log_det + log_det
+        penalty += jnp.sum(shared * matmul(shared, self.shared_precision))
+        return jnp.sum(residuals**2 / self.noise) + penalty
+
+
+def _common_part(
+    level_loadings: Float[Array, "tasks factors"],
+    rule_loadings: Float[Array, "tasks factors"],
+    shared: Float[Array, "factors weights"],
+) -> Weights:
+    """The part of each task's weights that comes from the `shared` vectors."""
+    return jnp.hstack([matmul(level_loadings, shared[:, :1]), matmul(rule_loadings, shared[:, 1:])])
+
+
+@jax.custom_jvp
+def _minimum(
+    fit: _PenalizedFit, shared: Float[Array, "factors weights"], own_part: Weights
+) -> Scalar:
+    """The loss at the weights that minimize it, where rounding in them hardly matters."""
+    return fit.loss(shared, own_part)
+
+
+@_minimum.defjvp
+def _minimum_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Scalar, Scalar]:
+    # At a minimum the slope in the weights is zero, so a gradient can skip their derivatives. A
+    # second derivative needs them, and gets them through `best`; `stop_gradient` would lose them.
+    fit, *best = primals
+    return _minimum(*primals), jax.jvp(lambda own: own.loss(*best), (fit,), tangents[:1])[1]
 
 
 @jax.custom_jvp

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+from jaxtyping import Float
 from numpyro import distributions as dist
 
 from ssmtl_jax._core.shapes import Array, Column, Key, Scalar
@@ -17,6 +18,11 @@ Sites = dict[str, Array]
 
 KIND_PROBABILITIES = (0.5, 0.25, 0.25)
 """The prior probabilities that an atom is the spike, positive or negative."""
+
+
+def bartlett_freedom(width: int) -> Float[np.ndarray, " width"]:
+    """The degrees of freedom of the χ² variables in an atom's `bartlett_diagonal`."""
+    return 2.0 * width + 2 - np.arange(width)
 
 
 def prior(design: Design) -> Parameters:
@@ -47,7 +53,7 @@ def prior(design: Design) -> Parameters:
     draw("kinds", dist.Categorical(jnp.array(KIND_PROBABILITIES)), atoms)
     draw("log_scales", dist.Normal(), atoms)
     if settings.atoms == "full":
-        draw("bartlett_diagonal", dist.Chi2(2.0 * width + 2 - np.arange(width)), atoms, width)
+        draw("bartlett_diagonal", dist.Chi2(bartlett_freedom(width)), atoms, width)
         if width > 1:
             draw("bartlett_lower", dist.Normal(), atoms, width * (width - 1) // 2)
 

@@ -5,6 +5,8 @@ stored: in float32 it often rounds to one.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -40,11 +42,9 @@ def resample(
     """
     # A view tosses two coins for its own pair, and one for each other view.
     most_heads = len(xi) + 1
-    # One call draws all the random numbers, since each further call adds to the compile time.
     shapes = (len(choices), xi.shape[1]), (2, _ALPHA_STEPS), (most_heads + 1, *xi.shape)
-    ends = np.cumsum([math.prod(shape) for shape in shapes])
-    uniforms = jnp.split(jax.random.uniform(key, (ends[-1],), xi.dtype), ends[:-1])
-    for_coins, for_alpha, for_sticks = map(jnp.reshape, uniforms, shapes)
+    uniform = partial(jax.random.uniform, key, dtype=xi.dtype)
+    for_coins, for_alpha, for_sticks = draw_together(uniform, *shapes)
     heads, tails = _toss_coins(for_coins, alpha, xi, choices)
 
     def log_density(log_alpha: Array) -> Array:
@@ -64,6 +64,12 @@ def resample(
     j = jnp.arange(most_heads + 1, dtype=xi.dtype)[:, None, None]
     waits = jnp.where(j <= heads, -jnp.log1p(-for_sticks) / (alpha + tails + j), 0)
     return alpha, jnp.maximum(alpha * waits.sum(axis=0), jnp.finfo(xi.dtype).tiny)
+
+
+def draw_together(draw: Callable[[tuple[int]], Array], *shapes: tuple[int, ...]) -> list[Array]:
+    """Random arrays of these shapes from one call of `draw`, since each call is slow to compile."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    return list(map(jnp.reshape, jnp.split(draw((ends[-1],)), ends[:-1]), shapes))
 
 
 def categorical(uniforms: Array, logits: Array) -> Array:

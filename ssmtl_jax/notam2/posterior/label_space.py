@@ -16,6 +16,7 @@ from jaxtyping import Float, Int
 
 from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import einsum, matmul, pad_to
+from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.linalg import inverse_cholesky
 from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax.notam2.inputs.factored import view_products
@@ -88,7 +89,7 @@ class LabelSpaceDraws(Draws):
             yield rows, self._signal(*(np.asarray(m, float)[:, : len(rows)] for m in moments))
 
 
-@jax.jit
+@safe_jit
 def _predict(
     design: Design,
     parameters: Parameters,
@@ -120,7 +121,7 @@ def _predict(
     return jax.lax.map(lambda draw: one_draw(*draw), (parameters, values))
 
 
-@jax.jit
+@safe_jit
 def _left_out(
     design: Design, parameters: Parameters, values: Float[Array, "draws labels"]
 ) -> tuple[Float[Array, "draws labels"], ...]:
@@ -140,7 +141,7 @@ def _left_out(
     return jax.lax.map(lambda draw: one_draw(*draw), (parameters, values))
 
 
-@jax.jit
+@safe_jit
 def _draw_weights(
     design: Design, parameters: Parameters, values: Float[Array, "draws labels"]
 ) -> Float[Array, "draws tasks weights"]:

@@ -5,8 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from numpyro.infer import HMC, CustomGibbs, Gibbs, init_to_sample
+from numpyro.infer import CustomGibbs, Gibbs
 from numpyro.infer.gibbs import GIBBS_SITES_KWARG, CustomGibbsState, GibbsState
 from numpyro.util import is_prng_key
 
@@ -14,17 +13,11 @@ from ssmtl_jax._core.arrays import full_precision
 from ssmtl_jax._core.shapes import Key
 from ssmtl_jax.notam2.modelling.design import Design
 from ssmtl_jax.notam2.modelling.model import Sites, model
+from ssmtl_jax.notam2.sampling.hamiltonian import StructuredHMC
 from ssmtl_jax.notam2.sampling.latent import update_latent
 from ssmtl_jax.notam2.sampling.structure import update_structure
 
 _STRUCTURE_SITES = ("choices", "kinds", "alpha", "xi")
-GIBBS_SITES = ("latent", *_STRUCTURE_SITES)
-"""The sites that Gibbs blocks update. HMC updates all others."""
-
-_SHORTEST, _LONGEST = 1.0, 2.5
-_MAX_LEAPFROGS = 24
-_FEW_TASKS = 16
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 class DesignGibbs(CustomGibbs):
@@ -43,24 +36,6 @@ class DesignGibbs(CustomGibbs):
         return CustomGibbsState(
             {k: new[k].astype(old.dtype) for k, old in state.z.items()}, next_key
         )
-
-
-class ShortHMC(HMC):
-    """HMC with trajectories of about π/2, a quarter of a period once the mass matrix is tuned.
-
-    The discrete sites mix slowest, and NUTS's long trajectories would help them little. The length
-    varies from sweep to sweep, so that it never keeps matching one site's period. It follows the
-    same golden-ratio sequence in all chains, so that under `vmap` they hardly wait for each other.
-    """
-
-    def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
-        fraction = ((state.i % 1024).astype(state.trajectory_length.dtype) * _GOLDEN) % 1
-        # With many tasks, the loadings and the tasks' own variance are tightly coupled in the
-        # posterior, and need longer trajectories to move.
-        stretch = max(model_args[0].num_tasks / _FEW_TASKS, 1) ** 0.25
-        reach = jnp.minimum(_MAX_LEAPFROGS * state.adapt_state.step_size / _LONGEST, stretch)
-        length = reach * (_SHORTEST + (_LONGEST - _SHORTEST) * fraction)
-        return super().sample(state._replace(trajectory_length=length), model_args, model_kwargs)
 
 
 class Sweep(Gibbs):
@@ -89,7 +64,7 @@ def kernel(design: Design) -> Gibbs:
 
     With `chain_method="vectorized"` the chains run side by side. The sweep is traceable.
     """
-    hmc = ShortHMC(model, step_size=0.2, init_strategy=init_to_sample)
+    hmc = StructuredHMC(model)
     blocks: list[Any] = [(DesignGibbs(update_structure), _STRUCTURE_SITES), (hmc, None)]
     latent = [(DesignGibbs(update_latent), ["latent"])] if design.is_binary else []
     return Sweep(latent + blocks)

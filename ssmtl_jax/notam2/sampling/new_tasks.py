@@ -16,6 +16,7 @@ from jaxtyping import Float
 
 from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import matmul
+from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.linalg import invert
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Weights
 from ssmtl_jax.notam2.inputs.scaled import ScaledViews
@@ -129,7 +130,7 @@ def _propose(key: Key, params: Parameters, chances: Float[Array, " fitted"]) -> 
 _propose_each = jax.jit(jax.vmap(_propose, (0, 0, None)))
 
 
-@jax.jit
+@safe_jit
 def _condition_each(
     keys: Key,
     parameters: Parameters,

@@ -12,8 +12,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro import handlers
-from numpyro.distributions import biject_to
 from numpyro.infer.gibbs import GibbsState
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
@@ -25,10 +23,10 @@ from ssmtl_jax._core.devices import local_devices, with_these_settings
 from ssmtl_jax._core.shapes import Array, Key, PyTree
 from ssmtl_jax.notam2.modelling import marginal
 from ssmtl_jax.notam2.modelling.design import Design
-from ssmtl_jax.notam2.modelling.model import Sites, gaussian_values, model
+from ssmtl_jax.notam2.modelling.model import Sites, gaussian_values
 from ssmtl_jax.notam2.posterior.draws import Draws
 from ssmtl_jax.notam2.posterior.label_space import LabelSpaceDraws
-from ssmtl_jax.notam2.sampling.kernels import GIBBS_SITES, kernel
+from ssmtl_jax.notam2.sampling.kernels import kernel
 
 _MAX_STORED_DRAWS = 2000
 _MIN_STORED_DRAWS = 200
@@ -43,7 +41,7 @@ def sample(
     design: Design,
     *,
     num_chains: int = 4,
-    num_warmup: int = 500,
+    num_warmup: int = 250,
     num_samples: int | None = None,
     progress: bool = False,
     devices: Sequence[Any] | None = None,
@@ -63,7 +61,7 @@ def sample(
         devices: The chains are sharded over these. Default: all local devices, or the one that
             `jax.default_device` has set.
     """
-    num_samples = (2500 if design.is_binary else 1000) if num_samples is None else num_samples
+    num_samples = default_num_samples(design) if num_samples is None else num_samples
     if num_chains < 1 or num_warmup < 0 or num_samples < 8:
         raise ValueError("Sampling needs num_chains >= 1, num_warmup >= 0 and num_samples >= 8.")
     thinning = math.ceil(num_samples / max(_num_stored(design) // num_chains, 8))
@@ -109,6 +107,11 @@ def sample(
     return _draws(design, jax.tree.map(lambda *chain: np.stack(chain), *chains))
 
 
+def default_num_samples(design: Design) -> int:
+    """The sweeps of each chain after the warm-up. Chains for classes mix more slowly."""
+    return 2500 if design.is_binary else 1000
+
+
 def _num_stored(design: Design) -> int:
     """How many draws to keep over all chains: fewer if each is large."""
     size = design.num_tasks * (1 + sum(design.widths))
@@ -136,14 +139,7 @@ def _programs(
     sweep = kernel(jax.tree.unflatten(*compilation_key[:2]))
 
     def start(key: Key, design: Design) -> GibbsState:
-        site_key, key = jax.random.split(key)
-        state = sweep.init(key, num_warmup, _first_sites(site_key, design), (design,), {})
-        # Every sweep recomputes HMC's gradient and energies, since the Gibbs blocks move first.
-        # Zeros in their place spare `start` from compiling them.
-        *others, hmc = state.block_states
-        recomputed = {name: getattr(hmc, name) for name in ("z_grad", "potential_energy", "energy")}
-        hmc = hmc._replace(**jax.tree.map(jnp.zeros_like, recomputed))
-        state = state._replace(block_states=(*others, hmc))
+        state = sweep.init(key, num_warmup, None, (design,), {})
         # Weakly typed leaves would make the second call of `advance` a new compilation.
         return jax.tree.map(lambda a: a.astype(a.dtype) if jax.typeof(a).weak_type else a, state)
 
@@ -172,20 +168,6 @@ def _programs(
         )
 
     return over_chains(start, 1), over_chains(advance, 2)
-
-
-def _first_sites(key: Key, design: Design) -> Sites:
-    """Starting values: a draw from the prior, clipped to ±2 on HMC's unconstrained scale.
-
-    Further out, float32 may fail to factor the covariance.
-    """
-    sites = {}
-    for name, site in handlers.trace(handlers.seed(model, key)).get_trace(design).items():
-        if name in GIBBS_SITES:
-            sites[name] = site["value"]
-        elif not site["is_observed"]:
-            sites[name] = biject_to(site["fn"].support).inv(site["value"]).clip(-2, 2)
-    return sites
 
 
 def _record(key: Key, design: Design, sites: Sites) -> dict[str, Any]:

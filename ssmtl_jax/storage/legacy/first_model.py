@@ -11,7 +11,7 @@ from ssmtl_jax._core.shapes import TaskMatrix
 from ssmtl_jax.adaptive import AdaptiveModel, Candidate, Prediction, Predictor
 from ssmtl_jax.adaptive.ensemble import locate
 from ssmtl_jax.adaptive.fitting import learn
-from ssmtl_jax.adaptive.predictions import predict_classes
+from ssmtl_jax.adaptive.predictions import class_probabilities, predict_classes
 from ssmtl_jax.adaptive.training import Recipe, TrainingSet
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import NONE
@@ -84,6 +84,11 @@ def _predict(model: FirstModel, tasks: Tasks) -> list[Prediction]:
     loadings = [fields["sharing"].loadings(candidate, means) for candidate in kept]
     given = model.labeled, fields["maps"], kept, loadings, fields["sharpness"], tasks
     return [Prediction(*logistic_average.predict(*given))]
+
+
+@class_probabilities.register
+def _probabilities(model: FirstModel, tasks: Tasks) -> list[np.ndarray]:
+    return [prediction.probabilities for prediction in _predict(model, tasks)]
 
 
 def build(

@@ -58,10 +58,13 @@ def read_model(
     training = TrainingSet(_recipe(target, config, labeled), prepared, ledger)
     if not fields["members"]:
         return AdaptiveModel(training)
-    training = training.ready_to_learn()
     if isinstance(target, additive.Family):  # It was not rescaled then.
         targets = stacked_targets([Coding(target)] * labeled.num_outputs, labeled)
-        training = dataclasses.replace(training, targets=targets)
+    else:
+        targets = training.ready_to_learn().targets
+    training = training.with_targets(
+        dataclasses.replace(targets, family=fields["members"][0]["family"])
+    )
     members = tuple(_read_member(training, config, **member) for member in fields["members"])
     return AdaptiveModel(training, members, fields["candidates"])
 

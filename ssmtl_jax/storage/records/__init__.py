@@ -51,7 +51,8 @@ def for_estimator(kind: str, cls: Any) -> Schema:
         return {name: value for name, value in attributes.items() if name.endswith("_")}
 
     def write(model: Any) -> dict[str, Any]:
-        return {"settings": model.get_params(deep=False), "fitted": fitted_only(vars(model))}
+        fitted = fitted_only(model._stored_attributes())
+        return {"settings": model.get_params(deep=False), "fitted": fitted}
 
     def read(settings: dict[str, Any], fitted: dict[str, Any]) -> Any:
         if unknown := settings.keys() - cls().get_params().keys():

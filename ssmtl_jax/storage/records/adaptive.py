@@ -46,7 +46,9 @@ def _read_prepared(
 
 
 def _write_member(member: Member) -> dict[str, Any]:
-    fields = pick(member, "family weight like_labels") | pick(member.sites, "precision pull")
+    fields = pick(member, "family weight like_labels sharpness") | pick(
+        member.sites, "precision pull"
+    )
     return fields | pick(member.covariance, _LEARNT) | pick(member.covariance.sources, "emphasis")
 
 
@@ -58,16 +60,17 @@ def _read_member(
     precision: Array,
     pull: Array,
     emphasis: Array,
+    sharpness: float,
     **learnt: Any,
 ) -> Member:
     sources = dataclasses.replace(training.sources, emphasis=emphasis)
     covariance = Covariance(**learnt, sources=sources, unit=family.unit, config=training.config)
-    return Member(covariance, family, Sites(precision, pull), like_labels, weight)
+    return Member(covariance, family, Sites(precision, pull), like_labels, weight, sharpness)
 
 
 def _write_model(model: AdaptiveModel) -> dict[str, Any]:
     fields = pick(model.training, "recipe prepared ledger targets solver") | pick(
-        model, "candidates"
+        model, "candidates is_addition"
     )
     return fields | {"members": [_write_member(member) for member in model.members]}
 
@@ -80,10 +83,14 @@ def _read_model(
     solver: additive.Solver,
     members: list[dict[str, Any]],
     candidates: tuple[Candidate, ...],
+    is_addition: Array | None,
 ) -> AdaptiveModel:
     training = TrainingSet(recipe, prepared, ledger, targets, solver)
     return AdaptiveModel(
-        training, tuple(_read_member(training, **fields) for fields in members), candidates
+        training,
+        tuple(_read_member(training, **fields) for fields in members),
+        candidates,
+        is_addition,
     )
 
 

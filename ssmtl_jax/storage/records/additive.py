@@ -5,7 +5,7 @@ from typing import Any
 
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive.families import EachOutput, Rescaled
+from ssmtl_jax.adaptive.additive.families import EachOutput, Indicators, Rescaled
 from ssmtl_jax.adaptive.additive.outputs import Outputs
 from ssmtl_jax.adaptive.additive.solvers import Inducing, Iterative, components, inducing
 from ssmtl_jax.storage.records import Schema, by_attributes, pick
@@ -50,6 +50,7 @@ SCHEMAS = (
     by_attributes("gaussian", additive.Gaussian, "log_noise"),
     by_attributes("bernoulli", additive.Bernoulli, ""),
     by_attributes("softmax", additive.Softmax, "num_latents"),
+    by_attributes("indicators", Indicators, "num_latents log_noise threshold log_softness"),
     by_attributes("ordinal", additive.Ordinal, "log_gaps"),
     by_attributes("each_output", EachOutput, "inner", version=2),
     by_attributes("rescaled", Rescaled, "inner centre scale"),

@@ -1,18 +1,22 @@
 """The seam for likelihoods. All traceable."""
 
 import functools
+from collections.abc import Callable
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from ssmtl_jax._core.arrays import matmul
 from ssmtl_jax._core.shapes import Array, Key, Scalar
 from ssmtl_jax.adaptive.additive.learnable import Learnable
 
 Latents = Float[Array, " latents"]
 
 _SIMULATED_LABELS = 4096
+_SOBOL_POINTS = 64
 
 
 class Family(Learnable):
@@ -46,9 +50,29 @@ class Family(Learnable):
 
     It suits a bounded likelihood, for which the gradient's lower bound undervalues large scales.
     """
+    shares_precision = False
+    """Whether a label tells each of its latent values as much. They then share a factorization."""
 
     def log_prob(self, f: Latents, y: Array, task: Scalar) -> Scalar:
         raise NotImplementedError(f"{type(self).__name__} needs a log_prob(self, f, y, task).")
+
+    def fitted_log_prob(self, f: Latents, y: Array, task: Scalar) -> Scalar:
+        """What the fit takes for `log_prob`, in a family for which that would cost too much."""
+        return self.log_prob(f, y, task)
+
+    def calibrated(self, left_out: Callable[[Self], float]) -> Self:
+        """With any fields that are tuned after the fit, to the left-out labels' log likelihood."""
+        return self
+
+    @property
+    def quadrature(self) -> tuple[Float[Array, "nodes latents"], Float[Array, " nodes"]]:
+        """Nodes and weights for the mean over standard normal latent values."""
+        return _quadrature(self.num_latents)
+
+    def at_nodes(self, mean: Latents, variance: Array) -> tuple[Array, Array]:
+        """The quadrature's latent values (nodes, latents) for one label, and their weights."""
+        nodes, weights = (part.astype(mean.dtype) for part in self.quadrature)
+        return mean + jnp.sqrt(variance) * nodes, weights
 
     def sample(self, key: Key, f: Latents, task: Scalar) -> Scalar:
         """One new label, or for a label of several parts the number that is to be predicted."""
@@ -100,6 +124,12 @@ class Family(Learnable):
         curvatures = jax.vmap(jax.hessian(self.log_prob), (None, 0, None))(f, labels, task)
         return jnp.maximum(-curvatures.mean(axis=0).diagonal(), 1e-6)
 
+    def class_information(self, f: Latents, task: Scalar, classes: Array) -> Latents:
+        """Fisher's `information`, for labels that are among these `classes`."""
+        each_class = jax.vmap(jax.value_and_grad(self.log_prob), (None, 0, None))
+        log_chances, slopes = each_class(f, classes, task)
+        return matmul(jnp.exp(log_chances), slopes**2)
+
     def _simulate(self, mean: Latents, variance: Latents, task: Scalar) -> tuple[Array, Array]:
         """Latent values and labels. They are the same draws each time, so predictions repeat."""
         normals = _stratified_normals(len(mean)).astype(mean.dtype)
@@ -136,3 +166,20 @@ def _stratified_normals(num_latents: int) -> Float[Array, "labels latents"]:
 
     quantiles = ndtri((np.arange(_SIMULATED_LABELS) + 0.5) / _SIMULATED_LABELS)
     return np.random.default_rng(0).permuted(np.tile(quantiles, (num_latents, 1)), axis=1).T
+
+
+@functools.cache
+def _quadrature(num_latents: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Hermite's, or whitened Sobol points."""
+    if num_latents == 1:
+        nodes, weights = np.polynomial.hermite_e.hermegauss(16)
+        return nodes[:, None], weights / weights.sum()
+    from scipy import stats
+
+    nodes = stats.norm.ppf(stats.qmc.Sobol(num_latents, rng=0).random(_SOBOL_POINTS))
+    nodes = np.r_[nodes, -nodes]
+    moments = nodes.T @ nodes / len(nodes)
+    if 2 * num_latents > _SOBOL_POINTS:
+        moments = np.diag(moments.diagonal())  # So few points cannot decorrelate so many values.
+    whitened = np.linalg.solve(np.linalg.cholesky(moments), nodes.T).T
+    return whitened, np.full(len(nodes), 1 / len(nodes))

@@ -39,6 +39,10 @@ class Softmax(Family):
     def sample(self, key: Key, f: Latents, task: Scalar) -> Scalar:
         return jax.random.categorical(key, f)
 
+    def class_information(self, f: Latents, task: Scalar, classes: Array) -> Latents:
+        chances = jax.nn.softmax(f)
+        return chances * (1 - chances)
+
 
 class Ordinal(Family):
     """Ordered classes: P(y ≤ k) = σ(c_k - f), where the cutpoints c are centred on zero."""

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import float_dtype, thinned
+from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Scalar
 from ssmtl_jax.adaptive.additive.families.base import Family, Latents, Wrapper
 from ssmtl_jax.adaptive.additive.learnable import fixed
@@ -131,6 +132,6 @@ def _spread(
     return 1.0
 
 
-@jax.jit
+@safe_jit
 def _log_probs(family: Family, f: Latents, y: Array, task: Positions, offset: Column) -> Column:
     return jax.vmap(family.log_prob)(f + offset[:, None], y, jnp.asarray(task))

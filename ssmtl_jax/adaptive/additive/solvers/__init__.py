@@ -34,8 +34,11 @@ class Solver(Protocol):
         """The labels' numbers as it takes them, with -1 for padding."""
 
     def settle(
-        self, covariance: Covariance, family: Family, labels: Labels
+        self, covariance: Covariance, family: Family, labels: Labels, sites: Sites, sweeps: int
     ) -> tuple[Covariance, Family, Sites]:
-        """Fit the sites and the family, and any of the covariance that it can learn."""
+        """Fit the sites and the family, and any of the covariance that it can learn.
+
+        `sites` is a start, from which about `sweeps` sweeps should do.
+        """
 
     def condition(self, covariance: Covariance, labels: Labels, sites: Sites) -> Posterior: ...

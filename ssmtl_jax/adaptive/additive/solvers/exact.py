@@ -2,21 +2,34 @@
 
 import dataclasses
 from collections.abc import Callable
-from functools import partial
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import einsum, full_precision, matmul, padded_numbers, pytree
-from ssmtl_jax._core.linalg import inverse_cholesky, invert
+from ssmtl_jax._core import triangles
+from ssmtl_jax._core.arrays import (
+    full_precision,
+    like,
+    matmul,
+    namespace,
+    padded_numbers,
+    project,
+    pytree,
+)
+from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.shapes import Array, Scalar
+from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.covariance import Covariance
 from ssmtl_jax.adaptive.additive.families import Family
 from ssmtl_jax.adaptive.additive.inputs import Points
 from ssmtl_jax.adaptive.additive.posterior import Draws, Posterior
 from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, settle_sites
+
+Whitening = Float[Array, "#latents rows rows"]
+"""The lower triangular W, with WᵀW = (K + T⁻¹)⁻¹.
+
+Variances are then sums of squares, where the inverse itself would lose small ones in float32.
+"""
 
 
 @pytree
@@ -25,14 +38,13 @@ class Solved:
 
     Attributes:
         duals: α = (K + T⁻¹)⁻¹ m.
-        explained: (K + T⁻¹)⁻¹.
         mean: Of the labels' latent values, and
         variance: their variance.
         divergence: KL(posterior ‖ prior).
     """
 
     duals: ByLatent
-    explained: Float[Array, "latents rows rows"]
+    whitening: Whitening
     mean: ByLatent
     variance: ByLatent
     divergence: Scalar
@@ -40,48 +52,31 @@ class Solved:
     @property
     def kernel_gradient(self) -> Float[Array, "rows rows"]:
         """Of the evidence bound in K: ½(ααᵀ - (K + T⁻¹)⁻¹), summed over the latent values."""
-        return (matmul(self.duals.T, self.duals) - self.explained.sum(axis=0)) / 2
+        sharers = len(self.duals) // len(self.whitening)
+        explained = triangles.summed_squares(self.whitening)
+        return project(self.duals.T, self.duals / 2) - sharers / 2 * explained
 
 
-def _least_variance(like: Array) -> float:
+def _least_variance(values: Array) -> float:
     """Below this, a variance is rounding error."""
-    return 1e-14 if like.dtype == jnp.float64 else 1e-6
-
-
-def _balanced(kernel: Array, sites: Sites) -> tuple[Array, Array]:
-    """√T, and B = I + √T K √T, whose eigenvalues are at least one."""
-    root = jnp.sqrt(sites.precision)
-    return root, jnp.eye(len(kernel), dtype=kernel.dtype) + root[..., None] * kernel * root[:, None]
-
-
-def _through_inverse(balanced: Array, target: Array) -> tuple[Array, Array, Array, Array]:
-    """B⁻¹, its diagonal, B⁻¹ target and log det B."""
-    inverse, log_det = invert(balanced)
-    diagonal = jnp.diagonal(inverse, axis1=1, axis2=2)
-    return inverse, diagonal, einsum("lij,lj->li", inverse, target), log_det
-
-
-@jax.custom_jvp
-def _through_factor(balanced: Array, target: Array) -> tuple[Array, Array, Array, Array]:
-    """The same, such that B⁻¹, which is half of the work, is only formed if it is used."""
-    factor = inverse_cholesky(balanced)
-    solution = einsum("lij,li->lj", factor, einsum("lij,lj->li", factor, target))
-    log_det = -2 * jnp.log(jnp.diagonal(factor, axis1=1, axis2=2)).sum(axis=1)
-    return matmul(factor.mT, factor), jnp.sum(factor**2, axis=1), solution, log_det
-
-
-_through_factor.defjvp(partial(jax.jvp, _through_inverse))
+    return 1e-14 if values.dtype == np.float64 else 1e-6
 
 
 def solve(kernel: Float[Array, "rows rows"], sites: Sites) -> Solved:
-    root, balanced = _balanced(kernel, sites)
-    inverse, kept, solution, log_det = _through_factor(balanced, sites.pull / root)
-    duals = root * solution
-    mean = matmul(duals, kernel)
-    least = _least_variance(kernel)
-    variance = ((1 - kept) / sites.precision).clip(least, jnp.diagonal(kernel) + least)
-    divergence = (log_det.sum() + jnp.sum(kept - 1 + duals * mean)) / 2
-    return Solved(duals, root[..., None] * inverse * root[:, None], mean, variance, divergence)
+    """Through B = I + √T K √T, whose eigenvalues are at least one."""
+    xp, (count, size) = namespace(kernel, sites), sites.precision.shape
+    root = xp.sqrt(sites.precision)
+    balanced = root[..., None] * kernel
+    balanced *= root[:, None]
+    balanced += xp.eye(size, dtype=kernel.dtype)
+    factor = triangles.inverse_factors(balanced)
+    kept, log_det = triangles.squared_norms(factor), -2 * xp.log(factor.diagonal(0, 1, 2))
+    targets = (sites.pull / root).reshape(count, -1, size)
+    duals = root * project(project(targets, factor.mT), factor).reshape(-1, size)
+    mean, least = project(duals, kernel), _least_variance(kernel)
+    variance = ((1 - kept) / sites.precision).clip(least, kernel.diagonal() + least)
+    factor *= root[:, None]
+    return Solved(duals, factor, mean, variance, xp.sum(log_det + kept - 1 + duals * mean) / 2)
 
 
 class ExactPosterior(Posterior):
@@ -91,18 +86,14 @@ class ExactPosterior(Posterior):
     labeled: Points
     sites: Sites
     duals: ByLatent
-    whitening: Float[Array, "latents rows rows"]  # W, with WᵀW = (K + T⁻¹)⁻¹
+    whitening: Whitening
 
-    @full_precision
     def marginals(self, rows: Points, run: int = 1) -> tuple[ByLatent, ByLatent]:
-        cross = self.covariance(self.labeled, rows)
-        left = self.covariance.diagonal(rows) - jnp.sum(matmul(self.whitening, cross) ** 2, axis=1)
-        return matmul(self.duals, cross), jnp.maximum(left, _least_variance(left))
+        mean, variance = _marginals(self, rows)
+        return like(mean, self.duals), like(variance, self.duals)
 
-    @full_precision
     def joint(self, rows: Points, latents: Array = ...) -> Float[Array, "latents rows rows"]:
-        known = matmul(self.whitening[latents], self.covariance(self.labeled, rows))
-        return self.covariance(rows, rows) - matmul(known.mT, known)
+        return like(_joint(self, rows, self.sites.systems(latents)), self.duals)
 
     def means_given(self, pulls: Draws) -> Callable[[Points], Draws]:
         site_means = pulls / self.sites.precision[..., None]
@@ -110,27 +101,45 @@ class ExactPosterior(Posterior):
         return lambda rows: matmul(self.covariance(rows, self.labeled), duals)
 
 
-@jax.jit
+@pieces.whole_or_in_pieces
+def _marginals(posterior: ExactPosterior, rows: Points) -> tuple[ByLatent, ByLatent]:
+    cross, prior = pieces.cross_and_variances(posterior.covariance, posterior.labeled, rows)
+    left = prior - triangles.squared_norms(triangles.products(posterior.whitening, cross))
+    mean, xp = project(posterior.duals, cross), namespace(cross)
+    return mean, xp.broadcast_to(xp.maximum(left, _least_variance(left)), mean.shape)
+
+
+@pieces.whole_or_in_pieces
+def _joint(posterior: ExactPosterior, rows: Points, systems: Array) -> Array:
+    cross = pieces.gram(posterior.covariance, posterior.labeled, rows)
+    known = triangles.products(posterior.whitening[systems], cross)
+    return pieces.gram(posterior.covariance, rows) - project(known.mT, known)
+
+
+@safe_jit
 @full_precision
 def condition(covariance: Covariance, labeled: Points, sites: Sites) -> ExactPosterior:
     """The `Posterior` of any rows' latent values. Traceable and differentiable."""
-    root, balanced = _balanced(covariance(labeled, labeled), sites)
-    # Variances are then sums of squares, where the inverse itself would lose small ones in float32.
-    factor = inverse_cholesky(balanced)
-    solution = einsum("lij,li->lj", factor, einsum("lij,lj->li", factor, sites.pull / root))
-    return ExactPosterior(covariance, labeled, sites, root * solution, factor * root[:, None])
+    return _condition(covariance, labeled, sites)
 
 
-@jax.jit
-@full_precision
-def _settle(covariance: Covariance, family: Family, labels: Labels) -> tuple[Family, Sites]:
-    kernel = covariance(labels.rows, labels.rows)
+@pieces.whole_or_in_pieces
+def _condition(covariance: Covariance, labeled: Points, sites: Sites) -> ExactPosterior:
+    solved = solve(pieces.gram(covariance, labeled), sites)
+    return ExactPosterior(covariance, labeled, sites, solved.duals, solved.whitening)
+
+
+@pieces.whole_or_in_pieces
+def _settle(
+    covariance: Covariance, family: Family, labels: Labels, sites: Sites, sweeps: Scalar
+) -> tuple[Family, Sites]:
+    kernel = pieces.gram(covariance, labels.rows)
 
     def marginals(sites: Sites) -> tuple[ByLatent, ByLatent]:
         solved = solve(kernel, sites)
         return solved.mean, solved.variance
 
-    return settle_sites(marginals, family, labels, covariance.config)
+    return settle_sites(marginals, family, labels, sites, sweeps, covariance.config)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,10 +153,10 @@ class Exact:
         return padded_numbers(np.arange(num_labels))
 
     def settle(
-        self, covariance: Covariance, family: Family, labels: Labels
+        self, covariance: Covariance, family: Family, labels: Labels, sites: Sites, sweeps: int
     ) -> tuple[Covariance, Family, Sites]:
-        family, sites = _settle(covariance, family, labels)
+        family, sites = _settle(covariance, family, labels, sites, sweeps)
         return covariance, family, sites
 
     def condition(self, covariance: Covariance, labels: Labels, sites: Sites) -> Posterior:
-        return condition(covariance, labels.rows, sites)
+        return _condition(covariance, labels.rows, sites)

@@ -6,6 +6,7 @@ each task's own terms. A task's u_t is integrated out on its own, which leaves a
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ssmtl_jax._core.arrays import einsum, full_precision, map_in_batches, matmul, pytree
+from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.linalg import inverse_cholesky
 from ssmtl_jax._core.shapes import Array, Scalar
 from ssmtl_jax.adaptive.additive.covariance import OWN, Covariance
@@ -35,11 +37,14 @@ class Layout(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """One latent value's posterior. Given w, u_t has the mean own_mean - coupling · w."""
+    """The posterior of the latent values that share their sites' precisions.
 
-    shared_mean: Float[Array, " shared"]
+    Given w, u_t has the mean own_mean - coupling · w.
+    """
+
+    shared_mean: Float[Array, "shared sharers"]
     shared_root: Float[Array, "shared shared"]  # R, with the covariance RᵀR
-    own_mean: Float[Array, "tasks own"]
+    own_mean: Float[Array, "tasks own sharers"]
     own_root: Float[Array, "tasks own own"]
     coupling: Float[Array, "tasks own shared"]
 
@@ -56,7 +61,8 @@ class Weights(NamedTuple):
 
     def marginals(self, phi: Array, psi: Array, task: Array) -> tuple[Array, Array]:
         mean, shared, own = self.parts(phi, psi, task)
-        return mean.ravel(), 1e-6 + (jnp.sum(shared**2, -1) + jnp.sum(own**2, -1)).ravel()
+        variance = 1e-6 + (jnp.sum(shared**2, -1) + jnp.sum(own**2, -1)).ravel()
+        return mean.reshape(-1, mean.shape[-1]).T, variance
 
 
 @pytree
@@ -91,15 +97,22 @@ class InducingPosterior(Posterior):
     sites: Sites
     block_task: Int[Array, " blocks"]
     basis: Basis
-    weights: Weights  # with a leading axis for the latent values
+    weights: Weights  # with a leading axis for the rows of the sites' precisions
     typically_missed: Scalar
 
+    @partial(safe_jit, static_argnames="run")
+    @full_precision
     def marginals(self, rows: Points, run: int = 1) -> tuple[ByLatent, ByLatent]:
         features, missed = self._features(rows, run)
         means, variances = _marginals(self.weights, *features)
-        return means, variances + missed
+        return means, jnp.broadcast_to(variances + missed, means.shape)
 
     def joint(self, rows: Points, latents: Array = ...) -> Float[Array, "latents rows rows"]:
+        return self._joint(rows, self.sites.systems(latents))
+
+    @safe_jit
+    @full_precision
+    def _joint(self, rows: Points, systems: Array) -> Float[Array, "latents rows rows"]:
         assert isinstance(rows, Rows)
         features, missed = self._features(rows, 1)
 
@@ -107,7 +120,7 @@ class InducingPosterior(Posterior):
             _, shared, own = (part[:, 0] for part in weights.parts(*features))
             return matmul(shared, shared.T) + matmul(own, own.T) * (rows.task[:, None] == rows.task)
 
-        chosen = jax.tree.map(lambda leaf: leaf[latents], self.weights)
+        chosen = jax.tree.map(lambda leaf: leaf[systems], self.weights)
         return jax.lax.map(one_latent, chosen) + jnp.diag(missed)
 
     def means_given(self, pulls: Draws) -> Callable[[Points], Draws]:
@@ -125,11 +138,16 @@ class InducingPosterior(Posterior):
             own = matmul(weights.own_root.mT, matmul(weights.own_root, own_pull))
             return shared, own - matmul(weights.coupling, shared)
 
-        shared, own = jax.lax.map(weight_means, (self.weights, pulls))
+        # Latent values that share a system are further columns of its pulls.
+        (num_latents, size, count), num_systems = pulls.shape, len(self.sites.precision)
+        columns = pulls.reshape(num_systems, -1, size, count).swapaxes(1, 2)
+        shared, own = jax.lax.map(weight_means, (self.weights, columns))
 
         def means(rows: Points) -> Draws:
             phi, psi, task = self._features(rows, 1)[0]
-            return matmul(phi[:, 0], shared) + einsum("rp,lrpc->lrc", psi[:, 0], own[:, task])
+            values = matmul(phi[:, 0], shared) + einsum("rp,lrpc->lrc", psi[:, 0], own[:, task])
+            values = values.reshape(*values.shape[:2], -1, count).swapaxes(1, 2)
+            return values.reshape(num_latents, -1, count)
 
         return means
 
@@ -156,7 +174,7 @@ def _basis(covariance: Covariance, rows: Rows, layout: Layout) -> Basis:
 
 
 def _solve(phi: Array, psi: Array, layout: Layout, precision: Array, pull: Array) -> Weights:
-    precision, pull = precision.reshape(psi.shape[:2]), pull.reshape(psi.shape[:2])
+    precision, pull = precision.reshape(psi.shape[:2]), pull.T.reshape(*psi.shape[:2], -1)
 
     def by_task(subscripts: str, *operands: Array) -> Array:
         return jax.ops.segment_sum(
@@ -168,28 +186,34 @@ def _solve(phi: Array, psi: Array, layout: Layout, precision: Array, pull: Array
     own_root = inverse_cholesky(own_identity + by_task("brp,brq->bpq", weighted, psi))
     own_covariance = matmul(own_root.mT, own_root)
     coupling = matmul(own_covariance, by_task("brp,brm->bpm", weighted, phi))
-    own_pull = by_task("brp,br->bp", psi, pull)
+    own_pull = by_task("brp,brk->bpk", psi, pull)
     # Schur's complement as a sum of squares, since its usual difference cancels in float32.
     left = (phi - matmul(psi, coupling[layout.block_task])).reshape(-1, phi.shape[-1])
     schur = matmul(left.T * precision.ravel(), left) + einsum("tpm,tpn->mn", coupling, coupling)
     root = inverse_cholesky(identity + schur)
-    mean = matmul(root.T, matmul(root, matmul(pull.ravel(), left)))
-    return Weights(mean, root, einsum("tpq,tq->tp", own_covariance, own_pull), own_root, coupling)
+    mean = matmul(root.T, matmul(root, matmul(left.T, pull.reshape(len(left), -1))))
+    return Weights(mean, root, matmul(own_covariance, own_pull), own_root, coupling)
 
 
 def _posterior(phi: Array, psi: Array, layout: Layout, sites: Sites) -> Weights:
-    """With a leading axis for the latent values."""
-    return jax.lax.map(lambda site: _solve(phi, psi, layout, site.precision, site.pull), sites)
+    pulls = sites.pull.reshape(len(sites.precision), -1, sites.pull.shape[1])
+    return jax.lax.map(lambda site: _solve(phi, psi, layout, *site), (sites.precision, pulls))
 
 
 def _marginals(weights: Weights, phi: Array, psi: Array, task: Array) -> tuple[ByLatent, ByLatent]:
-    return jax.lax.map(lambda one: one.marginals(phi, psi, task), weights)
+    means, variances = jax.lax.map(lambda one: one.marginals(phi, psi, task), weights)
+    return means.reshape(-1, means.shape[-1]), variances
 
 
-@jax.jit
+@safe_jit
 @full_precision
 def _settle(
-    covariance: Covariance, family: Family, labels: Labels, layout: Layout
+    covariance: Covariance,
+    family: Family,
+    labels: Labels,
+    layout: Layout,
+    sites: Sites,
+    sweeps: Scalar,
 ) -> tuple[Family, Sites]:
     assert isinstance(labels.rows, Rows)
     phi, psi, _ = _basis(covariance, labels.rows, layout)(labels.rows, layout.block_task)
@@ -197,10 +221,10 @@ def _settle(
     def marginals(sites: Sites) -> tuple[ByLatent, ByLatent]:
         return _marginals(_posterior(phi, psi, layout, sites), phi, psi, layout.block_task)
 
-    return settle_sites(marginals, family, labels, covariance.config)
+    return settle_sites(marginals, family, labels, sites, sweeps, covariance.config)
 
 
-@jax.jit
+@safe_jit
 @full_precision
 def _condition(
     covariance: Covariance, labels: Labels, layout: Layout, sites: Sites
@@ -229,9 +253,9 @@ class Inducing:
         return self.blocks
 
     def settle(
-        self, covariance: Covariance, family: Family, labels: Labels
+        self, covariance: Covariance, family: Family, labels: Labels, sites: Sites, sweeps: int
     ) -> tuple[Covariance, Family, Sites]:
-        family, sites = _settle(covariance, family, labels, self.layout)
+        family, sites = _settle(covariance, family, labels, self.layout, sites, sweeps)
         return covariance, family, sites
 
     def condition(self, covariance: Covariance, labels: Labels, sites: Sites) -> Posterior:

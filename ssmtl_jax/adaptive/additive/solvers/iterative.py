@@ -19,6 +19,7 @@ from jax.scipy.sparse.linalg import cg
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import full_precision, matmul, padded_numbers
+from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.linalg import invert
 from ssmtl_jax._core.shapes import Array, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.covariance import Covariance
@@ -31,7 +32,6 @@ from ssmtl_jax.adaptive.additive.sites import (
     Labels,
     Sites,
     expected_log_likelihood,
-    first_sites,
     move,
 )
 from ssmtl_jax.adaptive.additive.solvers.components import (
@@ -47,6 +47,8 @@ Values = Float[Array, "cells draws"]  # the mean, then each draw's deviation fro
 _LEARNING_DRAWS = 8
 _ITERATIONS_IN_A_STEP = 8
 _MOST_ITERATIONS = 80
+_FIRST_RATE = 0.125
+_SITE_RATE = 0.6  # The variances are estimates, whose noise longer steps would pass on.
 _TOLERANCE = 1e-4
 _DRAWS_AT_ONCE = 32
 
@@ -115,6 +117,10 @@ def _pulls(sites: Sites, noise: Values) -> Values:
     return (jnp.sqrt(sites.precision)[:, None] * noise).at[:, 0].set(sites.pull)
 
 
+def _for_each_latent(sites: Sites) -> Sites:
+    return Sites(*jnp.broadcast_arrays(sites.precision, sites.pull))
+
+
 def _moments(values: Float[Array, "latents cells draws"]) -> tuple[ByLatent, ByLatent]:
     return values[..., 0], 1e-6 + jnp.mean(values[..., 1:] ** 2, axis=-1)
 
@@ -129,12 +135,19 @@ class IterativePosterior(Posterior):
     weights: list[Weights]  # with a leading axis for the latent values
     typically_missed: Scalar
 
+    @partial(safe_jit, static_argnames="run")
+    @full_precision
     def marginals(self, rows: Points, run: int = 1) -> tuple[ByLatent, ByLatent]:
         values, missed = self._values(rows)
         means, variances = _moments(values)
         return means, variances + missed
 
     def joint(self, rows: Points, latents: Array = ...) -> Float[Array, "latents rows rows"]:
+        return self._joint(rows, self.sites.systems(latents))
+
+    @safe_jit
+    @full_precision
+    def _joint(self, rows: Points, latents: Array) -> Float[Array, "latents rows rows"]:
         values, missed = self._values(rows)
         draws = values[latents][..., 1:]
         # What is missed is mostly levels without labels, so it has the prior's correlations.
@@ -176,12 +189,12 @@ def _basis(covariance: Covariance, cells: Cells, layout: Layout) -> Basis:
     return Basis(covariance, find_components(covariance, cells.rows, layout), identities)
 
 
-@jax.jit
+@safe_jit
 @full_precision
 def _condition(
     covariance: Covariance, labels: Labels, layout: Layout, sites: Sites
 ) -> IterativePosterior:
-    cells = as_cells(labels.rows)
+    cells, sites = as_cells(labels.rows), _for_each_latent(sites)
     basis = _basis(covariance, cells, layout)
     system = _System(cells, basis(cells.rows), basis.roots())
 
@@ -194,10 +207,10 @@ def _condition(
     return IterativePosterior(covariance, labels.rows, sites, basis, weights, typical)
 
 
-@jax.jit
+@safe_jit
 @full_precision
 def _settle(
-    covariance: Covariance, family: Family, labels: Labels, layout: Layout
+    covariance: Covariance, family: Family, labels: Labels, layout: Layout, sites: Sites
 ) -> tuple[Covariance, Family, Sites]:
     """Fit the sites, the family, each component's scale and the outputs to all labels.
 
@@ -209,7 +222,7 @@ def _settle(
         basis(cells.rows),
         np.array([component.terms for component in basis.components]),
     )
-    rate = optax.cosine_decay_schedule(config.learning_rate / 2, config.iterative_steps, 0.1)
+    rate = optax.cosine_decay_schedule(_FIRST_RATE, config.iterative_steps, 0.1)
     optimizer = optax.adam(rate, b1=0.7, b2=0.9, eps_root=1e-8)
 
     def moved(log_scales: Array, outputs: PyTree) -> tuple[Covariance, _System]:
@@ -253,7 +266,7 @@ def _settle(
         )
         changes, state = optimizer.update(descent, state)
         fitted: PyTree = optax.apply_updates((learnt, fields), changes)
-        sites = move(family.with_learnt(fitted[1]), labels, sites, *given[1:], config.site_rate)
+        sites = move(family.with_learnt(fitted[1]), labels, sites, *given[1:], _SITE_RATE)
         return (fitted, sites, weights, state), None
 
     start: PyTree = (jnp.zeros(len(masks), labels.y.dtype), covariance.outputs), family.learnt()
@@ -262,7 +275,7 @@ def _settle(
     )
     carry = (
         start,
-        first_sites(family, labels),
+        _for_each_latent(sites),
         optax.tree.zeros_like(weights),
         optimizer.init(start),
     )
@@ -283,13 +296,13 @@ class Iterative:
         return padded_numbers(np.arange(num_labels))
 
     def settle(
-        self, covariance: Covariance, family: Family, labels: Labels
+        self, covariance: Covariance, family: Family, labels: Labels, sites: Sites, sweeps: int
     ) -> tuple[Covariance, Family, Sites]:
         if (loadings := covariance.sources.output_loadings) is not None:
             # A few rows overfit how outputs relate, so that starts again.
             outputs = first_outputs(jnp.asarray(loadings, covariance.dtype))
             covariance = dataclasses.replace(covariance, outputs=outputs)
-        return _settle(covariance, family, labels, self.layout)
+        return _settle(covariance, family, labels, self.layout, sites)
 
     def condition(self, covariance: Covariance, labels: Labels, sites: Sites) -> Posterior:
         return _condition(covariance, labels, self.layout, sites)

@@ -1,0 +1,61 @@
+"""Stacks of lower triangular matrices: by SciPy for NumPy's arrays, and otherwise by JAX.
+
+SciPy needs no compilation for a new size, and skips the zeros, which halves the arithmetic.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from ssmtl_jax._core.arrays import einsum, matmul
+from ssmtl_jax._core.linalg import inverse_cholesky
+from ssmtl_jax._core.shapes import Array
+
+Stack = Float[Array, "matrices n n"]
+
+# LAPACK reads memory by columns, so it is given each matrix's transpose, and sees an upper one.
+
+
+def inverse_factors(matrices: Stack) -> Stack:
+    """L⁻¹ for each LLᵀ, or NaN for one that is not positive definite. It may overwrite them."""
+    if not isinstance(matrices, np.ndarray):
+        return inverse_cholesky(matrices)
+    from scipy.linalg import get_lapack_funcs
+
+    factor, invert = get_lapack_funcs(("potrf", "trtri"), (matrices,))
+    for matrix in matrices:
+        upper, has_failed = factor(matrix.T, overwrite_a=True)
+        matrix.T[:] = np.nan if has_failed else invert(upper, overwrite_c=True)[0]
+    return matrices
+
+
+def summed_squares(lower: Stack) -> Float[Array, "n n"]:
+    """Σ LᵀL."""
+    if not isinstance(lower, np.ndarray):
+        return einsum("lki,lkj->ij", lower, lower)
+    from scipy.linalg import get_lapack_funcs
+
+    square = get_lapack_funcs("lauum", (lower,))
+    triangle = np.asarray(sum(square(matrix.T)[0] for matrix in lower))
+    total = triangle + triangle.T
+    np.fill_diagonal(total, triangle.diagonal())
+    return total
+
+
+def products(lower: Stack, values: Float[Array, "n m"]) -> Float[Array, "matrices n m"]:
+    """L · values."""
+    if not isinstance(lower, np.ndarray) or not isinstance(values, np.ndarray):
+        return matmul(lower, values)
+    if values.shape[1] == 1:
+        return lower @ values
+    from scipy.linalg import get_blas_funcs
+
+    multiply = get_blas_funcs("trmm", (lower, values))
+    return np.stack([multiply(1.0, matrix.T, values.T, side=1).T for matrix in lower])
+
+
+def squared_norms(columns: Float[Array, "matrices n m"]) -> Float[Array, "matrices m"]:
+    """Of each matrix's columns."""
+    if isinstance(columns, np.ndarray):
+        return np.einsum("lij,lij->lj", columns, columns)
+    return jnp.sum(columns**2, axis=1)

@@ -1,0 +1,79 @@
+"""The family for dozens or hundreds of classes. All but `calibrated` is traceable."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssmtl_jax._core.arrays import static
+from ssmtl_jax._core.shapes import Array, Key, Scalar
+from ssmtl_jax.adaptive.additive.families.base import Family, Latents
+from ssmtl_jax.adaptive.additive.learnable import fixed
+
+_NODES = 16
+
+
+class Indicators(Family):
+    """Classes 0, 1, ..., fitted by least squares on their indicators, scaled to unit variance.
+
+    A softmax needs a factorization for each class, and this one for all. A latent value then
+    estimates its class's probability, but with noise about zero. So probabilities are in proportion
+    to softplus((f - threshold) / softness), whose two fields are tuned on left-out labels.
+    """
+
+    num_latents: int = static()
+    log_noise: Scalar = -0.3
+    threshold: Scalar = fixed(default=0.5)
+    log_softness: Scalar = fixed(default=-1.0)
+
+    is_gaussian = True
+    shares_precision = True
+
+    def fitted_log_prob(self, f: Latents, y: Scalar, task: Scalar) -> Scalar:
+        count = self.num_latents
+        indicators = ((jnp.arange(count) == y).astype(f.dtype) - 1 / count) * count**0.5
+        return jax.scipy.stats.norm.logpdf(indicators, f, 0.03 + jnp.exp(self.log_noise)).sum()
+
+    def log_prob(self, f: Latents, y: Scalar, task: Scalar) -> Scalar:
+        return jax.nn.log_softmax(self._logits(f))[y.astype(int)]
+
+    def sample(self, key: Key, f: Latents, task: Scalar) -> Scalar:
+        return jax.random.categorical(key, self._logits(f))
+
+    def class_information(self, f: Latents, task: Scalar, classes: Array) -> Latents:
+        logits, slopes = jax.jvp(self._logits, (f,), (jnp.ones_like(f),))
+        return jax.nn.softmax(logits) * (1 - jax.nn.softmax(logits)) * slopes**2
+
+    def log_prior(self) -> Scalar:
+        return -((self.log_noise + 0.3) ** 2) / 2
+
+    @property
+    def quadrature(self) -> tuple[Array, Array]:
+        """Each class has the same nodes, in an order of its own, so that none is favoured."""
+        from scipy.special import ndtri
+
+        nodes = ndtri((np.arange(_NODES) + 0.5) / _NODES)
+        repeated = np.tile(nodes / nodes.std(), (self.num_latents, 1))
+        return np.random.default_rng(0).permuted(repeated, axis=1).T, np.full(_NODES, 1 / _NODES)
+
+    def calibrated(self, left_out: Callable[["Indicators"], float]) -> "Indicators":
+        from scipy import optimize
+
+        def with_link(values: np.ndarray) -> "Indicators":
+            threshold, log_softness = values.astype(np.asarray(self.log_noise).dtype)
+            return dataclasses.replace(self, threshold=threshold, log_softness=log_softness)
+
+        def loss(values: np.ndarray) -> float:
+            return ((values[0] / 3) ** 2 + (values[1] + 1) ** 2) / 2 - left_out(with_link(values))
+
+        start = np.array([self.threshold, self.log_softness], float)
+        simplex = start + np.array([[0, 0], [1, 0], [0, -0.7]])
+        options = {"initial_simplex": simplex, "xatol": 0.1, "fatol": 0.5, "maxfev": 40}
+        return with_link(optimize.minimize(loss, start, method="Nelder-Mead", options=options).x)
+
+    def _logits(self, f: Latents) -> Latents:
+        excess = (f - self.threshold) / jnp.exp(self.log_softness)
+        # Far below zero, softplus is the exponential, which would underflow.
+        return jnp.where(excess < -15, excess, jnp.log(jax.nn.softplus(jnp.maximum(excess, -16))))
