@@ -16,7 +16,7 @@ def _table(name: str) -> tuple[Any, np.ndarray]:
     from experiments.tables import data
 
     table = data.load(data.SOURCES[name])
-    return table, table.draw(0, 0)
+    return table, table.draw(0, 0).copy()
 
 
 def _first_fit(name: str) -> Callable[[], float]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ssmtl_jax._core.arrays import einsum, matmul, namespace, static
+from ssmtl_jax._core.arrays import matmul, namespace, static
 from ssmtl_jax._core.shapes import Array, Column, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points, Rows, Sources
@@ -177,19 +177,11 @@ class Covariance(Learnable):
             matmul(a.loadings, b.loadings.T),
             *(left[:, None] == right for left, right in zip(a.groups, b.groups, strict=True)),
         )
-        terms, relations = (np.flatnonzero(selected.any(axis=axis)) for axis in (1, 0))
-        total = jnp.zeros(related[0].shape, self.dtype)
-        if not len(terms):
-            return total
-        # One product for all terms, since a sum for each would lengthen the compilation.
-        sharing = einsum(
-            "tr,rnm->tnm",
-            (self.variances * selected)[:, relations][terms],
-            jnp.stack([related[relation] for relation in relations], dtype=self.dtype),
-        )
-        weights = self._weights()
-        for number, shared in zip(terms, jnp.unstack(sharing), strict=True):
-            total += _gram(self.terms[number], a, b, weights[number]) * shared
+        total, weights = jnp.zeros(related[0].shape, self.dtype), self._weights()
+        for number, variances in enumerate(jnp.unstack(self.variances)):
+            if len(relations := np.flatnonzero(selected[number])):
+                sharing = sum(variances[r] * related[r].astype(self.dtype) for r in relations)
+                total += _gram(self.terms[number], a, b, weights[number]) * sharing
         return total
 
     def _weights(self) -> list["_Weights"]:

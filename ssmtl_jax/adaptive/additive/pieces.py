@@ -17,7 +17,7 @@ from jaxtyping import Float
 
 from ssmtl_jax._core import devices
 from ssmtl_jax._core.arrays import flat_vector, full_precision, is_traced
-from ssmtl_jax._core.compiling import BUSY, LEAN, Options, lean_jit
+from ssmtl_jax._core.compiling import BUSY, LEAN, Options, cpu_options, lean_jit
 from ssmtl_jax._core.shapes import Array, Column, PyTree
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.covariance import Covariance
@@ -41,7 +41,8 @@ def whole_or_in_pieces(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         if not in_pieces(arguments):
             return whole(*arguments)
-        with np.errstate(all="ignore"):  # What is not finite is found by the callers.
+        # What is not finite is found by the callers.
+        with np.errstate(all="ignore"), devices.one_blas_thread():
             return function(*jax.tree.map(_on_host, arguments))
 
     return call
@@ -75,11 +76,11 @@ def gram(covariance: Covariance, a: Points, b: Points | None = None) -> Float[Ar
     """K between two sets of points, or within one."""
     other = a if b is None else b
     if not _has_tiles(covariance, a, other):
-        return _gram(covariance, a, other)
+        return _whole_gram(covariance, a, other)
     assert isinstance(a, Rows)
     assert isinstance(b, Rows | None)
     matrix = np.empty((len(a.task), len((b or a).task)), covariance.dtype)
-    for rows, columns, tile in _over_tiles(_gram, covariance, a, b):
+    for rows, columns, tile in _over_tiles(_gram, BUSY, covariance, a, b):
         part = matrix[rows, columns]
         part[:] = tile[: part.shape[0], : part.shape[1]]
         if b is None:
@@ -95,9 +96,9 @@ def cross_and_variances(
         return _cross_and_variances(covariance, labeled, asked)
     assert isinstance(asked, Rows)
     # Whole tiles cost less than another program's compilation.
-    cross, rules, tiles = gram(covariance, labeled, asked), _for_tiles(covariance), _cut(asked)
-    own = devices.in_threads(lambda tile: _gram(rules, tile[1], tile[1]).diagonal(), tiles)
-    return cross, np.concatenate(own)[: len(asked.task)]
+    tiles = _over_tiles(_gram, BUSY, covariance, asked, None, only_diagonal=True)
+    own = np.concatenate([tile.diagonal() for *_, tile in tiles])
+    return gram(covariance, labeled, asked), own[: len(asked.task)]
 
 
 def pull_back(
@@ -105,7 +106,7 @@ def pull_back(
 ) -> Float[Array, " hyperparameters"]:
     """From a symmetric gradient in K, that in the covariance's learnt fields, as one vector."""
     if not _has_tiles(covariance, points, points):
-        return _pull_back(covariance, points, points, slope)
+        return _whole_pull_back(covariance, points, points, slope)
 
     assert isinstance(points, Rows)
 
@@ -114,11 +115,10 @@ def pull_back(
         tile[: part.shape[0], : part.shape[1]] = part if rows == columns else 2 * part
         return [tile]
 
-    tiles = _over_tiles(_pull_back, covariance, points, None, tile_of_slope)
+    tiles = _over_tiles(_pull_back, LEAN, covariance, points, None, tile_of_slope)
     return np.sum([vector for *_, vector in tiles], axis=0)
 
 
-@functools.partial(piece, options=BUSY)
 def _gram(covariance: Covariance, a: Points, b: Points) -> Array:
     return covariance(a, b)
 
@@ -128,10 +128,12 @@ def _cross_and_variances(covariance: Covariance, labeled: Points, asked: Points)
     return covariance(labeled, asked), covariance.diagonal(asked)
 
 
-@piece
 def _pull_back(covariance: Covariance, a: Points, b: Points, slope: Array) -> Array:
     transpose = jax.vjp(lambda values: covariance.with_learnt(values)(a, b), covariance.learnt())[1]
     return flat_vector(transpose(slope))
+
+
+_whole_gram, _whole_pull_back = piece(_gram, BUSY), piece(_pull_back)
 
 
 def _has_tiles(covariance: Covariance, a: Points, b: Points) -> bool:
@@ -140,26 +142,40 @@ def _has_tiles(covariance: Covariance, a: Points, b: Points) -> bool:
 
 
 def _over_tiles(
-    program: Callable[..., Array],
+    function: Callable[..., Array],
+    options: Options,
     covariance: Covariance,
     a: Rows,
     b: Rows | None,
     further: Callable[[slice, slice], list[Array]] = lambda rows, columns: [],
+    only_diagonal: bool = False,
 ) -> list[tuple[slice, slice, Array]]:
     """Without `b`, the matrix is symmetric, and only its upper half is visited."""
-    rules, left = _for_tiles(covariance), _cut(a)
-    first_pair, *pairs = (
-        itertools.combinations_with_replacement(left, 2)
-        if b is None
-        else itertools.product(left, _cut(b))
-    )
+    rules, structure = jax.tree.flatten(_for_tiles(covariance))
+    structures = structure, jax.tree.structure(a), jax.tree.structure(b or a)
+    program = _on_leaves(function, structures, tuple((cpu_options(options) or {}).items()))
+    left = _cut(a)
+    pairs: Any = itertools.combinations_with_replacement(left, 2)
+    if only_diagonal or b is not None:
+        pairs = zip(left, left, strict=True) if b is None else itertools.product(left, _cut(b))
 
-    def visit(pair: tuple[tuple[slice, Rows], ...]) -> tuple[slice, slice, Array]:
+    def visit(pair: tuple[tuple[slice, list[Array]], ...]) -> tuple[slice, slice, Array]:
         (rows, first), (columns, second) = pair
-        return rows, columns, program(rules, first, second, *further(rows, columns))
+        return rows, columns, np.asarray(program((rules, first, second), *further(rows, columns)))
 
+    first_pair, *others = pairs
     # The first goes alone, or each thread would compile the program.
-    return [visit(first_pair), *devices.in_threads(visit, pairs)]
+    return [visit(first_pair), *devices.in_threads(visit, others)]
+
+
+@functools.lru_cache(64)
+def _on_leaves(function: Callable[..., Array], structures: tuple, options: Options) -> Any:
+    """Flattening its pytrees for each tile would take as long as the tile does."""
+
+    def of_leaves(leaves: tuple[list[Array], ...], *further: Array) -> Array:
+        return function(*map(jax.tree.unflatten, structures, leaves), *further)
+
+    return jax.jit(full_precision(of_leaves), compiler_options=dict(options))
 
 
 def _for_tiles(covariance: Covariance) -> Covariance:
@@ -171,9 +187,12 @@ def _for_tiles(covariance: Covariance) -> Covariance:
     )
 
 
-def _cut(rows: Rows) -> list[tuple[slice, Rows]]:
-    """The last tile is filled up with copies of the last row."""
-    rows, count = jax.tree.map(np.asarray, rows), len(rows.task)
+def _cut(rows: Rows) -> list[tuple[slice, list[Array]]]:
+    """Each tile's leaves. The last is filled up with copies of the last row."""
+    leaves, count = list(map(np.asarray, jax.tree.leaves(rows))), len(rows.task)
     places = [slice(start, start + TILE) for start in range(0, count, TILE)]
     last = np.arange(places[-1].start, places[-1].stop).clip(max=count - 1)
-    return [(place, rows[place if place.stop <= count else last]) for place in places]
+    return [
+        (place, [leaf[place if place.stop <= count else last] for leaf in leaves])
+        for place in places
+    ]
