@@ -86,7 +86,7 @@ class TaskScorer:
                 "task_column, or pass task=. If there is only one, pass task=0."
             )
         num_rows, names = len(predictions[0]), getattr(model, "outputs_", range(len(predictions)))
-        ids, index = read_task_ids(groups, num_rows)
+        ids, index = read_task_ids(groups, num_rows, getattr(model, "tasks_", ()))
         weights, found = read_weights(sample_weight, num_rows), {}
         if len(names) > 1:
             columns = output_columns(y, num_rows, tuple(names))

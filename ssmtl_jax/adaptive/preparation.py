@@ -10,7 +10,8 @@ from jaxtyping import Float, UInt32
 
 from ssmtl_jax._core.arrays import pad_to
 from ssmtl_jax._core.shapes import Array, Key, Mask
-from ssmtl_jax.columns.table import GROUP, ColumnKinds
+from ssmtl_jax.columns.category import Group
+from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger.keys import union_of_rows
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.features.table import TableFeatures, fit_table_features
@@ -106,7 +107,7 @@ def prepare(
     """Fit the features to a sample of the `tasks`, which stand for `num_rows`, and place them."""
     sample = tasks.features[tasks.sample_rows(key, _affordable_rows(tasks, _FITTED_ENTRIES))]
     features = fit_table_features(key, sample, kinds, views, num_rows)
-    codes = {column: tasks.column(column).astype(np.int32) for column in kinds.positions(GROUP)}
+    codes = {column: tasks.column(column).astype(np.int32) for column in kinds.positions(Group)}
     return Prepared(
         kinds=kinds,
         features=features,

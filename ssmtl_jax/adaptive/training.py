@@ -15,7 +15,7 @@ from ssmtl_jax.adaptive.additive.terms import check_terms
 from ssmtl_jax.adaptive.encoding import Encoding
 from ssmtl_jax.adaptive.preparation import Prepared
 from ssmtl_jax.adaptive.targets import Targets, fit_targets
-from ssmtl_jax.columns.table import EXPOSURE
+from ssmtl_jax.columns.unused import Exposure
 from ssmtl_jax.data.ledger import Ledger
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.relations.labels import LabelRelatedness
@@ -123,7 +123,7 @@ class TrainingSet:
     @functools.cached_property
     def encoding(self) -> Encoding:
         features = self.prepared.features.knowing(self.labeled.features)
-        exposures = np.searchsorted(features.kept, self.prepared.kinds.positions(EXPOSURE)).tolist()
+        exposures = np.searchsorted(features.kept, self.prepared.kinds.positions(Exposure)).tolist()
         return Encoding(
             features=features,
             groupings=self.prepared.groupings,

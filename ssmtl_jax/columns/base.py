@@ -12,15 +12,18 @@ from typing import Any, Self, dataclass_transform
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import namespace, pytree, static, to_dense
+from ssmtl_jax._core.arrays import namespace, pytree, static, thinned, to_dense
 from ssmtl_jax._core.shapes import Array, Column, Key, Matrix, Table
 from ssmtl_jax.data.cells import BLANK_WORDS, distinct_cells
+from ssmtl_jax.data.columns import missing_entries
 
 Blocks = dict[str, Float[Array, "rows _"]]
 """Features by the name of their block, such as "scores". "codes" are compared by equality."""
 
 BY_COLUMN = ("scores", "steps")
 """The blocks in which each column has its own features, and so its own learnt relevance."""
+
+FEW_LEVELS = 30
 
 GROWN = 0.1
 """New values are worth new features once they lie this share of a column's range beyond it."""
@@ -34,16 +37,32 @@ class Cells:
         values: A NumPy array, in which a blank is NaN or None.
         name: The column's name or position, quoted for use in a message.
         is_categorical: Whether the table declares it a category.
+        order: Its levels, if the table declares their order.
     """
 
     values: Column
     name: str
     is_categorical: bool = False
+    order: tuple[Any, ...] = ()
+
+    @functools.cached_property
+    def first(self) -> Any:
+        """The first cell that is not blank, or None."""
+        for values in (self.values[:100], self.values):
+            if not (is_blank := missing_entries(values)).all():
+                return values[is_blank.argmin()]
+        return None
 
     @functools.cached_property
     def distinct(self) -> tuple[list[str], np.ndarray]:
         """The distinct cells as tidied text, and each row's position among them."""
-        return distinct_cells(self.values)
+        try:
+            return distinct_cells(self.values)
+        except TypeError as error:
+            raise TypeError(
+                f"Column {self.name} cannot be read. {error} Give it the kind 'ignored', or join "
+                "each cell into a text."
+            ) from None
 
     @functools.cached_property
     def counts(self) -> dict[str, int]:
@@ -52,12 +71,33 @@ class Cells:
         pairs = zip(texts, np.bincount(index), strict=True)
         return {text: count for text, count in pairs if text.casefold() not in BLANK_WORDS}
 
+    def sample(self, most: int) -> dict[str, int]:
+        """At most so many of `counts`, evenly spread."""
+        return {text: self.counts[text] for text in thinned(list(self.counts), most)}
+
+    def each_row(self, numbers: Mapping[str, float | None], what: str) -> Column:
+        """From a number for each of `counts`. It raises for None, a cell that could not be read."""
+        texts, index = self.distinct
+        values = [numbers.get(text, np.nan) for text in texts]
+        if None in values:
+            row = int(
+                np.isin(index, [n for n, value in enumerate(values) if value is None]).argmax()
+            )
+            raise ValueError(
+                f"Column {self.name} holds {what}, but {texts[index[row]]!r} in row {row} is "
+                "written otherwise. Write it as the others are, or make it a blank. If the column "
+                "is a category, name it in categorical_features."
+            )
+        return np.array(values, np.float64)[index]
+
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 class Encoder:
     """Gives the features of some columns, as fitted to a sample of rows. A subclass is a pytree."""
 
     has_words = False
+    has_components = False
+    """Whether its scores are principal components, among which neighbours can be sought."""
 
     def __init_subclass__(cls) -> None:
         pytree(cls)
@@ -125,6 +165,15 @@ class ColumnKind:
     def recognizes(self, cells: Cells) -> bool:
         """Whether a column whose kind was not given is of this one."""
         return False
+
+    def settled(self, cells: Cells) -> "ColumnKind":
+        """With what the fit's cells decide once and for all, such as their format."""
+        return self
+
+    @property
+    def encoded_as(self) -> "ColumnKind":
+        """The kind whose `fit` takes this column, together with its own."""
+        return self
 
     def read(self, cells: Cells) -> Float[Matrix, "rows ..."]:
         """Floats (rows,) or (rows, width), with NaN for a blank. On the host."""

@@ -1,6 +1,7 @@
 """Categories, and the further groupings of the rows."""
 
 import dataclasses
+import re
 from typing import Self
 
 import numpy as np
@@ -10,24 +11,55 @@ from ssmtl_jax._core.arrays import namespace, static, to_dense
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Table
 from ssmtl_jax.columns.base import BY_COLUMN, Blocks, Cells, ColumnKind, Encoder
 from ssmtl_jax.data.cells import BLANK_LEVEL, level_codes
-from ssmtl_jax.data.columns import check_spelling
+from ssmtl_jax.data.columns import check_exact
+from ssmtl_jax.data.names import name_key, spelling_matters
 
 MAX_ONE_HOT = 32
 
 
 @dataclasses.dataclass(frozen=True)
 class Category(ColumnKind):
-    """Read as a code that depends on the cell's text alone, so that any level has one."""
+    """Read as a code that depends on the cell's text alone, so that any level has one.
+
+    Attributes:
+        verbatim: Whether case and leading zeros tell levels apart. By default they do so only if
+            the fit has levels such as AA and Aa, or 01 and 1.
+        has_words: Whether the fit's levels were words, so that numbers cannot be among them.
+    """
+
+    verbatim: bool | None = None
+    has_words: bool = False
 
     has_levels = True
 
+    @property
+    def name(self) -> str:
+        return "category"
+
     def recognizes(self, cells: Cells) -> bool:
-        check_spelling(np.array(cells.distinct[0]), f"levels of column {cells.name},")
         return True
 
+    def settled(self, cells: Cells) -> Self:
+        verbatim, keys = self.verbatim, map(name_key, cells.counts)
+        if verbatim is None:
+            remedy = "give the column the kind Category(verbatim=True)"
+            verbatim = spelling_matters(cells.distinct[0], f"levels of column {cells.name}", remedy)
+        has_words = bool(cells.counts) and not any(re.fullmatch(r"-?[\d.]+", key) for key in keys)
+        return dataclasses.replace(self, verbatim=verbatim, has_words=has_words)
+
     def read(self, cells: Cells) -> Column:
+        if cells.values.dtype.kind == "f":
+            check_exact(cells.values, f"levels of column {cells.name}")
+        if self.has_words and cells.values.dtype.kind in "biuf" and cells.first is not None:
+            raise ValueError(
+                f"Column {cells.name} held words in the fit, but now holds numbers, such as "
+                f"{cells.first}. Give its levels as the fit had them."
+            )
         texts, index = cells.distinct
-        return level_codes(texts)[index]
+        return self.codes(texts)[index]
+
+    def codes(self, texts: list[str]) -> Float[Array, " texts"]:
+        return level_codes(texts if self.verbatim else list(map(name_key, texts)))
 
     def fit(self, key: Key, sample: Table, columns: list[np.ndarray]) -> list[Encoder]:
         encoders: list[Encoder] = []
@@ -43,6 +75,10 @@ class Category(ColumnKind):
 @dataclasses.dataclass(frozen=True)
 class Group(Category):
     """A further grouping. It gives no features: each of its levels has terms of its own."""
+
+    @property
+    def name(self) -> str:
+        return "group"
 
     def fit(self, key: Key, sample: Table, columns: list[np.ndarray]) -> list[Encoder]:
         return []

@@ -1,4 +1,4 @@
-"""Numbers, and dates and durations as numbers of days."""
+"""Numbers. The kinds that read them from other forms are subclasses, and share their features."""
 
 import dataclasses
 import datetime
@@ -11,34 +11,33 @@ from ssmtl_jax.columns.base import Cells, ColumnKind, Encoder
 from ssmtl_jax.columns.category import MAX_ONE_HOT
 from ssmtl_jax.columns.scores import fit_scores
 from ssmtl_jax.columns.text import fit_words
-from ssmtl_jax.data.cells import BLANK_WORDS
 
-FEW_LEVELS = 30
 MAX_NARROW_COLUMNS = 512
 """More columns than this that are mostly zero are never made dense."""
 
 _RARELY_FILLED = 0.15
-_EPOCH = datetime.datetime(1970, 1, 1)
-_PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?")
-_DIGITS = r"[-+−]?\d[\d.,' ]*"
-_SIGN = r"[$€£¥₹%]|USD|EUR|GBP|CHF|JPY|kr"
-_UNIT = r"(?!st$|nd$|rd$|th$)[a-zA-Z°µ/]{1,5}"
-_DRESSED_NUMBER = re.compile(rf"[-(<>~]? ?({_SIGN})? ?{_DIGITS} ?({_SIGN}|{_UNIT})?\)?")
-_DRESSED_DATE = re.compile(
-    r"(\d{1,4}[./-]\d\d?[./-]\d{2,4}"  # 31/01/2024
-    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}"  # 31 Jan 2024
-    r"|[A-Za-z]{3,9}\.? \d\d?,? \d{4})( .*)?"  # Jan 31, 2024
-)
+_TRUTHS = {"true": 1.0, "false": 0.0}
 
 
 @dataclasses.dataclass(frozen=True)
 class Number(ColumnKind):
+    """Plain numbers, typed or written. Given dates or durations, it counts their days."""
+
+    @property
+    def name(self) -> str:
+        return "number"
+
+    @property
+    def encoded_as(self) -> ColumnKind:
+        return Number()
+
     def recognizes(self, cells: Cells) -> bool:
-        """Reading it then raises if any cell is written in a way that could mean two things."""
-        if cells.values.dtype.kind in "biufcmM":
+        if cells.values.dtype.kind in "biufc":
             return True
-        return bool(cells.counts) and _are_quantities(cells.counts)
+        if any(plain_number(text) is None or text.isalpha() for text in cells.counts):
+            return False
+        # Leading zeros mark codes, such as postal ones.
+        return bool(cells.counts) and not any(re.fullmatch(r"0\d+", text) for text in cells.counts)
 
     def read(self, cells: Cells) -> Column:
         return read_numbers(cells)
@@ -65,41 +64,21 @@ def read_numbers(cells: Cells) -> Column:
         return column.astype(np.float64)
     if column.dtype.kind in "mM":
         return (column - np.zeros((), column.dtype)) / np.timedelta64(1, "D")
-    texts, index = cells.distinct
-    values = [_read_number(text) for text in texts]
-    if None in values:
-        row = int(np.isin(index, [i for i, value in enumerate(values) if value is None]).argmax())
-        raise ValueError(
-            f"Column {cells.name} holds numbers or dates, but {texts[index[row]]!r} in row {row} "
-            "is written otherwise. Read the file with the right decimal=, thousands=, na_values= "
-            "and parse_dates=, and take out signs, units and any row of them. If the column is "
-            "a category, name it in categorical_features."
-        )
-    return np.array(values)[index]
+    numbers = {text: plain_number(text) for text in cells.counts}
+    numbers |= {text: _iso_days(text) for text, number in numbers.items() if number is None}
+    return cells.each_row(numbers, "plain numbers")
 
 
-def _read_number(cell: str) -> float | None:
-    if cell.casefold() in BLANK_WORDS:
-        return np.nan
-    if _PLAIN_NUMBER.fullmatch(cell) or cell.casefold().lstrip("+-") in ("inf", "infinity"):
-        return float(cell)
+def plain_number(text: str) -> float | None:
     try:
-        time = datetime.datetime.fromisoformat(cell if _ISO_DATE.fullmatch(cell) else "")
+        return None if "_" in text else float(text)  # Python would read 1_2 as twelve.
     except ValueError:
-        return {"true": 1.0, "false": 0.0}.get(cell.casefold())
-    naive = time.replace(tzinfo=None) - (time.utcoffset() or datetime.timedelta())
-    return (naive - _EPOCH) / datetime.timedelta(days=1)
+        return _TRUTHS.get(text.casefold())
 
 
-def _are_quantities(counts: dict[str, int]) -> bool:
-    """Whether these cells, with how often each occurs, are meant as numbers or dates."""
-    plain = {t for t in counts if _PLAIN_NUMBER.fullmatch(t) or _ISO_DATE.fullmatch(t)}
-    dressed = {t for t in counts if _DRESSED_NUMBER.fullmatch(t) or _DRESSED_DATE.fullmatch(t)}
-    if any(re.fullmatch(r"0\d+", text) for text in plain) and len(plain) == len(counts):
-        return False  # Leading zeros mark codes, such as postal ones.
-    if sum(counts[text] for text in plain | dressed) < sum(counts.values()) / 2:
-        return False
-    # A few levels that recur, such as "1", "2" and "3+", are a category. Stray cells are not.
-    are_strays = all(counts[text] == 1 for text in counts.keys() - plain)
-    is_marked = any(re.search(r"\d[.,/]\d|[$€£¥₹%]", text) for text in dressed - plain)
-    return are_strays or is_marked or len(counts) > FEW_LEVELS
+def _iso_days(text: str) -> float | None:
+    try:
+        time = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    return time.replace(tzinfo=time.tzinfo or datetime.UTC).timestamp() / 86_400

@@ -12,6 +12,7 @@ from ssmtl_jax._core.devices import rowwise
 from ssmtl_jax._core.shapes import Array, Column, Table
 from ssmtl_jax._core.steps import soft_steps
 from ssmtl_jax.columns.base import Blocks, Encoder, lies_beyond
+from ssmtl_jax.data.codes import are_codes, usual_range
 from ssmtl_jax.data.extremes import extreme_values
 
 _KNOTS = 64
@@ -30,6 +31,7 @@ class Scored(NamedTuple):
     step_scale: float
     blank_share: float
     relevance: float
+    usual: tuple[float, float] = (-np.inf, np.inf)
 
 
 class Scores(Encoder):
@@ -43,6 +45,7 @@ class Scores(Encoder):
         knots: Rising values. The last repeats, so that all columns have as many.
         stepped: The number that each step is along.
         flagged: The numbers that have a flag for blanks.
+        usual: The bounds beyond which a code such as -999 is a blank.
     """
 
     columns: Int[Array, " numbers"]
@@ -56,10 +59,11 @@ class Scores(Encoder):
     step_scales: Float[Array, " steps"]
     flagged: Int[Array, " flags"]
     blank_shares: Float[Array, " flags"]
+    usual: Float[Array, "2 numbers"]
 
     @classmethod
     def of(cls, numbers: Sequence[Scored]) -> "Scores":
-        columns, knots, scores, thresholds, means, scales, blank_shares, relevance = zip(
+        columns, knots, scores, thresholds, means, scales, blank_shares, relevance, usual = zip(
             *numbers, strict=True
         )
         counts, flagged = np.array([*map(len, thresholds)]), np.flatnonzero(blank_shares)
@@ -79,6 +83,7 @@ class Scores(Encoder):
             step_scales=np.repeat(scales, counts),
             flagged=flagged,
             blank_shares=np.array(blank_shares)[flagged],
+            usual=np.transpose(usual),
         )
 
     @property
@@ -93,6 +98,11 @@ class Scores(Encoder):
     def num_values(self) -> Int[Array, " numbers"]:
         """How many distinct values each column has, up to the number of knots."""
         return 1 + np.count_nonzero(np.diff(self.knots), axis=1)
+
+    def encode(self, table: Table) -> Float[Array, "rows encoded"]:
+        values = super().encode(table)
+        values[are_codes(values, *self.usual)] = np.nan
+        return values
 
     def inputs(self, block: str, width: int) -> Int[Array, " width"]:
         return np.r_[
@@ -163,11 +173,12 @@ def fit_scores(sample: Table, columns: np.ndarray, relevance: np.ndarray) -> Sco
 def _fit_number(column: int, values: Column, num_steps: int, relevance: float) -> Scored | None:
     from scipy.special import ndtri
 
-    present = np.sort(values[~np.isnan(values)]).astype(np.float64)
+    bounds = usual_range(values)
+    present = np.sort(values[~(np.isnan(values) | are_codes(values, *bounds))]).astype(np.float64)
     blank_share = 1 - len(present) / len(values)
     if not len(present) or (present[0] == present[-1] and not blank_share):
         return None
-    # A code such as -9999 would squeeze all other values together.
+    # A mistyped value would squeeze all other values together.
     usual = present[~np.isin(present, extreme_values(present))]
     knots = np.unique(np.quantile(usual, np.linspace(0, 1, _KNOTS), method="nearest"))
     ranks = (np.searchsorted(usual, knots) + np.searchsorted(usual, knots, "right")) / 2
@@ -182,4 +193,4 @@ def _fit_number(column: int, values: Column, num_steps: int, relevance: float) -
     steps = soft_steps(np.interp(usual, knots, scores), thresholds)
     scale = np.sqrt(max(steps.var(axis=0).sum(), 0.1 * count)) or 1.0
     means = steps.mean(axis=0)
-    return Scored(column, knots, scores, thresholds, means, scale, blank_share, relevance)
+    return Scored(column, knots, scores, thresholds, means, scale, blank_share, relevance, bounds)

@@ -6,39 +6,39 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Int
 
 from ssmtl_jax._core.arrays import is_sparse, to_dense
 from ssmtl_jax._core.shapes import Array, Column, Matrix, Table
-from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.columns.base import Cells, ColumnKind
 from ssmtl_jax.columns.category import Category, Group
+from ssmtl_jax.columns.duration import Duration
 from ssmtl_jax.columns.number import Number, read_numbers
+from ssmtl_jax.columns.ordered import Ordered
+from ssmtl_jax.columns.quantity import Quantity
 from ssmtl_jax.columns.text import Text
-from ssmtl_jax.columns.unused import Exposure, Ignored, TermsOnly
+from ssmtl_jax.columns.time import Time
+from ssmtl_jax.columns.unused import Exposure, Ignored, RowNumber, TermsOnly
+from ssmtl_jax.columns.vector import Vector
 from ssmtl_jax.data import tables
-from ssmtl_jax.data.cells import BLANK_LEVEL, distinct_cells, level_codes
-from ssmtl_jax.data.columns import check_exact, check_spelling
+from ssmtl_jax.data.cells import BLANK_LEVEL
+from ssmtl_jax.data.targets import declared_levels
 
-NUMBER, CATEGORY, TEXT, IGNORED, GROUP, EXPOSURE = (
-    Number(),
-    Category(),
-    Text(),
-    Ignored(),
-    Group(),
-    Exposure(),
-)
-
+NUMBER, IGNORED, EXPOSURE = Number(), Ignored(), Exposure()
 BY_NAME = {
     "number": NUMBER,
-    "category": CATEGORY,
-    "text": TEXT,
+    "time": Time(),
+    "category": Category(),
+    "text": Text(),
+    "vector": Vector(),
     "ignored": IGNORED,
     "termsonly": TermsOnly(),
 }
 """The kinds that a user can ask for by name."""
 
-_TRIED_IN_TURN = (NUMBER, TEXT, IGNORED, CATEGORY)
+_READ_AS_NUMBERS = (Duration(), Time(), NUMBER, Quantity())
+_TRIED_IN_TURN = (RowNumber(), Vector(), *_READ_AS_NUMBERS, Text(), IGNORED, Category())
+_TRIED_IF_DECLARED = (Ordered(), Category())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,8 +60,8 @@ class ColumnKinds:
     def numbers(self) -> Int[Array, " numbers"]:
         return np.delete(np.arange(self.width), list(self.special))
 
-    def positions(self, kind: ColumnKind) -> list[int]:
-        return sorted(column for column, other in self.special.items() if other == kind)
+    def positions(self, cls: type[ColumnKind]) -> list[int]:
+        return sorted(column for column, kind in self.special.items() if isinstance(kind, cls))
 
     @functools.cached_property
     def owners(self) -> Int[Array, " features"]:
@@ -78,12 +78,13 @@ class ColumnKinds:
         """For each kind among the `columns`, `features_of` each of its own."""
         columns = np.sort(np.fromiter(columns, int))
         is_special = np.isin(columns, list(self.special))
-        grouped: dict[ColumnKind, Any] = (
-            {} if is_special.all() else {NUMBER: columns[~is_special, None]}
-        )
+        grouped = {} if is_special.all() else {NUMBER: columns[~is_special, None]}
+        others: dict[ColumnKind, Any] = {}
         for column in columns[is_special].tolist():
-            grouped.setdefault(self[column], []).append(self.features_of(column))
-        return grouped
+            others.setdefault(self[column].encoded_as, []).append(self.features_of(column))
+        if NUMBER in grouped and NUMBER in others:
+            others[NUMBER] = np.sort(np.r_[grouped[NUMBER], others[NUMBER]], axis=0)
+        return grouped | others
 
     def is_blank(self, table: Table, columns: np.ndarray) -> np.ndarray:
         """(rows, columns), for a table as `read` gives it."""
@@ -105,17 +106,22 @@ class ColumnKinds:
             return tables.read_numbers(self._with_coded_groups(table), kept, names)
         if names is None and table.dtype.kind in "biufc" and not self.special:
             return tables.read_numbers(table, kept, names)
-        return _side_by_side([_read(self[j], _cells(table, j, names)) for j in kept.tolist()])
+        return _side_by_side([self._read_column(table, j, names) for j in kept.tolist()])
+
+    def _read_column(self, table: Any, column: int, names: list[Any] | None) -> Matrix:
+        if isinstance(self[column], Ignored):
+            return np.zeros((table.shape[0], 1))
+        return _read(self[column], _cells(table, column, names))
 
     def _with_coded_groups(self, table: Matrix) -> Matrix:
         from scipy import sparse
 
-        if set(self.special.values()) - {GROUP}:
+        if len(groups := self.positions(Group)) < len(self.special):
             raise ValueError("A sparse X holds numbers only. One-hot code its categories.")
         if not self.special:
             return table
-        table, groups = table.astype(np.float64), self.positions(GROUP)
-        codes = [GROUP.read(_cells(table, column, None)) for column in groups]
+        table = table.astype(np.float64)
+        codes = [self[column].read(_cells(table, column, None)) for column in groups]
         placing = sparse.eye_array(self.width, format="csr")[groups]
         is_number = np.isin(np.arange(self.width), self.numbers)
         return table.multiply(is_number) + sparse.csr_array(np.transpose(codes)) @ placing
@@ -129,28 +135,6 @@ class ColumnKinds:
             for j in range(self.width)
         ]
         return _side_by_side(columns)
-
-    def warn_of_other_case(
-        self, table: Any, features: Table, known: Shaped[Matrix, "fitted features"]
-    ) -> None:
-        """Such a level would silently pass for a new one. Both tables are as `read` gives them."""
-        for j in (j for j, kind in self.special.items() if isinstance(kind, Category)):
-            place = [self.feature_number(j)]
-            codes, fitted = to_dense(features[:, place])[:, 0], to_dense(known[:, place])[:, 0]
-            if (is_known := np.isin(codes, fitted)).all():
-                continue
-            frame, names = tables.checked_table(table)
-            texts = distinct_cells(tables.column_at(frame, j)[~is_known])[0]
-            for change in (str.lower, str.upper, str.title, str.capitalize):
-                others = [change(text) for text in texts]
-                if (is_twin := np.isin(level_codes(others), fitted)).any():
-                    warn(
-                        f"Column {names[j] if names else j!r} has the level "
-                        f"{texts[is_twin.argmax()]!r}, where the fit had "
-                        f"{others[is_twin.argmax()]!r}. It is taken as another level. If they are "
-                        "the same, spell them alike."
-                    )
-                    break
 
 
 def _cells(table: Any, column: int, names: list[Any] | None) -> Cells:
@@ -196,32 +180,48 @@ def decide_kinds(
     }
     for column in groupings:
         j = tables.find_column(column, names, width, "task_column")
-        if j in skipped or kinds.get(j) == GROUP:
+        if j in skipped or isinstance(kinds.get(j), Group):
             raise ValueError(f"Column {column!r} is named twice in task_column and id_column.")
-        kinds[j], cells = GROUP, _cells(table, j, names)
-        if cells.values.dtype.kind == "f":
-            check_exact(cells.values, f"ids in column {column!r}")
-        check_spelling(np.array(cells.distinct[0]), f"ids in column {column!r},")
-    if (
-        names is not None
-        or table.dtype.kind not in "biufc"
-        or (tried_first and not is_sparse(table))
-    ):
+        kinds[j] = Group()
+    for j in kinds.keys() - skipped:
+        if not isinstance(kinds[j], Ignored):
+            kinds[j] = _settled_choice(kinds[j], _described_cells(table, j, names))
+    is_plain = names is None and table.dtype.kind in "biufc"
+    if not is_plain or (tried_first and not is_sparse(table)):
         for j in sorted(set(range(width)) - skipped - set(kinds)):
             kinds[j] = recognize(table, j, names, tried_first)
     special = {j: kind for j, kind in kinds.items() if kind != NUMBER and j not in skipped}
     return ColumnKinds(width, special, tuple(sorted(skipped)))
 
 
+def _settled_choice(kind: ColumnKind, cells: Cells) -> ColumnKind:
+    """To ask for a number leaves open how it is written."""
+    if kind == NUMBER:
+        forms = (form for form in _READ_AS_NUMBERS if form.recognizes(cells))
+        kind = next(forms, NUMBER if all(map(str.isalnum, cells.counts)) else Quantity())
+    return kind.settled(cells)
+
+
 def recognize(
     table: Any, column: int, names: list[Any] | None, tried_first: Sequence[ColumnKind]
 ) -> ColumnKind:
+    cells = _described_cells(table, column, names)
+    kinds = *tried_first, *(_TRIED_IF_DECLARED if cells.is_categorical else _TRIED_IN_TURN)
+    return next(kind for kind in kinds if kind.recognizes(cells)).settled(cells)
+
+
+def _described_cells(table: Any, column: int, names: list[Any] | None) -> Cells:
+    """With what the column's type declares."""
     import narwhals.stable.v2 as nw
 
-    is_declared = names is not None and table.schema[names[column]] in (nw.Categorical, nw.Enum)
-    cells = dataclasses.replace(_cells(table, column, names), is_categorical=is_declared)
-    kinds = *tried_first, *(() if is_declared else _TRIED_IN_TURN)
-    return next((kind for kind in kinds if kind.recognizes(cells)), CATEGORY)
+    cells = _cells(table, column, names)
+    if names is None or (series := table.get_column(names[column])).dtype not in (
+        nw.Categorical,
+        nw.Enum,
+    ):
+        return cells
+    order = declared_levels(series.to_native(), only_ordered=True)
+    return dataclasses.replace(cells, is_categorical=True, order=tuple(order))
 
 
 def as_kind(kind: Any) -> ColumnKind:

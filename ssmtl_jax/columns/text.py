@@ -51,7 +51,7 @@ class Words(Encoder):
     axes: Float[Array, "words components"]
     centre: Float[Array, " components"]
 
-    has_words = True
+    has_words = has_components = True
 
     @property
     def slots(self) -> Int[Array, " slots"]:

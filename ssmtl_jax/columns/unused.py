@@ -1,13 +1,20 @@
 """Columns that give no features."""
 
 import dataclasses
+import re
 
 import numpy as np
 
 from ssmtl_jax._core.shapes import Column, Key, Table
 from ssmtl_jax._core.warnings import warn
-from ssmtl_jax.columns.base import Cells, ColumnKind, Encoder
-from ssmtl_jax.columns.number import FEW_LEVELS, read_numbers
+from ssmtl_jax.columns.base import FEW_LEVELS, Cells, ColumnKind, Encoder
+from ssmtl_jax.columns.number import read_numbers
+
+_ROW_NUMBER_NAME = re.compile(
+    r"(?i:|unnamed: \d+|index|idx|level_0|row ?_?(names?|numbers?|num|nr|no|index)?|obs|serial"
+    r"|(.*[ _.]|row|u)?id)|.*[a-z]I[Dd]|\.\.\.1|__index_level_0__"
+)
+_FEWEST_ROW_NUMBERS = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +36,27 @@ class Ignored(ColumnKind):
 
     def fit(self, key: Key, sample: Table, columns: list[np.ndarray]) -> list[Encoder]:
         return []
+
+
+@dataclasses.dataclass(frozen=True)
+class RowNumber(Ignored):
+    """Whole numbers that never recur, under a name such as id. A sorted table leaks by them."""
+
+    @property
+    def name(self) -> str:
+        return "ignored"
+
+    def recognizes(self, cells: Cells) -> bool:
+        values, is_named = cells.values, cells.name[0] in "'\""
+        if not (is_named and _ROW_NUMBER_NAME.fullmatch(cells.name[1:-1])):
+            return False
+        if (
+            values.dtype.kind not in "iuf"
+            or len(values) < _FEWEST_ROW_NUMBERS
+            or (values % 1).any()
+        ):
+            return False
+        return len(np.unique(values)) > 0.9 * len(values)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import datetime
 import hashlib
 import numbers
-import unicodedata
 from decimal import Decimal
 from typing import Any
 
@@ -11,9 +10,11 @@ import numpy as np
 
 from ssmtl_jax._core.shapes import Column
 from ssmtl_jax.data.columns import missing_entries
+from ssmtl_jax.data.names import tidy
 
 BLANK_WORDS = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "nat", "?", "-", ".", "none"}
-BLANK_WORDS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?"}
+BLANK_WORDS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "--", "—", "–"}
+BLANK_WORDS |= {"unknown", "missing", "not available", "not applicable", "no data", "n.a.", ".."}
 """What stands for no value among numbers or dates. Among levels, each is a level."""
 
 
@@ -26,16 +27,22 @@ def distinct_cells(column: Column) -> tuple[list[str], np.ndarray]:
         values, index = np.unique(column, return_inverse=True)
         is_blank = missing_entries(values)
     else:
-        place: dict[Any, int] = {}
-        column = np.where(missing_entries(column), "", column)
-        index = np.array([place.setdefault(cell, len(place)) for cell in column], int)
-        values, is_blank = np.fromiter(place, object), np.zeros(len(place), bool)
+        import pandas as pd
+
+        try:
+            index, values = pd.factorize(column, use_na_sentinel=False)
+        except TypeError:  # A cell is a list or the like, which `_spell` refuses by name.
+            index, values = np.arange(len(column)), column
+        is_blank = missing_entries(values)
     spelt = ["" if blank else _spell(value) for value, blank in zip(values, is_blank, strict=True)]
     position = {text: number for number, text in enumerate(sorted(set(spelt)))}
     return list(position), np.array([position[text] for text in spelt], int)[index]
 
 
 def _spell(value: Any) -> str:
+    if type(value) is str:
+        return tidy(value)
+    value = getattr(value, "start_time", value)  # pandas' periods
     if isinstance(value, np.timedelta64 | datetime.timedelta):
         value = np.timedelta64(value) / np.timedelta64(1, "D")
     if isinstance(value, numbers.Real | np.bool_ | Decimal):
@@ -44,10 +51,9 @@ def _spell(value: Any) -> str:
         value = value.astype("datetime64[us]").item()
     if isinstance(value, datetime.date):
         return str(value).removesuffix(" 00:00:00")
-    if not isinstance(value, str | bytes | datetime.time):
-        raise TypeError(f"A cell's argument must be a string or a number, not {value!r}.")
-    text = value.decode() if isinstance(value, bytes) else str(value)
-    return " ".join(unicodedata.normalize("NFKC", text).split())
+    if np.ndim(value) or isinstance(value, dict | set):
+        raise TypeError(f"A cell's argument must be a string or a number, not {value!r:.60}.")
+    return tidy(value.decode() if isinstance(value, bytes) else str(value))
 
 
 def level_codes(texts: list[str]) -> Column:

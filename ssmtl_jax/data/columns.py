@@ -1,7 +1,6 @@
 """Reads one column, such as the labels or the tasks, into an array of one type."""
 
 import itertools
-import unicodedata
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,12 @@ def as_column(values: Any, name: str, num_rows: int | None = None) -> Column:
     if isinstance(values, nw.Series):
         # On the way to NumPy, times lose their zones and pyarrow's categories their blanks.
         is_lossy = getattr(values.dtype, "time_zone", None) or values.dtype == nw.Categorical
-        values = values.to_list() if is_lossy else values.to_numpy()
+        if values.dtype.is_integer() and 0 < values.null_count() < len(values):
+            is_lossy = max(values.max(), -int(values.min())) >= 2**53  # They would become floats.
+        if is_lossy or values.dtype.is_nested():
+            values = np.fromiter(values.to_list(), object, len(values))
+        else:
+            values = values.to_numpy()
     values = values.tolist() if np.ma.isMaskedArray(values) else values
     column = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
     if column.ndim == 2 and column.shape[1] == 1:
@@ -47,10 +51,9 @@ def missing_entries(column: Column) -> Mask:
         return np.isnan(column)
     if column.dtype.kind not in "OT":
         return np.zeros(len(column), bool)
-    return np.array(
-        [value is None or type(value).__name__ == "NAType" or value != value for value in column],
-        dtype=bool,
-    )
+    import pandas as pd
+
+    return pd.isna(column.astype(object, copy=False))
 
 
 def with_one_type(values: Column, name: str) -> Column:
@@ -83,30 +86,6 @@ def check_exact(values: np.ndarray, what: str) -> None:
             f"whole numbers apart from {limit:,.0f} on. Read them as integers or strings, and "
             "keep them out of any array of floats."
         )
-
-
-def check_spelling(names: np.ndarray, what: str) -> None:
-    """Catch one name that was typed in two ways, which would silently count as two."""
-    if names.dtype.kind != "U":
-        return
-    seen: dict[str, str] = {}
-    for name in names.tolist():
-        other = seen.setdefault(_as_seen(name).casefold().rstrip(".,;"), name)
-        if other == name:
-            continue
-        if _as_seen(other) == _as_seen(name):
-            raise ValueError(
-                f"The {what} {other!a} and {name!a} differ only in white space or Unicode form. "
-                "Make them one, for instance with .str.strip().str.normalize('NFKC')."
-            )
-        warn(
-            f"The {what} {other!r} and {name!r} differ only in case or final punctuation, and are "
-            "kept apart. If they are the same, spell them alike."
-        )
-
-
-def _as_seen(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).split())
 
 
 def check_aligned(**arguments: Any) -> None:

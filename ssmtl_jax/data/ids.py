@@ -17,16 +17,18 @@ from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.data.columns import (
     as_column,
     check_exact,
-    check_spelling,
     missing_entries,
     with_one_type,
 )
+from ssmtl_jax.data.names import one_spelling
 
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d.*)?")
 
 
-def read_task_ids(task: Any, num_rows: int) -> tuple[Shaped[Array, " tasks"], Positions]:
-    """The sorted task ids, and each row's position among them."""
+def read_task_ids(
+    task: Any, num_rows: int, known: Any = ()
+) -> tuple[Shaped[Array, " tasks"], Positions]:
+    """The sorted task ids, spelt as any `known` ones are, and each row's position among them."""
     if task is None:
         return np.zeros(1, int), np.zeros(num_rows, np.int32)
     if np.isscalar(task) or isinstance(task, datetime.date):
@@ -35,7 +37,7 @@ def read_task_ids(task: Any, num_rows: int) -> tuple[Shaped[Array, " tasks"], Po
     limits.check_count(
         len(ids), limits.MAX_TASKS, "tasks", "Check that the task column is not a row id."
     )
-    check_spelling(ids, "task ids")
+    ids, index = one_spelling(ids, index, "task ids", known)
     # One day may have come both as a date and as a timestamp.
     _, first, same = np.unique(_canonical(ids), return_index=True, return_inverse=True)
     kept, position = np.unique(first[same], return_inverse=True)
@@ -119,6 +121,9 @@ def _kind(ids: np.ndarray) -> str:
 
 def locate_ids(known: np.ndarray, given: Column) -> tuple[Shaped[Array, " tasks"], Positions]:
     """The `known` ids followed by any new ones, and the position of each of `given` among them."""
+    if given.dtype.kind == "U":
+        spelt, place = one_spelling(given, np.arange(len(given)), "task ids", known)
+        given = spelt[place]
     position = {name: place for place, name in enumerate(_canonical(known).tolist())}
     index = np.array([position.get(name, -1) for name in _canonical(given).tolist()], np.int32)
     if index.min() >= 0 and (known.dtype.kind in "MU") == (given.dtype.kind in "MU"):
@@ -137,7 +142,6 @@ def locate_ids(known: np.ndarray, given: Column) -> tuple[Shaped[Array, " tasks"
     index[index < 0] = len(known) + np.arange(len(new))
     ids = _append(known, new)
     if ids.dtype.kind == "U":
-        check_spelling(ids, "task ids")
         _warn_of_typos(known.tolist(), ids[len(known) :].tolist())
     return ids, index
 
@@ -154,13 +158,10 @@ def _append(known: np.ndarray, new: np.ndarray) -> np.ndarray:
 def _warn_of_typos(known: list[str], new: list[str]) -> None:
     """A new id may be a known one with a letter dropped, added, or swapped with the next.
 
-    Or it is the same number, as "01" and "1.0" are. Other slips pass, since real ids often differ
-    in one letter or digit: "site_a", "site_b".
+    Other slips pass, since real ids often differ in one letter or digit: "site_a", "site_b".
     """
 
     def slips(name: str) -> list[str]:
-        if number := re.fullmatch(r"0*(\d+)(\.0*)?", name):
-            return [number[1]]
         places = [i for i, letter in enumerate(name) if letter.isalpha() and 4 < len(name) < 80]
         dropped = [name[:i] + name[i + 1 :] for i in places]
         return dropped + [name[:i] + name[i : i + 2][::-1] + name[i + 2 :] for i in places]

@@ -127,7 +127,11 @@ def declared_orders(y: Any) -> dict[Any, list[Any]]:
     columns = {None: y}
     if (names := tables.column_names(y)) is not None and len(names) > 1:
         columns = {name: tables.as_table(y).get_column(name).to_native() for name in names}
-    return {name: order for name, own in columns.items() if (order := targets.declared_order(own))}
+    return {
+        name: order
+        for name, own in columns.items()
+        if (order := targets.declared_levels(own, True))
+    }
 
 
 def output_ranks(

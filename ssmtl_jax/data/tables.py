@@ -124,7 +124,6 @@ def read_table(
     as NaN; see `check_finite`.
     """
     table, names = checked_table(table)
-    _check_names(names or [])
     apart = {purpose: column for purpose, column in apart.items() if column is not None}
     taken = {purpose: take_column(table, column, purpose) for purpose, column in apart.items()}
     width = table.shape[1]
@@ -209,15 +208,6 @@ def _check_shape(shape: tuple[int, ...], sparse: bool) -> None:
     limits.check_count(shape[1], limits.MAX_FEATURES, "features", "Hash or select the features.")
     if not sparse:
         limits.check_count(shape[0] * shape[1], limits.MAX_DENSE_ENTRIES, "entries", subsample)
-
-
-def _check_names(names: list[Any]) -> None:
-    for name in names:
-        if re.fullmatch(r"(Unnamed: \d+)?", str(name)):
-            warn(
-                f"Column {name!r} had no header, so may be a saved row index, yet it is used as "
-                "a feature. Drop it, or give it a name."
-            )
 
 
 def _numeric(column: np.ndarray, name: str) -> np.ndarray:

@@ -13,21 +13,23 @@ from ssmtl_jax._core.shapes import (
     Positions,
 )
 from ssmtl_jax._core.warnings import warn
+from ssmtl_jax.data.codes import is_code_for_no_target
 from ssmtl_jax.data.columns import (
     as_column,
     check_exact,
-    check_spelling,
     missing_entries,
     with_one_type,
 )
+from ssmtl_jax.data.names import one_spelling
 
 UNLABELED = -1
 """The class index of a row that has no label."""
 
 _MISSING_WORDS = {"", "nan", "-1", "-1.0", "na", "n/a", "#n/a", "<na>", "null", "?", "-"}
-# These are sometimes real classes, so they get a warning and not a refusal.
-_DOUBTFUL = {"None", "unlabeled", "unlabelled", "unknown", "missing", 255}
-_DOUBTFUL |= {sign * code for sign in (1, -1) for code in (99, 999, 9999)} | {-9}
+_MISSING_WORDS |= {"unlabeled", "unlabelled"}
+_CODES = {-9, 255, *(sign * (10**digits - 1) for sign in (1, -1) for digits in range(2, 7))}
+# These are often real classes, but not where most rows have them.
+_DOUBTFUL_WORDS = {"unknown", "missing"}
 
 
 def read_classes(
@@ -48,8 +50,8 @@ def read_classes(
     limits.check_count(
         len(classes), limits.MAX_CLASSES, "classes", "Check that y is not a row id or a quantity."
     )
-    check_markers(classes.tolist(), unlabeled)
-    check_spelling(classes, "classes")
+    classes, codes = one_spelling(classes, codes, "classes")
+    check_markers(classes.tolist(), unlabeled, np.bincount(codes))
     labels = np.full(len(column), UNLABELED, np.int32)
     labels[labeled] = codes
     return classes, labels
@@ -69,14 +71,20 @@ def read_targets(column: Column, labeled: Mask, unlabeled: Any) -> Column:
         raise ValueError(
             f"y is infinity in row {np.isinf(targets).argmax()}. Mark unlabeled rows with NaN."
         )
-    others = values[values != -1]
-    is_common = 0 < len(others) < 0.8 * len(values) and len(np.unique(others)) > 2
-    if is_auto(unlabeled) and is_common and (others.min() >= 0 or (others % 1).all()):
-        warn(
-            f"{len(values) - len(others):,} of the {len(values):,} targets are exactly -1. Pass "
-            "unlabeled=-1 if it marks unlabeled rows, or unlabeled=None if it is a value."
-        )
+    check_for_codes(targets, unlabeled)
     return targets
+
+
+def check_for_codes(targets: Column, unlabeled: Any) -> None:
+    """Refuse a target such as -999 that stands apart, unless told that none marks a blank."""
+    values = targets[~np.isnan(targets)]
+    if unlabeled is not None and (is_code := is_code_for_no_target(values)).any():
+        code = values[is_code][0]
+        raise ValueError(
+            f"{np.sum(values == code):,} of the {len(values):,} targets are {code:g}, which stands "
+            f"apart from the others. Pass unlabeled={code:g} if it marks unlabeled rows, or "
+            "unlabeled=None if it is a value."
+        )
 
 
 def class_ranks(
@@ -88,6 +96,9 @@ def class_ranks(
     if isinstance(ordered, bool | np.bool_):
         return tuple(range(len(classes))) if ordered else None
     order = as_column(ordered, "ordered").tolist() if np.ndim(ordered) == 1 else []
+    if order and all(isinstance(name, str) for name in order):
+        spelt = _as_fitted(np.array(order), classes).tolist()
+        order = spelt if len(set(order)) < len(order) else list(dict.fromkeys(spelt))
     if strangers := [name for name in classes.tolist() if order.count(name) != 1]:
         raise ValueError(
             f"ordered must be True, or list each class once, in order. The class {strangers[0]!r} "
@@ -96,16 +107,19 @@ def class_ranks(
     return tuple(np.argsort(np.argsort([order.index(name) for name in classes.tolist()])).tolist())
 
 
-def declared_order(y: Any) -> list[Any]:
-    """The categories of an ordered categorical, spelt as its classes are; or none."""
+def declared_levels(column: Any, only_ordered: bool = False) -> list[Any]:
+    """The categories that a column's type lists, in their order, spelt as classes are; or none."""
     import narwhals.stable.v2 as nw
 
-    series, order = nw.from_native(y, series_only=True, pass_through=True), []
-    if getattr(getattr(y, "dtype", None), "ordered", False):
-        order = y.dtype.categories.tolist()  # pandas, whose bare Categorical is no series
-    elif isinstance(series, nw.Series) and nw.is_ordered_categorical(series):
-        order = series.cat.get_categories().to_list()
-    return [name if isinstance(name, str | int | float) else str(name) for name in order]
+    dtype, levels = getattr(column, "dtype", None), []
+    if hasattr(dtype, "ordered") and hasattr(dtype, "categories"):
+        # pandas, whose bare Categorical is no series
+        levels = dtype.categories.tolist() if dtype.ordered or not only_ordered else []  # type: ignore[union-attr]
+    elif not isinstance(column, np.ndarray):
+        series = nw.from_native(column, series_only=True, pass_through=True)
+        if isinstance(series, nw.Series) and nw.is_ordered_categorical(series):
+            levels = series.cat.get_categories().to_list()
+    return [name if isinstance(name, str | int | float) else str(name) for name in levels]
 
 
 def check_counts(targets: Shaped[Array, "rows ..."]) -> None:
@@ -124,6 +138,7 @@ def recode(
 
     Another class gets the position `unknown`, if that is given and not all classes are others.
     """
+    classes = _as_fitted(classes, fitted)
     position = {name: place for place, name in enumerate(fitted.tolist())}
     strangers = [name for name in classes.tolist() if name not in position]
     if strangers and (unknown is None or len(strangers) == len(classes)):
@@ -135,9 +150,31 @@ def recode(
     return np.array([*known, UNLABELED], np.int32)[labels]
 
 
+def _as_fitted(classes: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """Each of the `classes`, spelt as it was in the fit."""
+    spelt, place = one_spelling(classes, np.arange(len(classes)), "classes", fitted)
+    return spelt[place]
+
+
+def with_declared_classes(
+    classes: np.ndarray, labels: Positions, y: Any, unlabeled: Any
+) -> tuple[np.ndarray, Positions]:
+    """With the classes that the type of `y` lists, though no row has them."""
+    declared = np.fromiter(declared_levels(y), object)
+    declared = declared[~marked_entries(declared, unlabeled)]
+    if not len(declared) or not len(classes):
+        return classes, labels
+    declared = _as_fitted(with_one_type(declared, "y"), classes)
+    if (declared.dtype.kind == "U") != (classes.dtype.kind == "U"):
+        return classes, labels
+    joined = np.union1d(classes, declared)
+    limits.check_count(len(joined), limits.MAX_CLASSES, "classes", "Drop the unused categories.")
+    return joined, recode(labels, classes, joined)
+
+
 def joined_classes(fitted: np.ndarray, given: np.ndarray, unlabeled: Any) -> np.ndarray:
     """The `fitted` classes and any that are new among the `given` ones, sorted."""
-    known = set(fitted.tolist())
+    known, given = set(fitted.tolist()), _as_fitted(given, fitted)
     new = given[[name not in known for name in given.tolist()]] if len(given) else given
     if not len(new) or not len(fitted):
         return given if len(new) else fitted
@@ -148,7 +185,6 @@ def joined_classes(fitted: np.ndarray, given: np.ndarray, unlabeled: Any) -> np.
     classes = np.union1d(fitted, new)
     limits.check_count(len(classes), limits.MAX_CLASSES, "classes", "Check that y is no quantity.")
     check_markers(classes.tolist(), unlabeled)
-    check_spelling(classes, "classes")
     if len(fitted) > 1:
         warn(f"{found} It is added as a new class. If it is an old one miscoded, fit again.")
     return classes
@@ -186,29 +222,38 @@ def marked_entries(column: Column, unlabeled: Any) -> Mask:
     return marked
 
 
-def check_markers(classes: list[Any], unlabeled: Any) -> None:
-    """Object to a class that looks like a marker of unlabeled rows, unless told that none is."""
-    suspects: list[Any]
-    suspects = [c for c in classes if isinstance(c, str) and c.strip().lower() in _MISSING_WORDS]
+def check_markers(classes: list[Any], unlabeled: Any, counts: Any = None) -> None:
+    """Refuse a class that looks like a marker of unlabeled rows, unless told that none is."""
+    if unlabeled is None or set(classes) == {"+", "-"}:
+        return
+    words = {name: name.strip().lower() for name in classes if isinstance(name, str)}
+    suspects = [name for name, word in words.items() if word in _MISSING_WORDS]
+    if not words and (
+        others := [
+            abs(name) for name in classes if name not in _CODES and _as_number(name) is not None
+        ]
+    ):
+        suspects += [name for name in classes if name in _CODES and abs(name) > 3 * max(others)]
     if len(classes) > 2 and -1 in classes:
         suspects.append(-1)
-    is_doubtful = not suspects and 2 < len(classes) < 50
-    if is_doubtful:
-        suspects = [c for c in classes if {c, str(c).lower()} & _DOUBTFUL]
-    if unlabeled is None or not suspects or set(classes) == {"+", "-"}:
-        return
-    marker = suspects[0] if len(suspects) == 1 else suspects
-    found = f"y holds {marker!r} among the values {classes[:10]}"
-    if is_doubtful or not is_auto(unlabeled):
-        warn(
-            f"{found}, and it is taken as a class. If it marks unlabeled rows, add it to "
-            "unlabeled=[...]. If no value does, pass unlabeled=None."
+    doubtful = [name for name, word in words.items() if word in _DOUBTFUL_WORDS or name == "None"]
+    if doubtful and counts is not None and len(classes) > 2:
+        if 2 * counts[classes.index(doubtful[0])] > counts.sum():
+            suspects.append(doubtful[0])
+        elif not suspects:
+            warn(
+                f"y holds {doubtful[0]!r}, which is taken as a class. If it marks unlabeled rows, "
+                "add it to unlabeled=[...]. If no value does, pass unlabeled=None."
+            )
+    if not is_auto(unlabeled):  # The user has named the markers, so a -1 beside them is a class.
+        suspects = [name for name in suspects if name != -1]
+    if suspects:
+        marker = suspects[0] if len(suspects) == 1 else suspects
+        raise ValueError(
+            f"y holds {marker!r} among the values {classes[:10]}, which is ambiguous. Pass "
+            f"unlabeled={marker!r} if it marks unlabeled rows, or unlabeled=None if it is a class: "
+            "to the estimator, and to any TaskKFold too."
         )
-        return
-    raise ValueError(
-        f"{found}, which is ambiguous. Pass unlabeled={marker!r} if it marks unlabeled rows, or "
-        "unlabeled=None if it is a class: to the estimator, and to any TaskKFold too."
-    )
 
 
 def is_auto(unlabeled: Any) -> bool:

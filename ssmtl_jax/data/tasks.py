@@ -277,6 +277,7 @@ def read_rows(
     id_column: Any,
     allow_nan: bool,
     read: tables.Reader = tables.read_numbers,
+    known_ids: Any = (),
 ) -> Tasks:
     """Rows to predict: they have no labels, and their ids are dropped unread."""
     if task is not None and task_column is not None:
@@ -289,7 +290,7 @@ def read_rows(
         )
     apart = {"task_column": first, "id_column": id_column}
     features, names, taken = tables.read_table(X, apart, read)
-    ids, index = read_task_ids(taken.get("task_column", task), features.shape[0])
+    ids, index = read_task_ids(taken.get("task_column", task), features.shape[0], known_ids)
     tables.check_finite(features, names, ids[index], allow_nan)
     if names is not None and not is_sparse(features):
         tables.warn_of_total_row(features)

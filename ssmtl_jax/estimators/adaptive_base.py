@@ -19,9 +19,11 @@ from ssmtl_jax.adaptive.inspection import importance, structure
 from ssmtl_jax.adaptive.predictions import draw_labels
 from ssmtl_jax.adaptive.queries import Query
 from ssmtl_jax.adaptive.training import Recipe
-from ssmtl_jax.columns.table import GROUP, IGNORED, NUMBER, recognize
+from ssmtl_jax.columns.base import Cells
+from ssmtl_jax.columns.category import Group
+from ssmtl_jax.columns.table import IGNORED, NUMBER, recognize
+from ssmtl_jax.columns.unused import Ignored
 from ssmtl_jax.data import tables
-from ssmtl_jax.data.cells import distinct_cells
 from ssmtl_jax.data.columns import check_aligned, read_weights
 from ssmtl_jax.data.ledger import Mode
 from ssmtl_jax.data.matrices import with_label_matrix
@@ -255,7 +257,7 @@ class AdaptiveEstimator(AnyTableEstimator):
         kinds, names, places = self.table_kinds_, tables.checked_table(X)[1], []
         for column in term.columns or ():
             j = tables.find_column(column, names, kinds.width, f"The term {term.title!r}")
-            if j in kinds.apart or kinds[j].has_levels or kinds[j] == IGNORED:
+            if j in kinds.apart or kinds[j].has_levels or isinstance(kinds[j], Ignored):
                 kind = "a task or an id" if j in kinds.apart else f"of the kind {kinds[j].name!r}"
                 raise ValueError(
                     f"The term {term.title!r} needs numbers, but column {column!r} is {kind}. For "
@@ -282,12 +284,14 @@ class AdaptiveEstimator(AnyTableEstimator):
         is_blank = prepared.kinds.is_blank(
             prepared.sample.features, np.arange(prepared.kinds.width)
         )
-        settled = {*kinds.apart, *kinds.positions(GROUP), *self._chosen_kinds(X, self.views)}
+        settled = {*kinds.apart, *kinds.positions(Group), *self._chosen_kinds(X, self.views)}
         for j in set(range(kinds.width)) - settled:
             was_blank = len(is_blank) and is_blank[:, kinds.feature_number(j)].all()
             if was_blank or kinds[j] == IGNORED:
-                texts = distinct_cells(tables.column_at(table, j))[0]
-                if any(texts) and (was_blank or 2 * len(texts) <= table.shape[0]):
+                cells = Cells(tables.column_at(table, j), repr(j))
+                if cells.first is None:
+                    continue
+                if was_blank or 2 * len(cells.distinct[0]) <= table.shape[0]:
                     special[j] = recognize(table, j, names, self._kinds_to_try())
         changed = dataclasses.replace(
             kinds, special={j: k for j, k in special.items() if k != NUMBER}
@@ -308,9 +312,7 @@ class AdaptiveEstimator(AnyTableEstimator):
     def _read_query(self, X: Any, task: Any, **labels: Any) -> Tasks:
         if hasattr(self, "outputs_") and not labels:
             labels = {"y": None, "row_ids": None}  # Ids say whose known outputs are whose.
-        tasks = super()._read_query(X, task, **labels)
-        self.table_kinds_.warn_of_other_case(X, tasks.features, self.model_.labeled.features)
-        return tasks
+        return super()._read_query(X, task, **labels)
 
     def _checked(self, tasks: Tasks, X: Any, y: Any, sample_weight: Any) -> Tasks:
         if sample_weight is None:

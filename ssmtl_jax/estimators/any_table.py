@@ -8,7 +8,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax._core.arrays import is_sparse
 from ssmtl_jax.columns import ColumnKind, Ignored, TermsOnly
-from ssmtl_jax.columns.table import GROUP, IGNORED, as_kind, decide_kinds
+from ssmtl_jax.columns.category import Group
+from ssmtl_jax.columns.table import IGNORED, as_kind, decide_kinds
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.tasks import Tasks, read_rows
 from ssmtl_jax.data.views import among_features, read_views, refuse_columns
@@ -47,7 +48,7 @@ class AnyTableEstimator(MultitaskEstimator):
         if views is None:
             return None
         views = read_views(views, tables.checked_table(X)[1], kinds.width)
-        refuse_columns(views, [*kinds.apart, *kinds.positions(GROUP)], "a task or id column")
+        refuse_columns(views, [*kinds.apart, *kinds.positions(Group)], "a task or id column")
         return among_features(views, kinds.apart)
 
     def _kinds_to_try(self) -> list[ColumnKind]:
@@ -76,10 +77,22 @@ class AnyTableEstimator(MultitaskEstimator):
             }
         return chosen
 
+    def _vouched_columns(self, X: Any) -> set[int]:
+        kinds = self.table_kinds_
+        return {*kinds.apart, *kinds.positions(Ignored), *self._chosen_kinds(X, None)}
+
     def _rows(self, X: Any, task: Any) -> Tasks:
         if tables.checked_table(X)[0].shape[1] != self.table_kinds_.width:
             self._check_columns(X)
         column = self.task_column
         if self._takes_groupings:
             column = next(iter(tables.task_columns(column, X)), None)
-        return read_rows(X, task, column, self.id_column, True, self.table_kinds_.read)
+        return read_rows(
+            X,
+            task,
+            column,
+            self.id_column,
+            True,
+            self.table_kinds_.read,
+            getattr(self, "tasks_", ()),
+        )

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -15,12 +15,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ssmtl_jax import limits
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._scoring import task_scorer
+from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import as_column, check_aligned
 from ssmtl_jax.data.ids import locate_ids
+from ssmtl_jax.data.leaks import refuse_target_among_features
 from ssmtl_jax.data.matrices import is_matrix, side_by_side, with_label_matrix
-from ssmtl_jax.data.targets import marked_entries
-from ssmtl_jax.data.tasks import Tasks, read_rows, with_labels, with_row_ids
+from ssmtl_jax.data.targets import marked_entries, with_declared_classes
+from ssmtl_jax.data.tasks import Tasks, with_labels, with_row_ids
 from ssmtl_jax.data.wrappers import refuse_wrapper_that_counts_marker
 from ssmtl_jax.storage.codec import from_pickled, to_pickled
 
@@ -40,9 +42,11 @@ class MultitaskEstimator(BaseEstimator):
     __metadata_request__predict_proba = {"task": True}
     __metadata_request__score = {"task": True}
 
+    if TYPE_CHECKING:
+        table_kinds_: ColumnKinds = dataclasses.field(init=False)
+
     id_column = None  # a setting only where labels can be updated
     _regression = False
-    _allows_missing_views = False
     _infers_new_tasks = False
     _starts_without_labels = False
     _takes_label_matrices = False
@@ -80,14 +84,23 @@ class MultitaskEstimator(BaseEstimator):
             raise
 
     def _rows(self, X: Any, task: Any) -> Tasks:
-        return read_rows(X, task, self.task_column, self.id_column, self._allows_missing_views)
+        """Its task ids are spelt as those of any fit were."""
+        raise NotImplementedError
+
+    def _vouched_columns(self, X: Any) -> set[int]:
+        """Those that are no features, or whose kind the user has named."""
+        return set(self.table_kinds_.apart)
 
     def _read(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
         check_aligned(X=X, y=y, task=task, row_ids=row_ids)
         tasks = with_row_ids(self._rows(X, task), X, row_ids, self.id_column)
         if self._takes_label_matrices and is_matrix(y):
             return with_label_matrix(tasks, y, self.unlabeled, self._regression)
-        return with_labels(tasks, y, None, self.unlabeled, self._regression)
+        tasks = with_labels(tasks, y, None, self.unlabeled, self._regression)
+        if self._regression:
+            return tasks
+        classes, labels = with_declared_classes(tasks.classes, tasks.labels, y, self.unlabeled)
+        return dataclasses.replace(tasks, classes=classes, labels=labels)
 
     def _read_labels(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
         return self._read_query(X, task, y=self._unless_blank(y), row_ids=row_ids)
@@ -104,13 +117,16 @@ class MultitaskEstimator(BaseEstimator):
         if self._starts_without_labels and not is_matrix(y):
             check_aligned(X=X, y=y)
             y = self._unless_blank(y, tables.checked_table(X)[0].shape[0])
+        self.__dict__.pop("tasks_", None)
         tasks = self._read(X, y, task, row_ids)
-        has_one_class = tasks.outputs is None and np.size(tasks.classes) == 1
-        if has_one_class and not (self._regression or self._starts_without_labels):
-            raise ValueError(
-                f"The labels hold one class only, {tasks.classes.item(0)!r}. Label a row of "
-                "another class, in any task."
-            )
+        refuse_target_among_features(X, y, tasks, self._vouched_columns(X))
+        if tasks.outputs is None and not (self._regression or self._starts_without_labels):
+            first, *others = np.unique(tasks.labels[tasks.labeled])
+            if not others:
+                raise ValueError(
+                    f"The labels hold one class only, {tasks.classes.item(first)!r}. Label a row "
+                    "of another class, in any task."
+                )
         if tasks.classes is not None:
             count = tasks.num_outputs * tasks.most_classes
             limits.check_memory(

@@ -15,7 +15,8 @@ from ssmtl_jax import notam2
 from ssmtl_jax._core.shapes import Array, Column
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax._scoring import task_scorer
-from ssmtl_jax.columns.table import CATEGORY, IGNORED, TEXT
+from ssmtl_jax.columns import Category, Ignored, Number, Text, Vector
+from ssmtl_jax.data.codes import usual_ranges, without_codes
 from ssmtl_jax.data.extremes import warn_of_unlike_targets
 from ssmtl_jax.data.multiclass import class_probabilities, one_versus_rest
 from ssmtl_jax.data.settings import check_choice, check_count
@@ -80,7 +81,6 @@ class _NOTAM2(AnyTableEstimator):
     num_warmup: int = 250
     num_samples: int | None = None
 
-    _allows_missing_views = True
     _infers_new_tasks = True
 
     def fit(self, X: Any, y: Any, task: Any = None) -> Self:
@@ -114,8 +114,13 @@ class _NOTAM2(AnyTableEstimator):
         if self.num_samples is not None:
             check_count("num_samples", self.num_samples, 8)
         kinds = self.table_kinds_.among_features()
-        if others := set(kinds.special.values()) - {CATEGORY, TEXT, IGNORED}:
-            raise ValueError(f"NOTAM² does not take columns of the kind {others.pop().name!r}.")
+        for kind in kinds.special.values():
+            if not isinstance(kind, Number | Category | Text | Vector | Ignored):
+                raise ValueError(f"NOTAM² does not take columns of the kind {kind.name!r}.")
+        self.usual_ranges_ = usual_ranges(
+            tasks.features, [*kinds.numbers, *kinds.positions(Number)]
+        )
+        tasks = self._without_codes(tasks)
         self.scaler_ = fit_to_kinds(tasks, views or {0: list(range(kinds.width))}, kinds)
         problems = [None] if self._regression else self._problems(tasks)
         graph_key, *keys = jax.random.split(self._key(), 1 + len(problems))
@@ -140,6 +145,13 @@ class _NOTAM2(AnyTableEstimator):
         self.sharing_ = np.mean([draws.task_correlations for draws in self.draws_], axis=0)
         self.task_means_ = parts(likeness.mean_rows(self.scaler_, tasks), "means counts scatter")
         return self
+
+    def _read_query(self, X: Any, task: Any, **labels: Any) -> Tasks:
+        return self._without_codes(super()._read_query(X, task, **labels))
+
+    def _without_codes(self, tasks: Tasks) -> Tasks:
+        features = without_codes(tasks.features, self.usual_ranges_)
+        return dataclasses.replace(tasks, features=features)
 
     def _problems(self, tasks: Tasks) -> Any:
         """The labels of each of `draws_`."""

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
+from ssmtl_jax import adaptive
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax.adaptive import additive
@@ -17,9 +18,10 @@ from ssmtl_jax.adaptive.queries import Query
 from ssmtl_jax.adaptive.training import Recipe
 from ssmtl_jax.columns.table import EXPOSURE, read_exposure
 from ssmtl_jax.data.columns import check_aligned
+from ssmtl_jax.data.ledger import Mode
 from ssmtl_jax.data.matrices import is_matrix, output_columns
 from ssmtl_jax.data.settings import check_choice, read_tails
-from ssmtl_jax.data.targets import check_counts, read_targets
+from ssmtl_jax.data.targets import check_counts, check_for_codes, read_targets
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.estimators.adaptive_base import AdaptiveEstimator
 from ssmtl_jax.storage.records import for_estimator
@@ -101,6 +103,15 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
             if isinstance(self.target, str)
             else Recipe("real", family=self.target)
         )
+
+    def _ready_for(self, y: Any, tasks: Tasks, mode: Mode) -> adaptive.AdaptiveModel:
+        # A few new labels alone would not show that one of them stands apart.
+        for held, given in zip(
+            self.model_.labeled.label_matrix.T, tasks.label_matrix.T, strict=True
+        ):
+            if mode in ("auto", "add", "correct"):
+                check_for_codes(np.r_[held[~np.isin(held, given)], given], self.unlabeled)
+        return self.model_
 
     def _named_kinds(self) -> dict[Any, Any]:
         exposure = {} if self.exposure_column is None else {self.exposure_column: EXPOSURE}

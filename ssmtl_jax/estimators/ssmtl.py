@@ -19,10 +19,14 @@ from ssmtl_jax._core.shapes import (
     Matrix,
 )
 from ssmtl_jax._core.warnings import warn
+from ssmtl_jax.columns import Ignored, Number
+from ssmtl_jax.columns.table import decide_kinds
+from ssmtl_jax.data import tables
+from ssmtl_jax.data.codes import refuse_codes
 from ssmtl_jax.data.extremes import warn_of_extremes
 from ssmtl_jax.data.multiclass import class_probabilities, positive_classes
 from ssmtl_jax.data.settings import check_choice, check_count, check_positive
-from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.data.tasks import Tasks, read_rows
 from ssmtl_jax.estimators.base import MultitaskClassifier
 from ssmtl_jax.features.basis import rbf_basis
 from ssmtl_jax.features.linear import linear_design, taskwise_products
@@ -38,6 +42,7 @@ from ssmtl_jax.storage.records import for_estimator
 
 _UPDATES: dict[str, Update] = {"joint": Newton(), "task_by_task": TaskByTask()}
 _sharing = lean_jit(sharing_matrix)
+_USUAL_DEVIATIONS = 30  # Further out, a value such as -999 is a code.
 _BRIEF_ENTRIES = 2**20  # An unoptimized step over so many takes about 10 ms.
 _SHARDED_ENTRIES = 2**24  # With fewer, talking between devices costs more than they save.
 
@@ -115,7 +120,31 @@ class SSMTLClassifier(MultitaskClassifier):
     def fit(self, X: Any, y: Any, task: Any = None) -> Self:
         """Fit on `X` (rows, columns), `y` (rows,) or (rows, outputs) with blanks, and `task`."""
         with self._all_or_nothing():
+            self._decide_columns(X)
             return self._fit(self._read_training(X, y, task))
+
+    def _decide_columns(self, X: Any) -> None:
+        kinds = decide_kinds(X, tables.task_columns(self.task_column, X)[:1], {})
+        self.table_kinds_, names = kinds, tables.column_names(X) or range(kinds.width)
+        for column, kind in kinds.special.items():
+            if not isinstance(kind, Number | Ignored):
+                raise ValueError(
+                    f"Column {names[column]!r} holds text or the like, but features must be "
+                    "numbers. If it is the label, drop it from X; if the task, pass it as "
+                    "task_column; if a category, one-hot encode it, or use AdaptiveMTLClassifier."
+                )
+
+    def _rows(self, X: Any, task: Any) -> Tasks:
+        if tables.checked_table(X)[0].shape[1] != self.table_kinds_.width:
+            self._check_columns(X)
+        known = getattr(self, "tasks_", ())
+        return read_rows(X, task, self.task_column, None, False, self.table_kinds_.read, known)
+
+    def _read_query(self, X: Any, task: Any, **labels: Any) -> Tasks:
+        tasks = super()._read_query(X, task, **labels)
+        usual = self.scaler_.mean + _USUAL_DEVIATIONS * self.scaler_.scale * np.array([[-1], [1]])
+        refuse_codes(tasks.features, tasks.feature_names, usual)
+        return tasks
 
     @property
     def original_coef_(self) -> Float[Array, "tasks ... columns"]:
@@ -143,6 +172,7 @@ class SSMTLClassifier(MultitaskClassifier):
         used = tasks if self.semi_supervised else tasks.subset(tasks.labeled)
         problems = positive_classes(tasks.most_classes)
         self._check_size(used, len(problems))
+        refuse_codes(tasks.features, tasks.feature_names)
         warn_of_extremes(tasks.features, tasks.feature_names)
         with tqdm(total=2 + len(problems), desc="basis", disable=not self.progress) as bar:
             self.scaler_ = column_scaler(tasks.features)

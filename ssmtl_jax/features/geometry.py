@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -13,7 +14,6 @@ from ssmtl_jax._core.distances import unit_rows
 from ssmtl_jax._core.shapes import Array, Key, Scalar, Table
 from ssmtl_jax.columns.base import Blocks, Encoder
 from ssmtl_jax.columns.scores import Scores
-from ssmtl_jax.columns.text import Words
 from ssmtl_jax.features.kernel import NUM_FEATURES
 from ssmtl_jax.features.manifold import MAX_NODES, NEIGHBOURS, ManifoldBasis, fit_manifold
 from ssmtl_jax.features.scaling import is_text_like
@@ -54,7 +54,7 @@ class Geometry(Encoder):
     """Adds blocks to those of the `inner` encoder, each with a mean squared norm of about one.
 
     Attributes:
-        measurements: What gives the components. Words have theirs already.
+        measurements: What gives the components. Words and vectors have theirs already.
         manifold_log_odds: What the unlabeled rows say for classes that follow the manifold.
     """
 
@@ -100,13 +100,13 @@ class Geometry(Encoder):
 
 
 def with_geometry(key: Key, sample: Table, encoders: list[Encoder]) -> list[Encoder]:
-    """Give it to the most words, to many measurements, or to a few that form thin clusters."""
-    words = [encoder for encoder in encoders if isinstance(encoder, Words)]
+    """Give it to the widest words or vectors, to many measurements, or to thin clusters of few."""
+    wide: list[Any] = [one for one in encoders if one.has_components]
     numbers = next((encoder for encoder in encoders if isinstance(encoder, Scores)), None)
     geometry = None
-    if words:
-        geometry = _fit_geometry(key, sample, max(words, key=lambda one: len(one.columns)), None)
-    elif numbers is not None:
+    if wide:
+        geometry = _fit_geometry(key, sample, max(wide, key=lambda one: len(one.columns)), None)
+    if geometry is None and numbers is not None:
         count, num_others = len(numbers.columns), len(encoders) - 1
         are_continuous = count > 1 and (numbers.num_values >= _CONTINUOUS_VALUES).all()
         if count > max(_GRAPH_COMPONENTS, 4 * num_others) or (are_continuous and not num_others):

@@ -22,9 +22,10 @@ from ssmtl_jax._core.arrays import (
 from ssmtl_jax._core.components import principal_axes
 from ssmtl_jax._core.shapes import Array, Key, Mask, Positions, Table
 from ssmtl_jax.columns.base import BY_COLUMN, Blocks, Encoder
-from ssmtl_jax.columns.category import Levels
+from ssmtl_jax.columns.category import Group, Levels
 from ssmtl_jax.columns.number import MAX_NARROW_COLUMNS
-from ssmtl_jax.columns.table import GROUP, IGNORED, ColumnKinds
+from ssmtl_jax.columns.table import ColumnKinds
+from ssmtl_jax.columns.unused import Ignored
 from ssmtl_jax.data.cells import BLANK_LEVEL
 from ssmtl_jax.features.counts import fit_unary_code
 from ssmtl_jax.features.geometry import with_geometry
@@ -196,7 +197,7 @@ def side_by_side(parts: list[Blocks]) -> Blocks:
 def assemble(views: Sequence[View], kinds: ColumnKinds, has_views: bool) -> TableFeatures:
     """Lay out `x` for these views."""
     groups = tuple(
-        Levels(column, np.array([BLANK_LEVEL], np.int32)) for column in kinds.positions(GROUP)
+        Levels(column, np.array([BLANK_LEVEL], np.int32)) for column in kinds.positions(Group)
     )
     encoders = [*(view.encoders for view in views), groups]
     slots = np.concatenate([[], *(encoder.slots for part in encoders for encoder in part)])
@@ -235,7 +236,7 @@ def fit_table_features(
         )
     fitted = []
     for name, columns in views.items():
-        used = np.array(sorted(j for j in columns if not isinstance(kinds[j], type(IGNORED))), int)
+        used = np.array(sorted(j for j in columns if not isinstance(kinds[j], Ignored)), int)
         if (is_absent := _lacks(sample, used)).all():
             raise ValueError(f"View {name!r} is blank or ignored in every row. Leave it out.")
         fitted.append(_fit_view(key, name, sample[~is_absent], kinds, used, num_rows * len(views)))

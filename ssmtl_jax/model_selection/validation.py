@@ -20,7 +20,7 @@ from ssmtl_jax.data.columns import with_one_type
 from ssmtl_jax.data.ids import read_task_ids
 from ssmtl_jax.data.settings import check_choice, check_count
 from ssmtl_jax.data.tables import take_rows
-from ssmtl_jax.data.targets import is_auto, labeled_entries
+from ssmtl_jax.data.targets import is_auto, read_classes, recode
 from ssmtl_jax.model_selection.folds import TaskKFold, read_labels
 
 _FEW_CLASSES = 20
@@ -219,6 +219,8 @@ def _on_all_classes(chances: Any, fitted: Any, values: np.ndarray, unlabeled: An
         chances, fitted, values = [chances], [fitted], values[:, None]
     found = []
     for own, classes, column in zip(chances, fitted, values.T, strict=True):
-        seen = np.unique(with_one_type(column[labeled_entries(column, unlabeled)], "y"))
-        found.append(own @ (classes[:, None] == seen) if len(seen) > len(classes) else own)
+        seen = read_classes(column, np.ones(len(column), bool), unlabeled)[0]
+        if len(seen) > len(classes):
+            own = own @ np.eye(len(seen))[recode(np.arange(len(classes)), classes, seen)]
+        found.append(own)
     return found

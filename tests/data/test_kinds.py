@@ -35,7 +35,7 @@ def read(cells, frame=pd.DataFrame, fitted=None):
         *(([word, *map(str, PRICES[1:])], [None, *PRICES[1:]]) for word in ("#DIV/0!", "n/a", "")),
         ([str(day) for day in DAYS], DAYS),
         ([f"{day}T00:00:00Z" for day in DAYS], DAYS),
-        ([None, *DAYS[1:]], [None, *range(19724, 19783)]),
+        ([None, *DAYS[1:]], [None, *map(str, DAYS[1:])]),
         ([None, True, False], [None, 1, 0]),
         (["oak ", "ash", "red\xa0 elm", *TREES[3:]], TREES),
         (["", *TREES], [None, *TREES]),
@@ -49,27 +49,16 @@ def test_it_reads_as_the_clean_column_does(saved, clean, frame):
 @pytest.mark.parametrize(
     "saved",
     [
-        [str(price).replace(".", ",") for price in PRICES],
         [f"{price:,.0f}" for price in PRICES],
-        [f"${price}" for price in PRICES],
-        [f"{price} €" for price in PRICES],
-        [f"{price} kg" for price in PRICES],
-        [f"{price}kg" for price in PRICES],
-        [f"({price})" for price in PRICES],
-        ["1,5", "2,5", "3"] * 20,
-        ["$5", "$10", "$20"] * 20,
-        ["5%", "10%", "20%"] * 20,
         ["cm", *map(str, PRICES)],
         ["cm", *"123" * 20],
         ["cm", "oops", *"123" * 20],
-        [f"{day:%d/%m/%Y}" for day in DAYS],
         [f"{day:%d.%m.%y}" for day in DAYS[:3]] * 20,
-        [f"{day:%b %d, %Y}" for day in DAYS],
     ],
 )
 def test_numbers_and_dates_that_could_be_read_two_ways_are_refused(saved):
     with pytest.raises(
-        ValueError, match=r"Column 'a'.* in row \d+.*decimal=.*categorical_features"
+        ValueError, match="olumn 'a'.*(no cell says which|in row 0 is written otherwise)"
     ):
         read(saved)
 
@@ -92,16 +81,14 @@ def test_the_kind_of_a_column(cells, kind):
     assert read(cells)[0] == kind
 
 
-def test_likely_slips_in_levels_give_warnings():
-    with pytest.warns(UserWarning, match="column 'a', 'Oak' and 'oak' differ only in case"):
-        read(["Oak", *TREES])
+def test_text_that_never_recurs_is_ignored():
     with pytest.warns(UserWarning, match="'a' has another value in nearly every row"):
         assert read([f"id{row}" for row in range(60)])[0] == "ignored"
 
 
 def test_a_column_keeps_its_kind_in_later_tables():
     levels = read([1, 2.0, None], fitted=pd.Categorical([1, 2]))[1]
-    assert_array_equal(levels, read(["1", "2", ""], fitted=TREES)[1])
+    assert_array_equal(levels, read(["1", "2", ""], fitted=["1", "2", "3+"] * 2)[1])
     with pytest.raises(ValueError, match="'oak' in row 0"):
         read(TREES, fitted=PRICES)
 

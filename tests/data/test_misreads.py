@@ -35,17 +35,24 @@ def test_a_marker_is_found_as_a_number_or_as_text(y, marker):
     assert sj.make_tasks(FOUR, y, unlabeled=marker).labels.tolist() == [0, 1, -1, 1]
 
 
-@pytest.mark.parametrize("y", [[0, 1, -999, 1], np.uint8([0, 1, 255, 1]), ["a", "b", "None", "b"]])
-def test_a_class_that_is_often_a_marker_is_pointed_out(y):
-    with pytest.warns(UserWarning, match="taken as a class"):
+@pytest.mark.parametrize("y", [[0, 1, -999, 1], np.uint8([0, 1, 255, 1]), ["a", "b", "NaN", "b"]])
+def test_a_class_that_is_often_a_marker_is_refused(y):
+    with pytest.raises(ValueError, match="ambiguous"):
         sj.make_tasks(FOUR, y)
     assert len(sj.make_tasks(FOUR, y, unlabeled=None).classes) == 3
 
 
-def test_a_second_likely_marker_is_pointed_out():
-    with pytest.warns(UserWarning, match="'nan'.*taken as a class"):
+def test_a_word_for_no_label_is_a_class_unless_most_rows_have_it():
+    with pytest.warns(UserWarning, match="taken as a class"):
+        sj.make_tasks(FOUR, ["a", "b", "None", "b"])
+    with pytest.raises(ValueError, match="unlabeled='unknown'"):
+        sj.make_tasks(np.eye(5), ["a", "b", *["unknown"] * 3])
+
+
+def test_a_second_likely_marker_is_refused():
+    with pytest.raises(ValueError, match="unlabeled='nan'"):
         sj.make_tasks(FOUR, ["no", "yes", "nan", "-1"], unlabeled=-1)
-    with pytest.warns(UserWarning, match="exactly -1.*unlabeled=-1"):
+    with pytest.raises(ValueError, match="are -1.*unlabeled=-1"):
         sj.make_tasks(X, np.where(np.isnan(Y), -1, X[:, 0]), regression=True)
 
 
@@ -119,11 +126,11 @@ def test_a_single_task_with_a_date_for_an_id_needs_no_task_later():
     assert model.score(X, TRUTH) > 0.7
 
 
-def test_another_spelling_of_a_date_or_number_is_pointed_out():
+def test_another_spelling_of_a_date_is_pointed_out_and_of_a_number_known():
     with pytest.warns(UserWarning, match="another type: dates"):
         AdaptiveMTLClassifier().fit(X, Y, DAYS).predict(X, "01/04/2024")
-    with pytest.warns(UserWarning, match="misspelling of '1'"):
-        AdaptiveMTLClassifier().fit(X, Y, TASK.astype(str)).predict(X, "1.0")
+    model = AdaptiveMTLClassifier().fit(X, Y, TASK.astype(str))
+    assert np.array_equal(model.predict_proba(X, "1.0"), model.predict_proba(X, "1"))
 
 
 @pytest.mark.parametrize(

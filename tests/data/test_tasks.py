@@ -76,8 +76,7 @@ def test_every_container_reads_alike(table, column):
     [
         ({"task": ["a", "b", None, "a"]}, "row 2 is missing.*keep_default_na"),
         ({"task": [1, 1, 0.25, 2]}, "row 2 is 0.25.*scaler"),
-        ({"task": ["a", "a ", "b", "b"]}, "white space"),
-        ({"task": ["\xe9", "e\u0301", "b", "b"]}, "Unicode form"),
+        ({"task": ["a", "A", "b", "b"]}, "one name or two"),
         ({"task": ["a", 1, "b", "b"]}, "mixes text"),
         ({"task": [1, 2]}, "4 rows but task has 2"),
         ({"y": [0, 1]}, "4 rows but y has 2.*NaN or None"),
@@ -101,10 +100,9 @@ def test_bad_input_names_the_place_and_the_remedy(arguments, message):
         sj.make_tasks(**{"X": X, "y": [0, 1, 0, 1], "task": TASK} | arguments)
 
 
-def test_likely_slips_in_a_spreadsheet_give_warnings():
-    for other in ("North", "north."):
-        with pytest.warns(UserWarning, match="kept apart"):
-            sj.make_tasks(X, task=["north", other, "b", "b"])
+def test_slips_in_a_spreadsheet():
+    for other in ("Café", "café.", "café ", "cafe\u0301"):
+        assert sj.make_tasks(X, task=["café", other, "b", "b"]).num_tasks == 2
     with pytest.warns(UserWarning, match="sum of the others"):
         sj.make_tasks(pd.DataFrame([*X, *X, 2 * X.sum(axis=0)]))
 

@@ -55,8 +55,8 @@ def test_a_code_in_unlabeled_cells_leaves_the_adaptive_model_unharmed():
     assert auc(AdaptiveMTLClassifier(), with_code([50, 250, 450])) > clean - 0.01
 
 
-@pytest.mark.parametrize(("rows", "code"), [([50], -9999), (slice(0, 600, 3), 999), ([7], 1e30)])
-def test_models_that_standardize_name_a_column_with_a_code(rows, code):
+@pytest.mark.parametrize(("rows", "code"), [([50], -5000), (slice(0, 600, 3), 800), ([7], 1e30)])
+def test_models_that_standardize_name_a_column_with_extreme_values(rows, code):
     frame = pd.DataFrame(with_code(rows, code), columns=["a", "depth", "c"])
     with pytest.warns(UserWarning, match="Column 'depth' holds extreme values"):
         SSMTLClassifier(basis="linear", semi_supervised=False).fit(frame, Y, TASK)

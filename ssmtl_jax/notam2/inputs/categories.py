@@ -8,8 +8,8 @@ from scipy import sparse
 
 from ssmtl_jax._core.arrays import is_sparse, to_dense
 from ssmtl_jax._core.shapes import Array, Mask, Matrix, Table
-from ssmtl_jax.columns.category import OneHot, centred_one_hot
-from ssmtl_jax.columns.table import CATEGORY, TEXT, ColumnKinds
+from ssmtl_jax.columns.category import Category, OneHot, centred_one_hot
+from ssmtl_jax.columns.table import ColumnKinds
 
 MAX_LEVELS = 256
 """A category keeps this many of its commonest levels. The rest are treated as unseen."""
@@ -50,11 +50,11 @@ def fit_categories(
 
     Returns None if all of its `columns` are numbers.
     """
-    codes = [j for j in columns if kinds[j] in (CATEGORY, TEXT)]
+    codes = [j for j in columns if kinds[j].has_levels]
     if not codes:
         return None
     features, encoders = features[has_view], []
-    for j in (j for j in codes if kinds[j] == CATEGORY):
+    for j in (j for j in codes if isinstance(kinds[j], Category)):
         levels, counts = np.unique(to_dense(features[:, [j]]), return_counts=True)
         kept = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
         encoders.append(OneHot(j, levels[kept], counts[kept] / counts[kept].sum()))

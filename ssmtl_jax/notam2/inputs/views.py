@@ -10,7 +10,8 @@ from scipy import sparse
 from ssmtl_jax._core.arrays import thinned, to_dense, without_nan
 from ssmtl_jax._core.distances import squared_norms, unit_rows
 from ssmtl_jax._core.shapes import Array, Mask, Matrix, Table
-from ssmtl_jax.columns.table import IGNORED, ColumnKinds
+from ssmtl_jax.columns import Ignored
+from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.cells import BLANK_LEVEL
 from ssmtl_jax.data.extremes import warn_of_extremes
 from ssmtl_jax.data.tasks import Tasks
@@ -101,13 +102,17 @@ def fit_to_kinds(tasks: Tasks, views: dict[Any, list[int]], kinds: ColumnKinds) 
     """As `fit_view_scaler`, where `kinds` says which features are categories or texts."""
     fields, imputer_rows = [], []
     for name, columns in views.items():
-        numbers = np.array([j for j in columns if j not in kinds.special], int)
-        used = [j for j in columns if kinds[j] != IGNORED]
+        used = [j for j in columns if not isinstance(kinds[j], Ignored)]
+        numbers = np.array([j for j in used if not kinds[j].has_levels], int)
+        numbers = np.r_[
+            numbers, kinds.width + np.flatnonzero(np.isin(kinds.owners[kinds.width :], numbers))
+        ]
         has_view = _has_any(tasks.features[:, used], np.isin(used, numbers))
         if not has_view.any():
             raise ValueError(f"View {name!r} is blank or ignored in every row. Leave it out.")
         categories = fit_categories(tasks.features, kinds, columns, has_view)
-        column_names = [tasks.feature_names[j] for j in numbers] if tasks.feature_names else numbers
+        owners = kinds.owners[numbers]
+        column_names = [tasks.feature_names[j] for j in owners] if tasks.feature_names else owners
         table = _take_view(tasks.features[has_view], numbers, categories)[0]
         if not table.shape[1]:
             raise ValueError(f"View {name!r} has no word that occurs twice. Leave it out.")

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ssmtl_jax.columns.table import EXPOSURE, ColumnKinds
 from ssmtl_jax.data.tables import find_column
 from ssmtl_jax.storage.legacy.second_model import read_model
@@ -14,13 +16,14 @@ def read_attributes(stored: dict[str, Any], read: Callable[[Any], Any]) -> dict[
     """An adaptive model's record lacks its columns' kinds, so takes those of its estimator."""
     model = stored.get("model_")
     attributes = read({name: value for name, value in stored.items() if name != "model_"})
-    if model is not None or "draws_" in attributes:
+    if "n_features_in_" in attributes:
         attributes["table_kinds_"] = _kinds(attributes)
     if isinstance(model, Record):
         model = read_model(model.fields, read, attributes["table_kinds_"].among_features())
     if "draws_" in attributes:
         own = "sharpness_" if "classes_" in attributes else "target_units_"
-        return dict.fromkeys([own, "task_means_"]) | attributes
+        unbounded = {"usual_ranges_": np.array([[-np.inf], [np.inf]])}
+        return dict.fromkeys([own, "task_means_"]) | unbounded | attributes
     if model is None:
         return attributes
     return (

@@ -13,7 +13,7 @@ from ssmtl_jax.adaptive.additive.terms import named_term
 from ssmtl_jax.adaptive.ensemble import Member
 from ssmtl_jax.adaptive.targets import Coding, stacked_targets
 from ssmtl_jax.adaptive.training import Recipe, TrainingSet
-from ssmtl_jax.columns.table import GROUP, ColumnKinds
+from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.relations.groupings import TASK
 from ssmtl_jax.relations.labels import LabelRelatedness
@@ -22,6 +22,7 @@ from ssmtl_jax.storage.legacy import first_features, first_model
 from ssmtl_jax.storage.legacy.logistic_average import LogisticCandidate, Sharing
 from ssmtl_jax.storage.legacy.second_ledger import old_ledger
 from ssmtl_jax.storage.legacy.second_preparation import old_prepared, read_features
+from ssmtl_jax.storage.legacy.second_records import OLD_KINDS
 
 
 def read_model(
@@ -44,7 +45,12 @@ def read_model(
 
     (target, config, num_rows), groupings = fields["settings"], fields["groupings"]
     if kinds is None:
-        groups = {column: GROUP for grouping in groupings for column in grouping if column != TASK}
+        groups = {
+            column: OLD_KINDS["group"]
+            for grouping in groupings
+            for column in grouping
+            if column != TASK
+        }
         kinds = ColumnKinds(labeled.features.shape[1], dict(groups))
     features = (
         first_features.as_features(maps, kinds)

@@ -1,45 +1,47 @@
 """The records of columns and their features."""
 
-from typing import Any
-
+from ssmtl_jax.columns import Duration, Number, Quantity, Text, Time
 from ssmtl_jax.columns.base import StandardizedFeatures
-from ssmtl_jax.columns.category import Levels, OneHot
+from ssmtl_jax.columns.category import Category, Group, Levels, OneHot
+from ssmtl_jax.columns.ordered import Ordered, Ranks
 from ssmtl_jax.columns.scores import Scores
-from ssmtl_jax.columns.table import BY_NAME, EXPOSURE, GROUP, ColumnKinds
+from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.columns.text import Words
+from ssmtl_jax.columns.unused import Exposure, Ignored, RowNumber, TermsOnly
+from ssmtl_jax.columns.vector import Components, Vector
 from ssmtl_jax.features.counts import UnaryCode, WordCountCode
 from ssmtl_jax.features.geometry import Geometry, MeasurementAxes
 from ssmtl_jax.features.table import View
-from ssmtl_jax.storage.records import Schema, by_attributes, pick
+from ssmtl_jax.storage.records import by_attributes
 
-_KINDS = BY_NAME | {"group": GROUP, "exposure": EXPOSURE}
 _UNARY_CODE = "columns sources levels heights width counts_log_odds"
 
-
-def _write_kinds(kinds: ColumnKinds) -> dict[str, Any]:
-    names = {kind: name for name, kind in _KINDS.items()}
-    special = {column: names.get(kind, kind) for column, kind in kinds.special.items()}
-    return pick(kinds, "width apart") | {"special": special}
-
-
-def _read_kinds(width: int, special: dict[int, Any], apart: tuple[int, ...] = ()) -> ColumnKinds:
-    return ColumnKinds(
-        width, {column: _KINDS.get(kind, kind) for column, kind in special.items()}, apart
-    )
-
-
 SCHEMAS = (
-    Schema("column_kinds", ColumnKinds, _write_kinds, _read_kinds),
-    *(by_attributes(f"{name}_kind", type(kind), "") for name, kind in BY_NAME.items()),
+    by_attributes("column_kinds", ColumnKinds, "width special apart", version=2),
+    by_attributes("number_kind", Number, ""),
+    by_attributes("quantity_kind", Quantity, "locale unit blanks"),
+    by_attributes("duration_kind", Duration, ""),
+    by_attributes("time_kind", Time, "format zone"),
+    by_attributes("category_kind", Category, "verbatim has_words"),
+    by_attributes("group_kind", Group, "verbatim has_words"),
+    by_attributes("ordered_kind", Ordered, "verbatim has_words order"),
+    by_attributes("text_kind", Text, ""),
+    by_attributes("vector_kind", Vector, "width"),
+    by_attributes("ignored_kind", Ignored, ""),
+    by_attributes("row_number_kind", RowNumber, ""),
+    by_attributes("exposure_kind", Exposure, ""),
+    by_attributes("termsonly_kind", TermsOnly, ""),
     by_attributes("view", View, "name columns encoders step_axes"),
     by_attributes(
         "scores",
         Scores,
         "columns knots knot_scores typical_relevance stepped thresholds steepness step_means "
-        "step_scales flagged blank_shares",
+        "step_scales flagged blank_shares usual",
     ),
     by_attributes("levels", Levels, "column levels"),
     by_attributes("one_hot", OneHot, "column levels shares"),
+    by_attributes("ranks", Ranks, "column levels shares scores steps"),
+    by_attributes("components", Components, "columns centre axes"),
     by_attributes("words", Words, "columns rarity axes centre"),
     by_attributes(
         "standardized_features", StandardizedFeatures, "kind columns typical ends centre scale"
