@@ -37,6 +37,8 @@ def with_additions(model: AdaptiveModel, training: TrainingSet) -> AdaptiveModel
     # A label that was corrected or withdrawn must leave no trace.
     if np.sum(~is_new) < earlier.num_labels or _are_many(training, is_addition):
         return None
+    if not earlier.targets.allows(training.labeled.label_matrix):
+        return None
     training = training.with_targets(earlier.targets)
     if type(training.solver) is not type(earlier.solver) or _surprise(model, training, is_new):
         return None

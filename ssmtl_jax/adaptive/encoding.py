@@ -9,7 +9,7 @@ from jaxtyping import Float
 from ssmtl_jax._core.arrays import bucket, namespace, pad_to, pytree, static
 from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax.adaptive.additive.inputs import COLUMNS, Rows, Sources
-from ssmtl_jax.columns.base import BY_COLUMN
+from ssmtl_jax.columns.base import WEIGHED
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.features.table import Encoded, TableFeatures, side_by_side
 from ssmtl_jax.relations.groupings import TASK, Grouping, group_levels
@@ -87,7 +87,7 @@ class Encoding:
         )
         codes, relevance = inputs.pop("codes"), _widened(np.concatenate(relevances), "scores")
         sources = Sources(
-            features={name: _widened(inputs[name], name) for name in BY_COLUMN},
+            features={name: _widened(inputs[name], name) for name in WEIGHED if name in inputs},
             codes=codes,
             relevance=relevance,
             num_tasks=bucket(num_tasks + 1, smallest=32),
@@ -100,13 +100,13 @@ class Encoding:
         view_features = {
             name: _widened(view[owners], name, view[owners[-1]])
             for name, owners in inputs.items()
-            if name not in BY_COLUMN
+            if name not in WEIGHED
         }
         return dataclasses.replace(sources, views=views, view_features=view_features)
 
 
 def _widened(values: Float[Array, "*rows _"], block: str, filler: int = 0) -> Array:
     """Padded along the last axis, to a width that similar tables share."""
-    xp, grain = namespace(values), 16 if block == "scores" else 64
+    xp, grain = namespace(values), 16 if block in ("scores", "values") else 64
     padding = xp.full((*values.shape[:-1], -values.shape[-1] % grain), filler, values.dtype)
     return xp.concatenate([values, padding], axis=-1)

@@ -1,14 +1,16 @@
 """Fits the adaptive model to `Tasks`, and takes in more labels. All on the host."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
 
 from ssmtl_jax._core.shapes import Key
 from ssmtl_jax.adaptive.additions import with_additions
+from ssmtl_jax.adaptive.choice import choose
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate, with_fitted_classes
-from ssmtl_jax.adaptive.members import fit_members
+from ssmtl_jax.adaptive.members import first_fit, fit_members
 from ssmtl_jax.adaptive.preparation import prepare
 from ssmtl_jax.adaptive.training import Recipe, TrainingSet
 from ssmtl_jax.columns.table import ColumnKinds
@@ -59,8 +61,8 @@ def gather(
 def learn(training: TrainingSet, progress: bool = False) -> AdaptiveModel:
     if not training.is_learnable:
         return AdaptiveModel(training)
-    training = training.ready_to_learn()
-    members, candidates = fit_members(training, progress)
+    training, first = choose(training, functools.partial(first_fit, progress=progress))
+    members, candidates = fit_members(training, progress, first=first)
     return AdaptiveModel(training, members, candidates, np.zeros(training.num_labels, bool))
 
 

@@ -6,6 +6,7 @@ tasks from a start where all agree. Each of those is therefore a member of its o
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -28,6 +29,9 @@ from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.relations.labels import LabelRelatedness, fit_label_relatedness
 
 _CALIBRATING_LABELS = 512
+_BALANCING_LABELS = 4096
+_LABELS_FOR_OWN_RULES = 4
+_MOST_ROUNDS = 3  # Numbers with little noise lie far from where a fit starts.
 _NOT_FINITE = (
     "The fit is not finite. Look for extreme targets or weights, and for a kernel of your own that "
     "is not positive semi-definite."
@@ -48,12 +52,17 @@ class _Fit(NamedTuple):
 
 
 def fit_members(
-    training: TrainingSet, progress: bool, only: int | None = None, teaches: Mask | None = None
+    training: TrainingSet,
+    progress: bool,
+    only: int | None = None,
+    teaches: Mask | None = None,
+    first: _Fit | None = None,
 ) -> tuple[tuple[Member, ...], tuple[Candidate, ...]]:
     """The members that have weight, and all that were compared, the heaviest first.
 
     `only` is the one relation to keep: `OWN` for no sharing, or `SHARED` for pooling.
     `teaches` marks the labels that may shape the hyperparameters. The posterior has all labels.
+    `first` is what `first_fit` gave, if that is at hand.
     """
     numbers = training.learning_labels()
     if teaches is not None:
@@ -61,7 +70,8 @@ def fit_members(
     starts = _feature_starts(training)
     if only is not None:
         starts = [_under_one_relation(training, start, only) for start in starts]
-    fits = [_fit(training, numbers, start, progress) for start in starts]
+    fits = [first or _fit(training, numbers, starts[0], progress)]
+    fits += [_fit(training, numbers, start, progress) for start in starts[1:]]
     if only is None and (like_labels := _like_labels(training, teaches)) is not None:
         best = max(fits, key=lambda fit: fit.log_weight).start
         fits.append(_fit(training, numbers, _by_labels(training, best, like_labels), progress))
@@ -73,10 +83,18 @@ def fit_members(
     return members, tuple(_describe(training, *pair) for pair in pairs)
 
 
+def first_fit(training: TrainingSet, progress: bool) -> _Fit:
+    return _fit(training, training.learning_labels(), _feature_starts(training)[0], progress)
+
+
 def _feature_starts(training: TrainingSet) -> list[_Start]:
     config, features = training.config, training.prepared.features
     blocks = [term.block for term in training.terms]
     usual = np.array([[_unit_factor(training, term)] * NUM_RELATIONS for term in training.terms])
+
+    # A label or two cannot tell a task's own slopes from its level, which is the likelier cause.
+    sizes, is_rule = training.labeled.sizes, [block is not None for block in blocks]
+    usual[is_rule, OWN:] *= min(np.median(sizes[sizes > 0]) / _LABELS_FOR_OWN_RULES, 1)
 
     def stressing(stressed: tuple[str, ...], larger: float, smaller: float) -> Array:
         factors = {None: 1.0, COLUMNS: 1.0} | dict.fromkeys(stressed, larger)
@@ -153,8 +171,12 @@ def _fit(training: TrainingSet, numbers: np.ndarray, start: _Start, progress: bo
         output_loadings=training.output_loadings(count),
     )
     state = learning.begin(labels, sources, training.targets.family, config, training.terms)
-    for _ in trange(config.num_steps, desc="learning", disable=not progress):
-        state = learning.advance(labels, jax.block_until_ready(state) if progress else state)
+    for _ in range(1 if training.targets.has_classes else _MOST_ROUNDS):
+        state = learning.restarted(state)
+        for _ in trange(config.num_steps, desc="learning", disable=not progress):
+            state = learning.advance(labels, jax.block_until_ready(state) if progress else state)
+        if not learning.is_still_climbing(state, count):
+            break
     family, found = scores.score(labels, state, training.targets.has_classes)
     state = jax.device_get(dataclasses.replace(state, family=family))
     # The evidence leans on the priors, and leaving one out is noisy, so the two are averaged.
@@ -184,9 +206,28 @@ def _on_all_labels(training: TrainingSet, numbers: np.ndarray, fit: _Fit, weight
     rest = fit.start.like_labels, weight, fit.scores.sharpness
     member = Member(state.covariance, state.family, state.sites, *rest)
     if training.solver.is_exact and NONE not in source:
-        return _finished(member, training, source)
+        labels = training.labels(numbers, member.like_labels)
+        family = _balanced(member.family, labels, lambda: fit.scores.marginals)
+        return dataclasses.replace(_finished(member, training, source), family=family)
     member = settled(member, training, source, training.config.settling_sweeps)
     return dataclasses.replace(member, family=_calibrated(member, training))
+
+
+def _balanced(
+    family: additive.Family,
+    labels: additive.Labels,
+    marginals: Callable[[], tuple[Array, Array]],
+) -> additive.Family:
+    """With means that add up to the labels, which those of a log link need not."""
+    if family.num_parts > 1 or not _can_be_scaled(family):
+        return family
+    observed, predicted = map(float, scores.totals(family, labels, *marginals()))
+    return family.scaled_by(observed / predicted) if observed > 0 and predicted > 0 else family
+
+
+def _can_be_scaled(family: additive.Family) -> bool:
+    pairs = zip(*map(jax.tree.leaves, (family, family.scaled_by(2.0))), strict=True)
+    return not all(np.array_equal(*pair) for pair in pairs)
 
 
 def settled(member: Member, training: TrainingSet, source: Positions, sweeps: int) -> Member:
@@ -224,14 +265,16 @@ def _finished(member: Member, training: TrainingSet, places: Positions) -> Membe
 
 def _calibrated(member: Member, training: TrainingSet) -> additive.Family:
     """Its family, tuned again now that each label has all others to predict it."""
-    numbers = thinned(np.arange(training.num_labels), _CALIBRATING_LABELS)
+    most = _CALIBRATING_LABELS if training.targets.has_classes else _BALANCING_LABELS
+    numbers = thinned(np.arange(training.num_labels), most)
     labels = training.labels(numbers, member.like_labels)
 
     @functools.cache
     def marginals() -> tuple[Array, Array]:
         return member.voter(training).posterior.marginals(labels.rows)
 
-    return scores.calibrate(member.family, labels, member.sites.take(numbers), marginals)
+    family = scores.calibrate(member.family, labels, member.sites.take(numbers), marginals)
+    return _balanced(family, labels, marginals)
 
 
 def _describe(training: TrainingSet, fit: _Fit, weight: float) -> Candidate:

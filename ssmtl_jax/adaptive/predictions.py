@@ -78,6 +78,27 @@ def quantiles(query: Query, levels: Float[Array, " k"]) -> Float[Array, "rows ou
     return _averaged(query, query.summarize(_quantiles, levels))
 
 
+def survival(query: Query, values: Float[Array, " k"]) -> Float[Array, "rows outputs k"]:
+    """The probability that a new label is above each of the `values`."""
+    predictor, targets = query.model.predictor, query.model.predictor.targets
+    found = np.zeros((query.tasks.num_rows, query.num_outputs, len(values)))
+    # Tasks with units of their own see other values.
+    units, group = np.unique(
+        np.stack([targets.centres, targets.scales], 1), axis=0, return_inverse=True
+    )
+    group = group[predictor.place(query.position)]
+    for number in np.unique(group):
+        centres, scales = units[number, :, :, None]
+        chances = predictor.average(query.summarize(_survival, (values - centres) / scales))
+        found[group == number] = chances[group == number]
+    low, high = targets.bounds[:, :, None]
+    return np.where(values < low, 1, np.where(values >= high, 0, found.clip(0, 1)))
+
+
+def _survival(family: Family, mean: Latents, variance: Latents, task: Scalar, y: Array) -> Array:
+    return jax.vmap(lambda one: family.survival(mean, variance, task, one))(y)
+
+
 def draw_labels(query: Query, key: Key, count: int) -> Shaped[Array, "rows outputs count"]:
     """Joint draws of new labels: numbers in their units, or positions among the classes."""
     predictor = query.model.predictor

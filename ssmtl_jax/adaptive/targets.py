@@ -2,17 +2,17 @@
 
 import contextlib
 import dataclasses
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import group_rows, namespace, pytree, static
+from ssmtl_jax._core.arrays import namespace, pytree, static
 from ssmtl_jax._core.shapes import Array, Column, Positions, Scalar
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.families import EachOutput, Indicators
-from ssmtl_jax.data.extremes import extreme_values
+from ssmtl_jax.adaptive.likelihoods import LIKELIHOODS, Coding
 from ssmtl_jax.data.matrices import naming
 from ssmtl_jax.data.multiclass import one_versus_rest
 from ssmtl_jax.data.tasks import Tasks
@@ -21,8 +21,6 @@ ByCell = Float[Array, "rows outputs ..."]
 
 _MANY_CLASSES = 32
 _FAR = 8
-_UNLIKE = 30
-_FEWEST_FOR_A_SPREAD = 5
 
 
 @pytree
@@ -39,6 +37,8 @@ class Targets:
         class_counts: How many classes each output really has. It is empty for numbers.
         events: For classes, the weight of the labels outside the commonest one.
         is_standardized: Whether the targets are, so that those far beyond all others can fade.
+        bounds: Of all that is predicted.
+        name: The likelihood's, for numbers.
     """
 
     family: additive.Family
@@ -49,6 +49,8 @@ class Targets:
     class_counts: tuple[int, ...] = static()
     events: Scalar
     is_standardized: bool = static()
+    bounds: Float[Array, "2 outputs"]
+    name: str = static()
 
     @property
     def has_classes(self) -> bool:
@@ -76,10 +78,12 @@ class Targets:
     def decode(self, values: Float[Array, "*draws rows outputs k"], place: Positions) -> Array:
         """In the targets' units. Traceable."""
         xp = namespace(values, place)
-        return (
-            xp.asarray(self.centres)[place, :, None]
-            + xp.asarray(self.scales)[place, :, None] * values
-        )
+        centres, scales = (xp.asarray(unit)[place, :, None] for unit in (self.centres, self.scales))
+        return (centres + scales * values).clip(self.bounds[0, :, None], self.bounds[1, :, None])
+
+    def allows(self, y: Float[Array, "rows outputs"]) -> bool:
+        """Whether these labels lie within the bounds."""
+        return self.has_classes or not ((y < self.bounds[0]) | (y > self.bounds[1])).any()
 
     def offsets(self, log_exposure: Column) -> Float[Array, "rows outputs"]:
         """Traceable."""
@@ -103,49 +107,26 @@ class Targets:
         return np.where(is_known[:, None], numbers, numbers[is_known].mean(axis=0))
 
 
-class Coding(NamedTuple):
-    """One output's part of `Targets`."""
-
-    family: additive.Family
-    base: float = 0.0
-    units: Float[Array, "2 places"] | None = None
-    ranks: Int[Array, " classes"] = np.zeros(0, int)
-    events: float = np.inf
-
-
-def fit_targets(
-    target: str,
-    ranks: tuple[tuple[int, ...], ...] | None,
-    family: additive.Family | None,
-    labeled: Tasks,
-    num_tasks: int,
-) -> Targets:
-    """The first three are as in `Recipe`. A family has room for `num_tasks`. On the host."""
+def output_codings(recipe: Any, labeled: Tasks, num_tasks: int) -> list[list[Coding]]:
+    """For each output, those that may suit a `Recipe`. A family has room for `num_tasks`."""
     bare, codings = dataclasses.replace(labeled, features=np.zeros((labeled.num_rows, 0))), []
     is_matrix = labeled.outputs is not None
     for number, name in enumerate(labeled.outputs or [None]):
         column = bare.output(number)
         with naming(name) if is_matrix else contextlib.nullcontext():
             column = column.subset(column.labeled)
-            if target == "classes":
-                codings.append(
-                    _class_coding(
-                        column,
-                        labeled.most_classes,
-                        ranks[number] if ranks else None,
-                        family,
-                        is_matrix,
-                    )
-                )
+            if recipe.target == "classes":
+                ranks = recipe.ranks[number] if recipe.ranks else None
+                given = labeled.most_classes, ranks, recipe.family, is_matrix
+                codings.append([_class_coding(column, *given)])
             else:
-                codings.append(
-                    _number_coding(column, target, family, 1 if is_matrix else num_tasks)
-                )
-    return stacked_targets(codings, labeled)
+                room = 1 if is_matrix else num_tasks
+                codings.append(_number_codings(column, recipe.target, recipe.family, room))
+    return codings
 
 
 def stacked_targets(codings: list[Coding], labeled: Tasks) -> Targets:
-    families, bases, units, ranks, events = zip(*codings, strict=True)
+    families, bases, units, ranks, events, names, bounds = zip(*codings, strict=True)
     unchanged = np.tile([[0.0], [1.0]], labeled.num_tasks + 1)
     centres, scales = np.stack([unchanged if pair is None else pair for pair in units], axis=2)
     family = families[0]
@@ -161,6 +142,8 @@ def stacked_targets(codings: list[Coding], labeled: Tasks) -> Targets:
         counts,
         sum(events),
         units[0] is not None,
+        np.transpose(bounds),
+        names[0],
     )
 
 
@@ -169,9 +152,9 @@ def _check_weights(labeled: Tasks) -> None:
         raise ValueError("No label has a sample_weight above zero.")
 
 
-def _number_coding(
+def _number_codings(
     labeled: Tasks, target: str, family: additive.Family | None, num_tasks: int
-) -> Coding:
+) -> list[Coding]:
     if not labeled.num_rows:
         raise ValueError("It has no label, so its units are unknown. Give one, or drop it.")
     _check_weights(labeled)
@@ -182,13 +165,10 @@ def _number_coding(
             labeled.index.clip(max=num_tasks - 1),
             None if exposure is None else np.log(exposure),
         )
-        return Coding(additive.rescaled(family, y, task, weights, offset))
-    if target == "real":
-        return Coding(
-            additive.Real(np.zeros(num_tasks)), units=_target_units(labeled.subset(weights > 0))
-        )
-    rate = (weights @ y + 0.5) / (weights @ labeled.exposure_or_ones)
-    return Coding(additive.Count(), float(np.log(rate)))
+        return [
+            Coding(additive.rescaled(family, y, task, weights, offset), name=type(family).__name__)
+        ]
+    return LIKELIHOODS[target].codings(labeled.subset(weights > 0), num_tasks)
 
 
 def _class_coding(
@@ -226,33 +206,3 @@ def _check_sums_to_one(family: additive.Family, num_classes: int) -> None:
             f"y has {num_classes} classes, but {type(family).__name__}'s probabilities of the "
             f"labels 0 to {num_classes - 1} add up to {total:.3g}. Give a family for that many."
         )
-
-
-def _target_units(labeled: Tasks) -> Float[Array, "2 places"]:
-    """Each task's centre and scale, and last those of a new task.
-
-    Tasks share both, so that their levels and slopes can be compared. A task whose targets are
-    far from all others, or far more or less spread, gets its own.
-    """
-    groups = group_rows(labeled.index)
-    tasks = np.array([task for task, _ in groups])
-    targets = [labeled.labels[rows] for _, rows in groups]
-    centres = np.array([np.median(values) for values in targets])
-    # From the median deviation, which a wild target or two do not move.
-    spreads = (
-        np.array([np.median(np.abs(v - c)) for v, c in zip(targets, centres, strict=True)]) / 0.675
-    )
-    is_known = (spreads > 0) & (labeled.sizes[tasks] >= _FEWEST_FOR_A_SPREAD)
-    is_odd = np.zeros(len(tasks), bool)
-    if is_known.any():
-        within = np.quantile(spreads[is_known], 0.5, method="lower")
-        distances = np.abs(centres - np.quantile(centres, 0.5, method="lower"))
-        overall = max(within, np.quantile(distances, 0.75, method="lower"))
-        is_odd = (distances > 3 * _UNLIKE * overall) | (spreads > _UNLIKE * overall)
-        is_odd |= is_known & (3 * _UNLIKE * spreads < within)
-        spreads = np.where(is_known, spreads, np.maximum(spreads, np.abs(centres) / 4))
-    usual = labeled.labels[~np.isin(labeled.index, tasks[is_odd])]
-    usual = usual[~np.isin(usual, extreme_values(usual))]
-    units = np.tile([[usual.mean()], [usual.std() or 1.0]], labeled.num_tasks + 1)
-    units[:, tasks[is_odd]] = centres[is_odd], np.where(spreads > 0, spreads, units[1, 0])[is_odd]
-    return units

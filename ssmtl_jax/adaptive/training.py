@@ -14,10 +14,11 @@ from ssmtl_jax.adaptive.additive.inputs import Cells, Rows, Sources
 from ssmtl_jax.adaptive.additive.terms import check_terms
 from ssmtl_jax.adaptive.encoding import Encoding
 from ssmtl_jax.adaptive.preparation import Prepared
-from ssmtl_jax.adaptive.targets import Targets, fit_targets
+from ssmtl_jax.adaptive.targets import Targets, output_codings, stacked_targets
 from ssmtl_jax.columns.unused import Exposure
 from ssmtl_jax.data.ledger import Ledger
 from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.data.weights import as_counts
 from ssmtl_jax.relations.labels import LabelRelatedness
 from ssmtl_jax.relations.outputs import output_loadings
 from ssmtl_jax.relations.rows import MAX_FACTORS
@@ -28,11 +29,12 @@ class Recipe:
     """What the user has asked for.
 
     Attributes:
-        target: "real", "count" or "classes".
+        target: "classes", or a name in `LIKELIHOODS`.
         ranks: For ordered classes, each output's classes' places in their order.
         family: The user's own, in place of the target's usual one.
         terms: The user's own. Their columns are positions among the features.
         solver: The user's own, in place of the one that suits the problem's size.
+        weight_kind: Whether weights are "counts" or "relative", or "auto".
     """
 
     target: str = "classes"
@@ -42,6 +44,7 @@ class Recipe:
     terms: tuple[additive.Term, ...] = ()
     has_default_terms: bool = True
     solver: additive.Solver | None = None
+    weight_kind: str = "auto"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +61,12 @@ class TrainingSet:
     def labeled(self) -> Tasks:
         return self.ledger.rows
 
+    @functools.cached_property
+    def weighed(self) -> Tasks:
+        """`labeled`, with weights that are counts."""
+        weights = as_counts(self.labeled, self.recipe.weight_kind)
+        return dataclasses.replace(self.labeled, weights=weights)
+
     @property
     def config(self) -> additive.Config:
         return self.recipe.config
@@ -69,10 +78,9 @@ class TrainingSet:
         return labeled.num_rows > 0 and (labeled.classes is None or labeled.most_classes > 1)
 
     def ready_to_learn(self) -> "TrainingSet":
-        recipe, room = self.recipe, self.sources.num_tasks
-        return self.with_targets(
-            fit_targets(recipe.target, recipe.ranks, recipe.family, self.labeled, room)
-        )
+        """With the plainest likelihood that its recipe allows."""
+        codings = output_codings(self.recipe, self.weighed, self.sources.num_tasks)
+        return self.with_targets(stacked_targets([own[0] for own in codings], self.labeled))
 
     def with_targets(self, targets: Targets) -> "TrainingSet":
         solver = self.recipe.solver or budgets.choose_solver(
@@ -153,12 +161,12 @@ class TrainingSet:
     def _columns(self) -> list[Array]:
         """Each label's y, weight and offset."""
         offsets = self.targets.offsets(np.log(self.labeled.exposure_or_ones))
-        grids = *self.targets.encode(self.labeled), offsets
+        grids = *self.targets.encode(self.weighed), offsets
         return [grid[tuple(self.cells)].astype(self.encoding.dtype) for grid in grids]
 
     def has_faded(self, numbers: np.ndarray) -> bool:
         """Whether one of these labels is so far from all others that it has lost weight."""
-        given = self.labeled.weights_or_ones[self.cells[0, numbers]]
+        given = self.weighed.weights_or_ones[self.cells[0, numbers]]
         return bool(np.any(self._columns[1][numbers] < 0.99 * given))
 
     def loadings(self, like_labels: LabelRelatedness | None) -> Float[Array, "tasks factors"]:

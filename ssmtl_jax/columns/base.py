@@ -21,7 +21,10 @@ Blocks = dict[str, Float[Array, "rows _"]]
 """Features by the name of their block, such as "scores". "codes" are compared by equality."""
 
 BY_COLUMN = ("scores", "steps")
-"""The blocks in which each column has its own features, and so its own learnt relevance."""
+"""The blocks in which each column has its own features."""
+
+WEIGHED = (*BY_COLUMN, "values")
+"""Those whose features have their columns' learnt relevance."""
 
 FEW_LEVELS = 30
 
@@ -121,7 +124,7 @@ class Encoder:
         return np.ones(1)
 
     def inputs(self, block: str, width: int) -> Int[Array, " width"]:
-        """The input behind each feature in one of the blocks `BY_COLUMN`, or behind each code."""
+        """The input behind each feature in one of the blocks `WEIGHED`, or behind each code."""
         return np.zeros(width, int)
 
     @property

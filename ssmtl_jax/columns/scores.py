@@ -18,6 +18,8 @@ from ssmtl_jax.data.extremes import extreme_values
 _KNOTS = 64
 _MAX_STEPS = 15
 _STEP_BUDGET = 600
+_MOST_LINES = 128
+_FURTHEST = 40  # deviations
 
 
 class Scored(NamedTuple):
@@ -32,6 +34,7 @@ class Scored(NamedTuple):
     blank_share: float
     relevance: float
     usual: tuple[float, float] = (-np.inf, np.inf)
+    line: tuple[float, float, float, float] | None = None
 
 
 class Scores(Encoder):
@@ -46,6 +49,8 @@ class Scores(Encoder):
         stepped: The number that each step is along.
         flagged: The numbers that have a flag for blanks.
         usual: The bounds beyond which a code such as -999 is a blank.
+        lined: The numbers that are also seen on their own scale, in the block "values".
+        lines: Their means and deviations, and the bounds beyond which a value is taken for a slip.
     """
 
     columns: Int[Array, " numbers"]
@@ -60,13 +65,16 @@ class Scores(Encoder):
     flagged: Int[Array, " flags"]
     blank_shares: Float[Array, " flags"]
     usual: Float[Array, "2 numbers"]
+    lined: Int[Array, " lines"]
+    lines: Float[Array, "4 lines"]
 
     @classmethod
     def of(cls, numbers: Sequence[Scored]) -> "Scores":
-        columns, knots, scores, thresholds, means, scales, blank_shares, relevance, usual = zip(
-            *numbers, strict=True
+        columns, knots, scores, thresholds, means, scales, blank_shares, relevance, usual, lines = (
+            zip(*numbers, strict=True)
         )
         counts, flagged = np.array([*map(len, thresholds)]), np.flatnonzero(blank_shares)
+        lined = np.flatnonzero([line is not None and len(lines) <= _MOST_LINES for line in lines])
         padded_knots, padded_scores = (
             np.array([np.pad(row, (0, _KNOTS - len(row)), "edge") for row in rows])
             for rows in (knots, scores)
@@ -84,6 +92,8 @@ class Scores(Encoder):
             flagged=flagged,
             blank_shares=np.array(blank_shares)[flagged],
             usual=np.transpose(usual),
+            lined=lined,
+            lines=np.reshape([lines[number] for number in lined], (-1, 4)).T,
         )
 
     @property
@@ -105,13 +115,15 @@ class Scores(Encoder):
         return values
 
     def inputs(self, block: str, width: int) -> Int[Array, " width"]:
+        if block == "values":
+            return self.lined
         return np.r_[
             self.stepped if block == "steps" else np.arange(len(self.columns)), self.flagged
         ]
 
     def __call__(self, values: Float[Array, "rows encoded"]) -> Blocks:
         xp, low, high = namespace(values), self.knots[:, 0], self.knots[:, -1]
-        is_blank = xp.isnan(values)
+        is_blank, lines = xp.isnan(values), self._lines(values[:, self.lined])
         values = xp.where(is_blank, low, values)
         beyond = 4 * (values - values.clip(low, high)) / xp.where(high > low, high - low, np.inf)
         scores = xp.arcsinh(beyond).clip(-3, 3) + _interpolated(
@@ -121,7 +133,14 @@ class Scores(Encoder):
         shapes = self.thresholds, self.steepness, self.step_means, self.step_scales
         steps = _standardized_steps(scores, self.stepped, *shapes)
         flags = 1.5 * (is_blank[:, self.flagged] - self.blank_shares)
-        return {"scores": xp.hstack([scores, flags]), "steps": xp.hstack([steps, flags])}
+        return {"scores": xp.hstack([scores, flags]), "steps": xp.hstack([steps, flags])} | lines
+
+    def _lines(self, values: Float[Array, "rows lines"]) -> Blocks:
+        xp, (mean, deviation, low, high) = namespace(values), self.lines
+        standardized = (
+            xp.where((values >= low) & (values <= high), values, mean) - mean
+        ) / deviation
+        return {"values": standardized.clip(-_FURTHEST, _FURTHEST)} if len(self.lined) else {}
 
     def covers(self, table: Table) -> bool:
         values = self.encode(table)
@@ -193,4 +212,19 @@ def _fit_number(column: int, values: Column, num_steps: int, relevance: float) -
     steps = soft_steps(np.interp(usual, knots, scores), thresholds)
     scale = np.sqrt(max(steps.var(axis=0).sum(), 0.1 * count)) or 1.0
     means = steps.mean(axis=0)
-    return Scored(column, knots, scores, thresholds, means, scale, blank_share, relevance, bounds)
+    line = _fit_line(present) if len(knots) > 2 else None
+    return Scored(
+        column, knots, scores, thresholds, means, scale, blank_share, relevance, bounds, line
+    )
+
+
+def _fit_line(values: Column) -> tuple[float, float, float, float]:
+    """From sorted values. Those beyond a gap far wider than all below it are taken for slips."""
+    middle, bounds = len(values) // 2, []
+    for side in (-values[middle::-1], values[middle:]):
+        others = side[:-1] - side[0] + (values[-1 - len(values) // 10] - values[len(values) // 10])
+        is_gap = (np.diff(side) > 2 * others) & (np.arange(len(side) - 1) > 0.9 * len(side) - 2)
+        is_gap &= others > 0
+        bounds.append(side[is_gap.argmax() :][:2].mean() if is_gap.any() else np.inf)
+    kept = values[(values >= -bounds[0]) & (values <= bounds[1])]
+    return kept.mean(), kept.std() or 1.0, -bounds[0], bounds[1]

@@ -122,15 +122,6 @@ def declared_levels(column: Any, only_ordered: bool = False) -> list[Any]:
     return [name if isinstance(name, str | int | float) else str(name) for name in levels]
 
 
-def check_counts(targets: Shaped[Array, "rows ..."]) -> None:
-    if (is_bad := (targets < 0) | (targets % 1 > 0)).any():
-        raise ValueError(
-            f"y is {targets[is_bad][0]:g} in row {np.argwhere(is_bad)[0, 0]}, but counts are "
-            "whole numbers of zero or more. For rates, give the counts and an exposure_column. If "
-            "this value marks unlabeled rows, pass it as unlabeled=."
-        )
-
-
 def recode(
     labels: Positions, classes: np.ndarray, fitted: np.ndarray, unknown: int | None = None
 ) -> Positions:

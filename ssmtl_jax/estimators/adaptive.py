@@ -50,6 +50,9 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
         config: An `adaptive.additive.Config`. Default: the tuned one.
         views: A list of column lists, or a dict of them by name. Each view's weight is learnt. A
             row lacks a view that is blank in all its columns. Columns in no view are not used.
+        weight_kind: "counts" takes a `sample_weight` of 2 for two labels. "relative" weights, such
+            as a survey's, may have any scale. "auto" takes whole numbers for counts, and others for
+            relative.
         task_column: The name or position of the column of X that holds the task. Or a list of
             groupings, nested or crossed, of which the first is the task.
         id_column: The name or position of the row ids, which say which row is which within its

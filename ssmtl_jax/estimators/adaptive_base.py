@@ -29,6 +29,7 @@ from ssmtl_jax.data.ledger import Mode
 from ssmtl_jax.data.matrices import with_label_matrix
 from ssmtl_jax.data.settings import check_choice, check_count
 from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.data.weights import WEIGHT_KINDS
 from ssmtl_jax.estimators.any_table import AnyTableEstimator
 from ssmtl_jax.relations.groupings import TASK
 
@@ -44,6 +45,7 @@ class AdaptiveEstimator(AnyTableEstimator):
     solver: additive.Solver | None = None
     id_column: Any = None
     views: Any = None
+    weight_kind: str = "auto"
 
     if TYPE_CHECKING:
         model_: adaptive.AdaptiveModel = dataclasses.field(init=False)
@@ -64,7 +66,7 @@ class AdaptiveEstimator(AnyTableEstimator):
     ) -> Self:
         """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`.
 
-        `y` may also be (rows, outputs). A label with a `sample_weight` of 2 counts as two labels.
+        `y` may also be (rows, outputs). For `sample_weight`, see the setting `weight_kind`.
         With no label, or one class so far, the model is ready to `suggest` and `update`.
         """
         self._check_settings()
@@ -78,6 +80,7 @@ class AdaptiveEstimator(AnyTableEstimator):
                 terms=tuple(self._located(term, X) for term in self.terms or ()),
                 has_default_terms=self.default_terms,
                 solver=self.solver,
+                weight_kind=self.weight_kind,
             )
             training = fitting.gather(
                 self._key(), tasks, self.table_kinds_.among_features(), recipe, views
@@ -243,6 +246,7 @@ class AdaptiveEstimator(AnyTableEstimator):
         if not isinstance(self.solver, additive.Solver | None):
             raise ValueError(f"solver must be an adaptive.additive.Solver, not {self.solver!r}.")
         check_choice("default_terms", self.default_terms, (True, False))
+        check_choice("weight_kind", self.weight_kind, WEIGHT_KINDS)
 
     def _recipe(self, y: Any, tasks: Tasks) -> Recipe:
         """With what is particular to the target."""

@@ -7,12 +7,15 @@ import numpy as np
 from jaxtyping import Float
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import adaptive
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.predictions import expectations
+from ssmtl_jax.adaptive.additive.families.censored import OPEN
+from ssmtl_jax.adaptive.likelihoods import LIKELIHOODS
+from ssmtl_jax.adaptive.predictions import expectations, survival
 from ssmtl_jax.adaptive.predictions import quantiles as quantiles_of
 from ssmtl_jax.adaptive.queries import Query
 from ssmtl_jax.adaptive.training import Recipe
@@ -21,7 +24,7 @@ from ssmtl_jax.data.columns import check_aligned
 from ssmtl_jax.data.ledger import Mode
 from ssmtl_jax.data.matrices import is_matrix, output_columns
 from ssmtl_jax.data.settings import check_choice, read_tails
-from ssmtl_jax.data.targets import check_counts, check_for_codes, read_targets
+from ssmtl_jax.data.targets import check_for_codes, read_targets
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.estimators.adaptive_base import AdaptiveEstimator
 from ssmtl_jax.storage.records import for_estimator
@@ -34,9 +37,14 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
     It has the same settings and attributes, less those about classes, and these.
 
     Args:
-        target: "real", "count", or an `adaptive.additive.Family` of your own. If its labels have
-            several parts, `y` has a column for each.
+        target: "real" lets the labels choose among "normal", "positive", "often_zero", "share",
+            "robust" and "varying_noise", which can also be named. Or "count". Or, with two columns
+            in `y`: "binomial" (successes, trials), "censored" (low, high, either of which may be
+            infinite) or "measured" (estimate, standard error). Or an `adaptive.additive.Family`.
         exposure_column: For counts, the column that holds each row's time or size at risk.
+
+    Attributes:
+        likelihood_: The one in use, such as "positive" or "positive, robust".
 
     Example:
         >>> X = [["oak", 1.0], ["ash", 2.0], ["oak", None], ["ash", 4.0], ["oak", 5.0]]
@@ -53,7 +61,7 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.target == "count"
+        tags.target_tags.positive_only = self.target in ("count", "positive", "often_zero", "share")
         return tags
 
     def predict(self, X: Any, task: Any = None) -> Float[Array, "rows ..."]:
@@ -77,6 +85,22 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
         tasks = self._read_query(X, task)
         return self._as_fitted(quantiles_of(Query(self.model_, tasks), levels))
 
+    def predict_survival(
+        self, X: Any, task: Any = None, *, times: Any
+    ) -> Float[Array, "rows ... times"]:
+        """The probability that a new target is above each of `times`, whatever it measures."""
+        values = np.atleast_1d(np.asarray(times, float))
+        if values.ndim > 1 or not values.size or not np.isfinite(values).all():
+            raise ValueError(f"times must be finite numbers, not {times!r}.")
+        tasks = self._read_query(X, task)
+        return self._as_fitted(survival(Query(self.model_, tasks), values))
+
+    @property
+    def likelihood_(self) -> str:
+        check_is_fitted(self)
+        self._require(bool(self.model_.candidates), "labels")
+        return self.model_.training.targets.name
+
     def predict_draws(
         self, X: Any, task: Any = None, count: int = 100, random_state: Any = 0
     ) -> Float[Array, "rows ... count"]:
@@ -87,14 +111,24 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
         return self._as_fitted(self._draw_labels(X, task, count, random_state))
 
     def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
-        """R² on the labeled rows within each task, averaged over the tasks whose y varies."""
+        """R² on the labeled rows within each task, averaged over the tasks whose y varies.
+
+        Of censored labels, only those that were seen count. Of trials, it is their rates.
+        """
+        if parts := self._parts(y):
+            columns = [read_targets(part, np.ones(len(part), bool), None) for part in parts]
+            y = LIKELIHOODS[self.model_.training.recipe.target].observed(np.column_stack(columns))
         return task_scorer("r2")(self, X, y, task, sample_weight)
 
     def _check_settings(self) -> None:
         super()._check_settings()
         if not isinstance(self.target, additive.Family):
-            check_choice("target", self.target, ("real", "count"))
-        if self.exposure_column is not None and self.target == "real":
+            check_choice("target", self.target, LIKELIHOODS)
+        if (
+            self.exposure_column is not None
+            and self.target != "count"
+            and isinstance(self.target, str)
+        ):
             raise ValueError("An exposure is for counts. Pass target='count' too.")
 
     def _recipe(self, y: Any, tasks: Tasks) -> Recipe:
@@ -119,12 +153,15 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
 
     def _parts(self, y: Any) -> list[Any] | None:
         """The columns of `y`, if the family's labels have several parts."""
-        count = 1 if isinstance(self.target, str) else self.target.num_parts
+        count = (
+            LIKELIHOODS[self.target] if isinstance(self.target, str) else self.target
+        ).num_parts
         if count == 1 or y is None:
             return None
         if not is_matrix(y) or np.shape(y)[1] != count:
             raise ValueError(f"y must have a column for each of the {count} parts of a label.")
-        return list(output_columns(y, len(y)).values())
+        parts = [*output_columns(y, len(y)).values()]
+        return [*map(_with_open_ends, parts)] if self.target == "censored" else parts
 
     def _first_part(self, y: Any) -> Any:
         return (self._parts(y) or [y])[0]
@@ -136,8 +173,6 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
         return dataclasses.replace(tasks, exposure=read_exposure(X, self.exposure_column))
 
     def _checked(self, tasks: Tasks, X: Any, y: Any, sample_weight: Any) -> Tasks:
-        if self.target == "count":
-            check_counts(tasks.labels)
         if parts := self._parts(y):
             check_aligned(X=X, y=y)
             further = np.column_stack(
@@ -146,7 +181,26 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
             if (lacks_one := np.isnan(further).any(axis=1) & tasks.labeled).any():
                 raise ValueError(f"The label in row {lacks_one.argmax()} lacks one of its parts.")
             tasks = dataclasses.replace(tasks, further_parts=further)
+        if isinstance(self.target, str):
+            _check_possible(tasks, self.target)
         return super()._checked(tasks, X, y, sample_weight)
+
+
+def _with_open_ends(ends: np.ndarray) -> np.ndarray:
+    is_infinite = np.isin(ends, (-np.inf, np.inf))
+    return np.where(is_infinite, np.where(ends == np.inf, OPEN, -OPEN), ends)
+
+
+def _check_possible(tasks: Tasks, target: str) -> None:
+    row, output = np.nonzero(tasks.has_label)
+    y, likelihood = tasks.label_matrix[row, output, None], LIKELIHOODS[target]
+    y = y if tasks.further_parts is None else np.c_[y, tasks.further_parts[row]]
+    if len(y) and (is_bad := ~likelihood.allows(y)).any():
+        raise ValueError(
+            f"y is {', '.join(map('{:g}'.format, y[is_bad][0]))} in row {row[is_bad][0]}, but "
+            f"for target={target!r} labels are {likelihood.rule}. If this value marks unlabeled "
+            "rows, pass it as unlabeled=."
+        )
 
 
 SCHEMAS = (for_estimator("adaptive_regressor", AdaptiveMTLRegressor),)

@@ -124,7 +124,7 @@ class SSMTLClassifier(MultitaskClassifier):
             return self._fit(self._read_training(X, y, task))
 
     def _decide_columns(self, X: Any) -> None:
-        kinds = decide_kinds(X, tables.task_columns(self.task_column, X)[:1], {})
+        kinds = decide_kinds(X, tables.task_columns(self.task_column, X), {})
         self.table_kinds_, names = kinds, tables.column_names(X) or range(kinds.width)
         for column, kind in kinds.special.items():
             if not isinstance(kind, Number | Ignored):

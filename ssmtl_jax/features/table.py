@@ -21,7 +21,7 @@ from ssmtl_jax._core.arrays import (
 )
 from ssmtl_jax._core.components import principal_axes
 from ssmtl_jax._core.shapes import Array, Key, Mask, Positions, Table
-from ssmtl_jax.columns.base import BY_COLUMN, Blocks, Encoder
+from ssmtl_jax.columns.base import BY_COLUMN, WEIGHED, Blocks, Encoder
 from ssmtl_jax.columns.category import Group, Levels
 from ssmtl_jax.columns.number import MAX_NARROW_COLUMNS
 from ssmtl_jax.columns.table import ColumnKinds
@@ -132,7 +132,7 @@ class TableFeatures:
             owners = [
                 {
                     name: (start + encoder.inputs(name, block.shape[1]))[None]
-                    * (name in (*BY_COLUMN, "codes"))
+                    * (name in (*WEIGHED, "codes"))
                     for name, block in encoder(x[:, own]).items()
                 }
                 for encoder, own, start in zip(view.encoders, places, starts, strict=False)

@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose
 from numpyro import distributions as dist
 from numpyro.infer import MCMC, NUTS
 from scipy import stats
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import scores
+from ssmtl_jax.adaptive.additive import families, scores
 from ssmtl_jax.adaptive.additive.covariance import typical_covariance
 from ssmtl_jax.adaptive.additive.inputs import Rows, Sources
 from ssmtl_jax.adaptive.additive.solvers import Inducing, exact, inducing
@@ -178,6 +178,8 @@ def test_the_hyperparameter_gradient_matches_finite_differences(float64):
 
 
 CLASSES = np.digitize(Y, [-0.3, 0.7])
+NOISE_SCALE, SUCCESSES = 0.01 + np.exp(-0.7), np.round(12 * expit(Y))
+SPOILT = Y + 8 * (np.arange(24) == 5)
 FAMILIES = {
     "real": (
         additive.Real(np.zeros(3), skew=-0.3),
@@ -190,6 +192,60 @@ FAMILIES = {
         additive.Count(),
         np.round(np.exp(Y)),
         lambda f: dist.NegativeBinomial2(jnp.exp(f[0]), np.exp(1.5)).log_prob(np.round(np.exp(Y))),
+    ),
+    "positive": (
+        families.Positive(np.zeros(1), power_log_odds=-12.0),
+        np.exp(Y),
+        lambda f: dist.LogNormal(f[0], NOISE_SCALE).log_prob(np.exp(Y)),
+    ),
+    "share": (
+        families.Share(np.zeros(1), margin=0.0),
+        expit(Y),
+        lambda f: dist.Normal(f[0], NOISE_SCALE).log_prob(Y),
+    ),
+    "hurdle": (
+        families.Hurdle(families.Positive(np.zeros(1), power_log_odds=-12.0), log_steepness=0.0),
+        np.exp(Y) * (X[:, 1] > 0),
+        lambda f: (
+            dist.Bernoulli(logits=f[1]).log_prob(X[:, 1] > 0)
+            + (X[:, 1] > 0) * dist.Normal(f[0], NOISE_SCALE).log_prob(Y)
+        ),
+    ),
+    "robust": (
+        families.Robust(families.Standardized(np.zeros(1))),
+        SPOILT,
+        lambda f: jnp.logaddexp(
+            np.log(0.98) + dist.Normal(f[0], NOISE_SCALE).log_prob(SPOILT),
+            np.log(0.02) + stats.cauchy.logpdf(SPOILT, 0, 3),
+        ),
+    ),
+    "varying noise": (
+        families.VaryingNoise(families.Standardized(np.zeros(1)), log_steepness=-1.0),
+        Y,
+        lambda f: dist.Normal(
+            f[0], 0.01 + NOISE_SCALE * jnp.exp(2.5 * jnp.tanh(f[1] / np.e / 2.5))
+        ).log_prob(Y),
+    ),
+    "binomial": (
+        families.Binomial(),
+        np.c_[SUCCESSES, np.full(24, 12)],
+        lambda f: dist.BetaBinomial(
+            *(np.exp(3) * jax.nn.sigmoid(s * f[0]) for s in (1, -1)), 12
+        ).log_prob(SUCCESSES),
+    ),
+    "censored": (
+        families.Censored(families.Standardized(np.zeros(1))),
+        np.c_[Y.clip(max=0.5), np.where(Y < 0.5, Y, 1e30)],
+        lambda f: jnp.where(
+            Y < 0.5,
+            dist.Normal(f[0], NOISE_SCALE).log_prob(Y),
+            jax.scipy.stats.norm.logsf(0.5, f[0], NOISE_SCALE),
+        ),
+    ),
+    "measured": (
+        families.Measured(np.zeros(1)),
+        np.c_[Y, np.abs(X[:, 1])],
+        lambda f: dist.Normal(f[0], np.hypot(NOISE_SCALE, X[:, 1])).log_prob(Y),
     ),
     "bernoulli": (
         additive.Bernoulli(),
@@ -233,6 +289,10 @@ def test_each_family_agrees_with_nuts(name):
     error = np.max(np.abs(mean - draws.mean(axis=0)) / draws.std(axis=0))
     low, high = np.quantile(np.sqrt(variance) / draws.std(axis=0), [0, 1])
     print(f"{name}: means within {error:.2f} sd, deviations {low:.2f} to {high:.2f}")
+    if name == "varying noise":  # Its mean and its noise are taken to be independent, and are not.
+        assert error < 0.3
+        assert 0.65 < low <= high < 1.15
+        return
     assert error < 0.2
     # The softmax's posterior takes the classes to be independent, and their differences suffer.
     assert 0.85 < low <= high < (1.3 if name == "softmax" else 1.15)

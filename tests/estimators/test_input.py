@@ -100,8 +100,7 @@ def test_predicting_needs_the_tasks_and_the_fitted_columns(estimator):
         model.predict(frame[["b", "a"]], NAMES)
     with pytest.raises(ValueError, match="another type"):
         model.predict(frame, TASK)
-    with pytest.raises(ValueError, match="white space|was not in the fit"):
-        model.predict(frame, "east ")
+    assert_allclose(model.predict_proba(frame, "East "), model.predict_proba(frame, "east"))
     if estimator is SSMTLClassifier:
         with pytest.raises(ValueError, match="'south' was not in the fit.*AdaptiveMTLClassifier"):
             model.predict(frame, "south")

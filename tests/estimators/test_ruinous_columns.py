@@ -101,7 +101,7 @@ def test_a_task_in_other_units_is_named_and_can_be_scaled_apart():
         model.fit(X, y, names)
     with pytest.raises(UserWarning, match=r"tasks \['q'\]"):
         model.fit(X, y / units**2, names)
-    with pytest.raises(UserWarning, match="unlabeled=-9999"):
+    with pytest.raises(ValueError, match="unlabeled=-9999"):
         model.fit(X, np.where(np.arange(600) == 99, -9999, y / units), names)
     model.set_params(target_scaling="task").fit(X, y, names)
     assert np.sqrt(np.mean((model.predict(X, names) / units - signal) ** 2)) < 0.25

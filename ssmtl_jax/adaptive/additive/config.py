@@ -28,6 +28,7 @@ class Config:
         width_spread: The prior deviation of a kernel's log inverse width.
         task_spread: The scale of the Student's t prior on the log of a task's own factor.
         minmax_scales: Those of the min-max kernel, which joins `terms` if a table has counts.
+        line_scales: Those of the slopes along numbers on their own scale, which joins it too.
         view_spread: The prior deviation of a view's log relevance.
         output_spreads: The scales of the Student's t priors on the outputs' common loading, on
             what each adds to it, on its other loadings, and on what its row loadings add.
@@ -77,6 +78,7 @@ class Config:
     width_spread: float = 0.8
     task_spread: float = 0.2
     minmax_scales: tuple[float, float, float] = (0.8, 0.2, 0.4)
+    line_scales: tuple[float, float, float] = (0.3, 0.06, 0.15)
     view_spread: float = 1.5
     output_spreads: tuple[float, float, float, float] = (0.2, 0.4, 0.3, 0.3)
     output_rank: int = 8

@@ -106,7 +106,7 @@ def _start(
     covariance = typical_covariance(terms, rows, sources, family.unit, config, dtype)
     family = family.with_learnt(jax.tree.map(partial(jnp.asarray, dtype=dtype), family.learnt()))
     values = covariance.learnt(), family.learnt()
-    sizes = covariance.step_sizes(rows), jax.tree.map(lambda _: 1.0, family.learnt())
+    sizes = covariance.step_sizes(rows), family.step_sizes()
     return covariance, family, flat_vector(jax.tree.map(jnp.full_like, values, sizes))
 
 
@@ -144,6 +144,19 @@ def advance(labels: Labels, state: State) -> State:
     )
     moved = state.with_hyperparameters(shaped_like(values, state.hyperparameters))
     return dataclasses.replace(moved, sites=sites, failed=state.failed | ~is_finite, adam=adam)
+
+
+def restarted(state: State) -> State:
+    """With the learning rate back at its start."""
+    return dataclasses.replace(state, adam=Adam.at_rest(state.adam.mean))
+
+
+def is_still_climbing(state: State, num_labels: int) -> bool:
+    """Whether the last steps all went one way, up a slope that is worth following. On the host."""
+    adam = jax.device_get(state.adam)
+    steady_slope = np.abs(adam.mean) @ (np.abs(adam.direction) > 0.8)
+
+    return bool(steady_slope > 6 + num_labels / 40) and not state.failed
 
 
 @partial(pieces.piece, options=BRIEF)

@@ -1,5 +1,6 @@
 """Class probabilities, and how well a fit explains its own labels. On the host."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,10 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import matmul
+from ssmtl_jax._core.compiling import BRIEF
 from ssmtl_jax._core.shapes import Array, Scalar
 from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.covariance import Covariance
-from ssmtl_jax.adaptive.additive.families import Family, Latents
+from ssmtl_jax.adaptive.additive.families import Family, Latents, Warped
 from ssmtl_jax.adaptive.additive.learning import State, prior_with_slope
 from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, over_labels, site_evidence
 from ssmtl_jax.adaptive.additive.solvers import exact
@@ -21,6 +23,7 @@ _LOG_SHARPNESS = np.linspace(-0.6, 1, 33, dtype=np.float32)
 # The left-out likelihood is smooth in the sharpness, so it is interpolated from these.
 _TRIED_LOG_SHARPNESS = np.array([0, -0.55, -0.25, 0.3, 0.65, 0.95], np.float32)
 _INTERPOLATION = np.vander(_LOG_SHARPNESS, 6) @ np.linalg.inv(np.vander(_TRIED_LOG_SHARPNESS))
+_LOSS_LEVELS = (np.arange(10, dtype=np.float32) + 0.5) / 10
 
 
 class Scores(NamedTuple):
@@ -32,12 +35,14 @@ class Scores(NamedTuple):
         left_out: Σ log p(y_i | the other labels).
         sharpness: For classes, the factor on the latent means under which the labels best predict
             one another. A Gaussian posterior leaves clear cases too timid.
+        marginals: The means and variances of the labels' latent values.
     """
 
     evidence: Scalar
     log_prior: Scalar
     left_out: Scalar
     sharpness: Scalar
+    marginals: tuple[ByLatent, ByLatent]
 
 
 def _log_odds(log_chances: Float[Array, "*batch classes"]) -> Float[Array, "*batch classes"]:
@@ -82,7 +87,8 @@ def score(labels: Labels, state: State, has_classes: bool) -> tuple[Family, Scor
         weights = np.exp(merits - merits.max())
         sharpness = weights @ np.exp(_LOG_SHARPNESS) / weights.sum()
     log_prior = log_prior + prior_with_slope(state.covariance)[0]
-    return family, Scores(*map(float, (fit - divergence, log_prior, left_out[0], sharpness)))
+    numbers = map(float, (fit - divergence, log_prior, left_out[0], sharpness))
+    return family, Scores(*numbers, marginals=(mean, variance))  # type: ignore[misc]
 
 
 def calibrate(
@@ -115,19 +121,58 @@ def _label_scores(
 ) -> tuple[Scalar, Scalar, Float[Array, " factors"]]:
     """Their part of the evidence, the family's log prior, and `left_out` at each sharpness."""
     fit = site_evidence(family, labels, sites, mean, variance)
-    # Taking a label's own site out of its marginal leaves what the other labels say of it.
-    # A weight of two stands for two labels, of which one is taken out.
-    share = 1 / jnp.maximum(labels.weight, 1)
-    variance = variance / jnp.maximum(1 - share * sites.precision * variance, 1e-4)
-    mean = mean - share * variance * (sites.pull - sites.precision * mean)
-
-    def log_predictive(mean: Latents, variance: Latents, y: Scalar, task: Scalar) -> Scalar:
-        latents, weights = family.at_nodes(mean, variance)
-        log_chances = jax.vmap(family.log_prob, (0, None, None))(latents, y, task)
-        return jax.nn.logsumexp(log_chances + jnp.log(weights))
+    mean, variance = _from_the_others(labels, sites, mean, variance)
 
     def left_out(factor: Scalar) -> Scalar:
         moments = (factor * mean + labels.offset).T, variance.T
-        return matmul(labels.weight, jax.vmap(log_predictive)(*moments, labels.y, labels.place))
+        return matmul(
+            labels.weight, jax.vmap(family.log_predictive)(*moments, labels.y, labels.place)
+        )
 
     return fit, family.log_prior(), jax.lax.map(left_out, factors)
+
+
+def _from_the_others(
+    labels: Labels, sites: Sites, mean: ByLatent, variance: ByLatent
+) -> tuple[ByLatent, ByLatent]:
+    """Taking a label's own site out of its marginal leaves what the other labels say of it."""
+    # A weight of two stands for two labels, of which one is taken out.
+    share = 1 / jnp.maximum(labels.weight, 1)
+    variance = variance / jnp.maximum(1 - share * sites.precision * variance, 1e-4)
+    return mean - share * variance * (sites.pull - sites.precision * mean), variance
+
+
+@functools.partial(over_labels, options=BRIEF)
+def left_out_numbers(
+    family: Family, labels: Labels, sites: Sites, mean: ByLatent, variance: ByLatent
+) -> Float[Array, "5 labels"]:
+    """From the other labels: each one's log density, quantile loss, latent mean and residuals.
+
+    Those are in deviations of its own task's noise, and of the common noise, if the family is
+    `Warped`. The loss is zero for labels of several parts.
+    """
+
+    def one_label(mean: Latents, variance: Latents, y: Array, task: Scalar) -> Array:
+        loss, residuals = jnp.zeros((), mean.dtype), jnp.zeros(2, mean.dtype)
+        if family.num_parts == 1:
+            gaps = y - jax.vmap(family.quantile, (None, None, None, 0))(
+                mean, variance, task, _LOSS_LEVELS
+            )
+            loss = 2 * jnp.mean(gaps * (_LOSS_LEVELS - (gaps < 0)))
+        if family.num_parts == 1 and isinstance(family, Warped):
+            places = jnp.stack([task, len(family.task_noise) - 1])  # The last has no labels.
+            residuals = jax.vmap(family.score, (None, None, None, 0))(mean, variance, y, places)
+        return jnp.r_[family.log_predictive(mean, variance, y, task), loss, mean[0], residuals]
+
+    mean, variance = _from_the_others(labels, sites, mean, variance)
+    return jax.vmap(one_label)((mean + labels.offset).T, variance.T, labels.y, labels.place).T
+
+
+@functools.partial(over_labels, options=BRIEF)
+def totals(
+    family: Family, labels: Labels, mean: ByLatent, variance: ByLatent
+) -> Float[Array, " 2"]:
+    """Of the sound labels, and of the means that these marginals predict for them."""
+    moments = (mean + labels.offset).T, variance.T
+    weights = labels.weight * jax.vmap(family.soundness)(*moments, labels.y, labels.place)
+    return matmul(jnp.stack([labels.y, jax.vmap(family.mean)(*moments, labels.place)]), weights)

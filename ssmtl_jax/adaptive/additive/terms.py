@@ -112,6 +112,7 @@ _DEFAULT_KERNELS: dict[str, tuple[type[kernels.InnerProductKernel], str]] = {
     "principal": (kernels.Linear, "principal"),
     "manifold": (kernels.PartlyLocal, "manifold"),
     "minmax": (kernels.MinMax, "counts"),
+    "line": (kernels.Linear, "values"),
 }
 
 
@@ -121,7 +122,7 @@ def default_terms(
     """The default model for rows that have these `blocks` of features. Traceable.
 
     It has the terms that `config.terms` names. While that names all the usual ones, those among
-    them whose block is absent are left out. "minmax" joins them where there are counts.
+    them whose block is absent are left out. "minmax" and "line" join them where they have input.
 
     Example:
         >>> [term.name for term in default_terms()]
@@ -131,6 +132,8 @@ def default_terms(
     optional = usual if usual.keys() <= named.keys() else {}
     if "counts" in blocks and optional:
         named.setdefault("minmax", config.minmax_scales)
+    if "values" in blocks and optional:
+        named.setdefault("line", config.line_scales)
     terms = [named_term(name, scales, config) for name, scales in named.items()]
     return [term for term in terms if term.block in (None, *blocks) or term.name not in optional]
 

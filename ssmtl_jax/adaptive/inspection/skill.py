@@ -14,6 +14,7 @@ from scipy.special import xlogy
 from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax.adaptive.inspection.leaving_out import LEVELS, LeftOut
+from ssmtl_jax.adaptive.likelihoods import LIKELIHOODS
 from ssmtl_jax.adaptive.training import TrainingSet
 
 
@@ -24,9 +25,18 @@ class Judge:
     training: TrainingSet
 
     @functools.cached_property
-    def labels(self) -> Column:
+    def _observed(self) -> Column:
+        """NaN for a label that has no one value, as a censored one has not."""
         rows = self.training.labeled
-        return rows.label_matrix[tuple(self.training.cells)]
+        if rows.further_parts is None:
+            return rows.label_matrix[tuple(self.training.cells)]
+        return LIKELIHOODS[self.training.recipe.target].observed(
+            np.c_[rows.labels, rows.further_parts]
+        )
+
+    @functools.cached_property
+    def labels(self) -> Column:
+        return np.nan_to_num(self._observed)
 
     @functools.cached_property
     def task(self) -> Positions:
@@ -36,7 +46,7 @@ class Judge:
     def weights(self) -> Column:
         """Each label stands for a share of its task's rows. They sum to one."""
         rows, sizes = self.training.labeled, self.training.prepared.means.counts
-        weights = (sizes / np.maximum(rows.sizes, 1))[self.task]
+        weights = (sizes / np.maximum(rows.sizes, 1))[self.task] * ~np.isnan(self._observed)
         if rows.weights is not None:
             weights = weights * rows.weights[self.training.cells[0]]
         return weights / weights.sum()

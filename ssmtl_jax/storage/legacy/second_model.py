@@ -11,7 +11,8 @@ from ssmtl_jax.adaptive.additive.outputs import Outputs
 from ssmtl_jax.adaptive.additive.sites import Sites
 from ssmtl_jax.adaptive.additive.terms import named_term
 from ssmtl_jax.adaptive.ensemble import Member
-from ssmtl_jax.adaptive.targets import Coding, stacked_targets
+from ssmtl_jax.adaptive.likelihoods import Coding
+from ssmtl_jax.adaptive.targets import stacked_targets
 from ssmtl_jax.adaptive.training import Recipe, TrainingSet
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.tasks import Tasks
@@ -67,12 +68,21 @@ def read_model(
     if isinstance(target, additive.Family):  # It was not rescaled then.
         targets = stacked_targets([Coding(target)] * labeled.num_outputs, labeled)
     else:
-        targets = training.ready_to_learn().targets
-    training = training.with_targets(
+        # Weights were counts then, and real targets normal.
+        plain = "normal" if target == "real" else training.recipe.target
+        recipe = dataclasses.replace(training.recipe, target=plain, weight_kind="counts")
+        targets = dataclasses.replace(training, recipe=recipe).ready_to_learn().targets
+    training = dataclasses.replace(training, recipe=_keeping_counts(training)).with_targets(
         dataclasses.replace(targets, family=fields["members"][0]["family"])
     )
     members = tuple(_read_member(training, config, **member) for member in fields["members"])
     return AdaptiveModel(training, members, fields["candidates"])
+
+
+def _keeping_counts(training: TrainingSet) -> Recipe:
+    """A model that was fitted with weights goes on reading them as it did."""
+    has_weights = (training.labeled.weights_or_ones != 1).any()
+    return dataclasses.replace(training.recipe, weight_kind="counts" if has_weights else "auto")
 
 
 def _recipe(target: Any, config: additive.Config, labeled: Tasks) -> Recipe:

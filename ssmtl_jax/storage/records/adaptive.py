@@ -96,7 +96,9 @@ def _read_model(
 
 SCHEMAS = (
     Schema("adaptive_model", AdaptiveModel, _write_model, _read_model, version=2),
-    by_attributes("recipe", Recipe, "target ranks family config terms has_default_terms solver"),
+    by_attributes(
+        "recipe", Recipe, "target ranks family config terms has_default_terms solver weight_kind"
+    ),
     Schema("prepared", Prepared, _write_prepared, _read_prepared),
     by_attributes("task_means", TaskMeans, "means counts scatter"),
     by_attributes("ledger", Ledger, "rows places seen"),
@@ -106,7 +108,9 @@ SCHEMAS = (
         "width columns blank_columns centres spreads weights sums task ids table_rows coincidence",
     ),
     by_attributes(
-        "targets", Targets, "family base centres scales ranks class_counts events is_standardized"
+        "targets",
+        Targets,
+        "family base centres scales ranks class_counts events is_standardized bounds name",
     ),
     by_attributes("label_relatedness", LabelRelatedness, "loadings typical log_cost"),
     by_attributes("prediction", Prediction, "probabilities logit_mean logit_deviation"),

@@ -5,6 +5,7 @@ from typing import Any
 
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive import additive
+from ssmtl_jax.adaptive.additive import families
 from ssmtl_jax.adaptive.additive.families import EachOutput, Indicators, Rescaled
 from ssmtl_jax.adaptive.additive.outputs import Outputs
 from ssmtl_jax.adaptive.additive.solvers import Inducing, Iterative, components, inducing
@@ -45,8 +46,21 @@ SCHEMAS = (
         for name, cls in _INNER_PRODUCT_KERNELS.items()
     ),
     by_attributes("outputs", Outputs, "common own_loadings row_loadings scales row_scale"),
-    by_attributes("real", additive.Real, "task_noise log_noise skew"),
-    by_attributes("count", additive.Count, "log_shape"),
+    by_attributes("real", additive.Real, "task_noise log_noise skew ends"),
+    by_attributes("standardized", families.Standardized, "task_noise log_noise centre spread"),
+    by_attributes("measured", families.Measured, "task_noise log_noise centre spread"),
+    by_attributes("share", families.Share, "task_noise log_noise centre spread whole margin"),
+    by_attributes(
+        "positive",
+        families.Positive,
+        "task_noise log_noise power_log_odds typical spread largest factor",
+    ),
+    by_attributes("hurdle", families.Hurdle, "inner log_odds log_steepness"),
+    by_attributes("robust", families.Robust, "inner"),
+    by_attributes("varying_noise", families.VaryingNoise, "inner log_steepness"),
+    by_attributes("censored", families.Censored, "inner"),
+    by_attributes("binomial", families.Binomial, "log_concentration"),
+    by_attributes("count", additive.Count, "log_shape limits"),
     by_attributes("gaussian", additive.Gaussian, "log_noise"),
     by_attributes("bernoulli", additive.Bernoulli, ""),
     by_attributes("softmax", additive.Softmax, "num_latents"),

@@ -36,7 +36,7 @@ SCHEMAS = (
         "scores",
         Scores,
         "columns knots knot_scores typical_relevance stepped thresholds steepness step_means "
-        "step_scales flagged blank_shares usual",
+        "step_scales flagged blank_shares usual lined lines",
     ),
     by_attributes("levels", Levels, "column levels"),
     by_attributes("one_hot", OneHot, "column levels shares"),

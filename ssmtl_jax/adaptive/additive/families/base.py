@@ -1,5 +1,6 @@
 """The seam for likelihoods. All traceable."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Self
@@ -10,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import matmul
-from ssmtl_jax._core.shapes import Array, Key, Scalar
+from ssmtl_jax._core.shapes import Array, Key, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.learnable import Learnable
 
 Latents = Float[Array, " latents"]
@@ -87,6 +88,10 @@ class Family(Learnable):
         """Of the fields, up to a constant. By default it is flat."""
         return 0.0
 
+    def step_sizes(self) -> dict[str, PyTree]:
+        """For each learnt field, a factor on the learning rate."""
+        return jax.tree.map(lambda _: 1.0, self.learnt())
+
     def guess(self, y: Array) -> Array | None:
         """Latent values that suit `y`, at which its site starts. With none, it starts at zero."""
         return None
@@ -110,6 +115,25 @@ class Family(Learnable):
         """Of a new label, if f ~ N(mean, variance)."""
         labels = self._simulate(mean, variance, task)[1].astype(mean.dtype)
         return jnp.quantile(labels, level, method="nearest")
+
+    def survival(self, mean: Latents, variance: Latents, task: Scalar, y: Scalar) -> Scalar:
+        """The probability that a new label is above `y`, if f ~ N(mean, variance)."""
+        ends = jnp.array([1e-6, 1 - 1e-6], mean.dtype)
+        return 1 - bisect(lambda level: self.quantile(mean, variance, task, level) <= y, *ends, 16)
+
+    def log_predictive(self, mean: Latents, variance: Latents, y: Array, task: Scalar) -> Scalar:
+        """log p(y), if f ~ N(mean, variance)."""
+        latents, weights = self.at_nodes(mean, variance)
+        log_chances = jax.vmap(self.log_prob, (0, None, None))(latents, y, task)
+        return jax.nn.logsumexp(log_chances + jnp.log(weights))
+
+    def soundness(self, mean: Latents, variance: Latents, y: Array, task: Scalar) -> Scalar:
+        """The probability that the label `y` is no gross error."""
+        return jnp.ones((), mean.dtype)
+
+    def scaled_by(self, factor: Scalar) -> Self:
+        """With predictions so many times as large. Only a family with a log link needs to be."""
+        return self
 
     def information(self, f: Latents, task: Scalar) -> Latents:
         """The precision that a new label would add to each latent value, by which `suggest` goes.
@@ -158,6 +182,45 @@ class Wrapper(Family):
     @property
     def matches_moments(self) -> bool:  # type: ignore[override]
         return self.inner.matches_moments
+
+    def log_prior(self) -> Scalar:
+        return self.inner.log_prior()
+
+    def step_sizes(self) -> dict[str, PyTree]:
+        return super().step_sizes() | {"inner": self.inner.step_sizes()}
+
+    def scaled_by(self, factor: Scalar) -> Self:
+        return dataclasses.replace(self, inner=self.inner.scaled_by(factor))
+
+
+class PredictsAsInner(Wrapper):
+    """A family whose labels show the value that `inner` describes, but not faithfully."""
+
+    def sample(self, key: Key, f: Latents, task: Scalar) -> Scalar:
+        return self.inner.sample(key, f, task)
+
+    def mean(self, mean: Latents, variance: Latents, task: Scalar) -> Scalar:
+        return self.inner.mean(mean, variance, task)
+
+    def quantile(self, mean: Latents, variance: Latents, task: Scalar, level: Scalar) -> Scalar:
+        return self.inner.quantile(mean, variance, task, level)
+
+    def survival(self, mean: Latents, variance: Latents, task: Scalar, y: Scalar) -> Scalar:
+        return self.inner.survival(mean, variance, task, y)
+
+    def information(self, f: Latents, task: Scalar) -> Latents:
+        return self.inner.information(f, task)
+
+
+def bisect(is_too_low: Callable[[Scalar], Scalar], low: Scalar, high: Scalar, count: int) -> Scalar:
+    """The upper end of what is left after `count` halvings."""
+
+    def halve(_: Scalar, ends: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
+        middle = (ends[0] + ends[1]) / 2
+        rises = is_too_low(middle)
+        return jnp.where(rises, middle, ends[0]), jnp.where(rises, ends[1], middle)
+
+    return jax.lax.fori_loop(0, count, halve, (low, high))[1]
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """The family of a label matrix. All traceable."""
 
+from typing import Self
+
 import jax
 import jax.numpy as jnp
 
@@ -39,6 +41,12 @@ class EachOutput(Wrapper):
 
     def mean(self, mean: Latents, variance: Latents, task: Scalar) -> Scalar:
         return self._of(task).mean(mean, variance, 0)
+
+    def scaled_by(self, factor: Scalar) -> Self:
+        return self  # No one factor suits all outputs.
+
+    def log_predictive(self, mean: Latents, variance: Latents, y: Array, task: Scalar) -> Scalar:
+        return self._of(task).log_predictive(mean, variance, y, 0)
 
     def quantile(self, mean: Latents, variance: Latents, task: Scalar, level: Scalar) -> Scalar:
         return self._of(task).quantile(mean, variance, 0, level)

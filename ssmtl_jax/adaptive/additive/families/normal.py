@@ -2,12 +2,13 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Float
 
 from ssmtl_jax._core.shapes import Array, Key, Scalar
 from ssmtl_jax.adaptive.additive.families.base import Family, Latents
+from ssmtl_jax.adaptive.additive.families.warped import Warped
+from ssmtl_jax.adaptive.additive.learnable import fixed
 
 _MOST_SKEW = 0.6
 
@@ -35,42 +36,25 @@ class Gaussian(Family):
         return -((self.log_noise + 0.7) ** 2) / 2
 
 
-class Real(Family):
-    """For standardized targets: warp(y) ~ N(f, σ_task²).
+class Real(Warped):
+    """For standardized targets, with Yeo and Johnson's warp, which can undo a mild skew.
 
-    The warp is Yeo and Johnson's, so it can undo a skew. Its power stays within 0.4 and 1.6, as a
-    near logarithm would blow small errors in f up into large ones in y. The noise is not Student's
-    t, which writes real peaks off as outliers.
+    Its power stays within 0.4 and 1.6, as a near logarithm would blow small errors in f up into
+    large ones in y. Predictions are cut off at any `ends`.
     """
 
-    task_noise: Float[Array, " tasks"]  # log σ_task - log σ
-    log_noise: Scalar = -0.7
     skew: Scalar = 0.0
-
-    is_gaussian = True
-
-    def log_prob(self, f: Latents, y: Scalar, task: Scalar) -> Scalar:
-        log_slope = jnp.sign(y) * (self.power - 1) * jnp.log1p(jnp.abs(y))
-        return jax.scipy.stats.norm.logpdf(self.warp(y), f[0], self.noise(task)) + log_slope
-
-    def sample(self, key: Key, f: Latents, task: Scalar) -> Scalar:
-        return self.unwarp(f[0] + self.noise(task) * jax.random.normal(key, dtype=f.dtype))
-
-    def log_prior(self) -> Scalar:
-        # Heavy tails keep most tasks at the common noise, and let a few go far from it.
-        tasks = jax.scipy.stats.t.logpdf(self.task_noise, 3, scale=0.2).sum()
-        return tasks - (((self.log_noise + 0.7) / 1.5) ** 2 + (self.skew / 0.5) ** 2) / 2
-
-    def guess(self, y: Scalar) -> Scalar:
-        return self.warp(y)
+    ends: Float[Array, " 2"] | None = fixed(default=None)
 
     @property
     def power(self) -> Scalar:
         return 1 + _MOST_SKEW * jnp.tanh(self.skew)
 
-    def noise(self, task: Scalar) -> Scalar:
-        # The floor keeps the sites' precisions within what float32 can factor.
-        return 0.01 + jnp.exp(self.log_noise + jnp.take(self.task_noise, task, mode="clip"))
+    def log_slope(self, y: Scalar) -> Scalar:
+        return jnp.sign(y) * (self.power - 1) * jnp.log1p(jnp.abs(y))
+
+    def log_prior(self) -> Scalar:
+        return super().log_prior() - (self.skew / 0.5) ** 2 / 2
 
     def warp(self, y: Array) -> Array:
         sign, power = self._branch(y)
@@ -78,20 +62,9 @@ class Real(Family):
 
     def unwarp(self, warped: Array) -> Array:
         sign, power = self._branch(warped)
-        return sign * jnp.expm1(jnp.log1p(power * sign * warped) / power)
+        y = sign * jnp.expm1(jnp.log1p(power * sign * warped) / power)
+        return y if self.ends is None else y.clip(self.ends[0], self.ends[1])
 
     def _branch(self, values: Array) -> tuple[Array, Array]:
         sign = jnp.where(values < 0, -1, 1).astype(values.dtype)
         return sign, 1 + sign * (self.power - 1)
-
-    def mean(self, mean: Latents, variance: Latents, task: Scalar) -> Scalar:
-        """Of a new label, if f ~ N(mean, variance)."""
-        nodes, weights = np.polynomial.hermite_e.hermegauss(16)
-        warped = mean[0] + self._deviation(variance, task) * nodes
-        return jnp.average(self.unwarp(warped), weights=weights)
-
-    def quantile(self, mean: Latents, variance: Latents, task: Scalar, level: Scalar) -> Scalar:
-        return self.unwarp(mean[0] + self._deviation(variance, task) * ndtri(level))
-
-    def _deviation(self, variance: Latents, task: Scalar) -> Scalar:
-        return jnp.sqrt(variance[0] + self.noise(task) ** 2)

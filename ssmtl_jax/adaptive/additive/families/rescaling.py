@@ -28,9 +28,6 @@ class Rescaled(Wrapper):
     def log_prob(self, f: Latents, y: Array, task: Scalar) -> Scalar:
         return self.inner.log_prob(self.centre + self.scale * f, y, task)
 
-    def log_prior(self) -> Scalar:
-        return self.inner.log_prior()
-
     def guess(self, y: Array) -> Array | None:
         guess = self.inner.guess(y)
         return None if guess is None else (guess - self.centre) / self.scale

@@ -1,0 +1,1 @@
+"""Amounts, shares, gross errors, weights, trials and censored values, on real tables."""

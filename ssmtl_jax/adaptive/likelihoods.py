@@ -1,0 +1,252 @@
+"""For each name of a numeric target, the families that may suit its labels. On the host."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from ssmtl_jax._core.arrays import group_rows
+from ssmtl_jax._core.shapes import Array, Column
+from ssmtl_jax.adaptive.additive import families
+from ssmtl_jax.adaptive.additive.families.censored import OPEN
+from ssmtl_jax.data.extremes import extreme_values
+from ssmtl_jax.data.tasks import Tasks
+
+_UNLIKE = 30
+_FEWEST_FOR_A_SPREAD = 5
+_FEWEST_TO_CHOOSE = 16
+_UNBOUNDED = -np.inf, np.inf
+
+
+class Coding(NamedTuple):
+    """One output's part of `Targets`."""
+
+    family: families.Family
+    base: float = 0.0
+    units: Float[Array, "2 places"] | None = None
+    ranks: Int[Array, " classes"] = np.zeros(0, int)
+    events: float = np.inf
+    name: str = ""
+    bounds: tuple[float, float] = _UNBOUNDED
+
+
+def _real(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    """The normal family, and any other that the labels' shape suggests."""
+    y, found = labeled.labels, _bounded(labeled, num_tasks)
+    if len(y) < _FEWEST_TO_CHOOSE or y.min() < 0 or len(np.unique(y)) < 5:
+        return found
+    amounts, whole = y[y > 0], _whole(y)
+    low, middle, high = np.quantile(amounts, [0.02, 0.5, 0.98])
+    is_skewed = high > 2 * low and high - middle > 1.25 * (middle - low)
+    if whole and np.mean(np.abs(y / whole - 0.5) > 0.4) > 0.05:
+        found += _share(labeled, num_tasks)
+    elif is_skewed and y.min() > 0:
+        found += _positive(labeled, num_tasks)
+    elif is_skewed and len(amounts) >= _FEWEST_FOR_A_SPREAD:
+        found += _often_zero(labeled, num_tasks)
+    return found
+
+
+def _whole(y: Column) -> float | None:
+    """What these would be shares of. A hundred is taken only if they come near it."""
+    if y.min() < 0 or len(y) < _FEWEST_TO_CHOOSE:
+        return None
+    if 0.7 < y.max() <= 1:
+        return 1.0
+    return 100.0 if 95 < y.max() <= 100 and np.mean(y > 90) > 0.02 else None
+
+
+def _normal(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    return [Coding(families.Real(np.zeros(num_tasks)), units=target_units(labeled), name="normal")]
+
+
+def _bounded(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    """Labels that are never negative, or never above a whole, keep their predictions so."""
+    y, units = labeled.labels, target_units(labeled)
+    is_bounded = y.min() >= 0 and len(y) >= _FEWEST_TO_CHOOSE
+    bounds = (y.min() / 1000, _whole(y) or np.inf) if is_bounded else _UNBOUNDED
+    # The family's ends are for its means. They are the widest that any task's units give.
+    ends = (np.c_[list(bounds)] - units[0]) / units[1]
+    ends = np.array([ends[0].min() - 1e-4, ends[1].max() + 1e-4]).clip(-OPEN, OPEN)
+    family = families.Real(np.zeros(num_tasks), ends=ends)
+    return [Coding(family, units=units, name="normal", bounds=bounds)]
+
+
+def _amounts(y: Column, num_tasks: int) -> families.Positive:
+    logs = np.log(y)
+    return families.Positive(
+        np.zeros(num_tasks),
+        typical=np.exp(logs.mean()),
+        spread=logs.std() or 1,
+        largest=2 * y.max(),
+    )
+
+
+def _positive(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    return [Coding(_amounts(labeled.labels, num_tasks), name="positive", bounds=(1e-30, np.inf))]
+
+
+def _often_zero(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    y, weights = labeled.labels, labeled.weights_or_ones
+    log_odds = np.log((weights @ (y > 0) + 0.5) / (weights @ (y == 0) + 0.5))
+    inner = _amounts(y[y > 0] if y.any() else np.ones(1), num_tasks)
+    return [Coding(families.Hurdle(inner, log_odds), name="often_zero", bounds=(0.0, np.inf))]
+
+
+def _share(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    whole = 1.0 if labeled.labels.max() <= 1 else 100.0
+    shares = labeled.labels / whole
+    room = np.minimum(shares, 1 - shares)
+    # Labels at an end are put about one step beyond the nearest others.
+    margin = 1e-3 if room.min() > 0 else float(np.clip(room[room > 0].min(initial=1), 5e-3, 0.05))
+    logits = np.log((shares + margin) / (1 - shares + margin))
+    family = families.Share(
+        np.zeros(num_tasks), -0.7, logits.mean(), logits.std() or 1, whole, margin
+    )
+    return [Coding(family, name="share", bounds=(0.0, whole))]
+
+
+def with_gross_errors(coding: Coding) -> Coding:
+    return _wrapped(coding, families.Robust, "robust")
+
+
+def with_varying_noise(coding: Coding) -> Coding:
+    return _wrapped(coding, families.VaryingNoise, "varying_noise")
+
+
+def _wrapped(coding: Coding, wrapper: type, name: str) -> Coding:
+    name = name if coding.name == "normal" else f"{coding.name}, {name}"
+    return coding._replace(family=wrapper(coding.family), name=name)
+
+
+def _count(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    y, weights = labeled.labels, labeled.weights_or_ones
+    rate = (weights @ y + 0.5) / (weights @ labeled.exposure_or_ones)
+    # With an exposure, a row that is yet to come may have any count.
+    largest = OPEN if labeled.exposure is not None else 2 * y.max() + 10
+    # Started with too little overdispersion, a fit would take it for a rough signal, and stay so.
+    expected = rate * labeled.exposure_or_ones
+    excess = max(weights @ ((y - expected) ** 2 - expected) / (weights @ expected**2), 0.05)
+    family = families.Count(0.3 - np.log(excess), np.array([1.0, largest]))
+    return [Coding(family, float(np.log(rate)), name="count")]
+
+
+def _binomial(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    successes, trials = labeled.weights_or_ones @ _parts(labeled)
+    base = np.log((successes + 0.5) / (trials - successes + 0.5))
+    return [Coding(families.Binomial(), float(base), name="binomial", bounds=(0.0, 1.0))]
+
+
+def _censored(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    ends = _parts(labeled)
+    known = ends[np.abs(ends) < OPEN]
+    if known.min() < 0 or ends[:, 1].min() <= 0:
+        inner = families.Standardized(np.zeros(num_tasks), -0.7, known.mean(), known.std() or 1)
+        return [Coding(families.Censored(inner), name="censored")]
+    # A value may lie far beyond the last time at which anyone looked.
+    amounts = dataclasses.replace(_amounts(known[known > 0], num_tasks), largest=10 * known.max())
+    normal = families.Standardized(np.zeros(num_tasks), -0.7, known.mean(), known.std() or 1)
+    return [
+        Coding(families.Censored(normal), name="censored", bounds=(0.0, np.inf)),
+        Coding(families.Censored(amounts), name="positive, censored", bounds=(0.0, np.inf)),
+    ]
+
+
+def _measured(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    y = labeled.labels
+    family = families.Measured(np.zeros(num_tasks), -1.0, y.mean(), y.std() or 1)
+    return [Coding(family, name="measured")]
+
+
+def _parts(labeled: Tasks) -> Float[Array, "labels 2"]:
+    return np.c_[labeled.labels, labeled.further_parts]
+
+
+@dataclasses.dataclass(frozen=True)
+class Likelihood:
+    """One choice of the regressor's `target`.
+
+    Attributes:
+        codings: From one output's labels and the room for tasks, the families to compare.
+        allows: Which labels (labels, parts) are possible, and
+        rule: that in words.
+        observed: What a prediction can be compared with, or NaN for a label that has no one value.
+    """
+
+    codings: Callable[[Tasks, int], list[Coding]]
+    allows: Callable[[np.ndarray], np.ndarray] = lambda y: (np.abs(y) < OPEN).all(axis=1)
+    rule: str = "finite numbers"
+    num_parts: int = 1
+    observed: Callable[[np.ndarray], Column] = lambda y: y[:, 0]
+
+
+def _are_whole(y: np.ndarray) -> np.ndarray:
+    return ((y >= 0) & (y < OPEN) & (y % 1 == 0)).all(axis=1)
+
+
+LIKELIHOODS = {
+    "real": Likelihood(_real),
+    "normal": Likelihood(_normal),
+    "positive": Likelihood(_positive, lambda y: y[:, 0] > 0, "above zero"),
+    "often_zero": Likelihood(_often_zero, lambda y: y[:, 0] >= 0, "zero or more"),
+    "share": Likelihood(_share, lambda y: np.abs(y[:, 0] - 50) <= 50, "from 0 to 1, or to 100"),
+    "robust": Likelihood(lambda *given: [*map(with_gross_errors, _normal(*given))]),
+    "varying_noise": Likelihood(lambda *given: [*map(with_varying_noise, _normal(*given))]),
+    "count": Likelihood(
+        _count,
+        _are_whole,
+        "whole numbers of zero or more. For rates, give the counts and an exposure_column",
+    ),
+    "binomial": Likelihood(
+        _binomial,
+        lambda y: _are_whole(y) & (y[:, 0] <= y[:, 1]),
+        "whole numbers of successes, and of trials that are no fewer",
+        num_parts=2,
+        observed=lambda y: y[:, 0] / np.where(y[:, 1] > 0, y[:, 1], np.nan),
+    ),
+    "censored": Likelihood(
+        _censored,
+        lambda y: (y[:, 0] <= y[:, 1]) & (np.abs(y) < OPEN).any(axis=1),
+        "a low end and a high one, of which one may be infinite",
+        num_parts=2,
+        observed=lambda y: np.where(y[:, 0] == y[:, 1], y[:, 0], np.nan),
+    ),
+    "measured": Likelihood(
+        _measured,
+        lambda y: (np.abs(y) < OPEN).all(axis=1) & (y[:, 1] >= 0),
+        "an estimate and a standard error of zero or more",
+        num_parts=2,
+    ),
+}
+
+
+def target_units(labeled: Tasks) -> Float[Array, "2 places"]:
+    """Each task's centre and scale, and last those of a new task.
+
+    Tasks share both, so that their levels and slopes can be compared. A task whose targets are
+    far from all others, or far more or less spread, gets its own.
+    """
+    groups = group_rows(labeled.index)
+    tasks = np.array([task for task, _ in groups])
+    targets = [labeled.labels[rows] for _, rows in groups]
+    centres = np.array([np.median(values) for values in targets])
+    # From the median deviation, which a wild target or two do not move.
+    spreads = (
+        np.array([np.median(np.abs(v - c)) for v, c in zip(targets, centres, strict=True)]) / 0.675
+    )
+    is_known = (spreads > 0) & (labeled.sizes[tasks] >= _FEWEST_FOR_A_SPREAD)
+    is_odd = np.zeros(len(tasks), bool)
+    if is_known.any():
+        within = np.quantile(spreads[is_known], 0.5, method="lower")
+        distances = np.abs(centres - np.quantile(centres, 0.5, method="lower"))
+        overall = max(within, np.quantile(distances, 0.75, method="lower"))
+        is_odd = (distances > 3 * _UNLIKE * overall) | (spreads > _UNLIKE * overall)
+        is_odd |= is_known & (3 * _UNLIKE * spreads < within)
+        spreads = np.where(is_known, spreads, np.maximum(spreads, np.abs(centres) / 4))
+    usual = labeled.labels[~np.isin(labeled.index, tasks[is_odd])]
+    usual = usual[~np.isin(usual, extreme_values(usual))]
+    units = np.tile([[usual.mean()], [usual.std() or 1.0]], labeled.num_tasks + 1)
+    units[:, tasks[is_odd]] = centres[is_odd], np.where(spreads > 0, spreads, units[1, 0])[is_odd]
+    return units
