@@ -13,6 +13,7 @@ from ssmtl_jax.adaptive import additive, budgets
 from ssmtl_jax.adaptive.additive.inputs import Cells, Rows, Sources
 from ssmtl_jax.adaptive.additive.terms import check_terms
 from ssmtl_jax.adaptive.encoding import Encoding
+from ssmtl_jax.adaptive.lines import need_own_scales
 from ssmtl_jax.adaptive.preparation import Prepared
 from ssmtl_jax.adaptive.targets import Targets, output_codings, stacked_targets
 from ssmtl_jax.columns.unused import Exposure
@@ -120,7 +121,12 @@ class TrainingSet:
 
     @functools.cached_property
     def terms(self) -> list[additive.Term]:
-        blocks = self.blank_row.features
+        blocks, labeled = set(self.blank_row.features), self.labeled
+        has_numbers = labeled.classes is None and labeled.num_rows and labeled.further_parts is None
+        if not (
+            has_numbers and any(need_own_scales(self.rows, y) for y in labeled.label_matrix.T[:8])
+        ):
+            blocks.discard("values")
         default = (
             additive.default_terms(blocks, self.config) if self.recipe.has_default_terms else []
         )

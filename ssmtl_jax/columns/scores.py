@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ssmtl_jax._core.arrays import is_sparse, is_traced, namespace, to_dense
 from ssmtl_jax._core.devices import rowwise
@@ -40,7 +40,7 @@ class Scored(NamedTuple):
 class Scores(Encoder):
     """For each number a score, half its z-score and half its normal score, and steps along it.
 
-    The score is linear between the knots and logarithmic beyond them. A blank gets the middle
+    The score is linear between the knots, and goes on straight beyond them. A blank gets the middle
     score, and a flag if the fit had blanks. All columns are in one encoder, since a loop over them
     would cost more than a few rows do.
 
@@ -125,15 +125,23 @@ class Scores(Encoder):
         xp, low, high = namespace(values), self.knots[:, 0], self.knots[:, -1]
         is_blank, lines = xp.isnan(values), self._lines(values[:, self.lined])
         values = xp.where(is_blank, low, values)
-        beyond = 4 * (values - values.clip(low, high)) / xp.where(high > low, high - low, np.inf)
-        scores = xp.arcsinh(beyond).clip(-3, 3) + _interpolated(
-            values, self.knots, self.knot_scores
-        )
+        beyond = (values - values.clip(low, high)) / xp.where(high > low, high - low, np.inf)
+        straight = (beyond * xp.ptp(self.knot_scores, axis=1)).clip(-_FURTHEST, _FURTHEST)
+        # A slip, or a value in a column that has no line, soon stops pulling.
+        beyond = xp.where(self._is_on_line(values), straight, xp.arcsinh(4 * beyond).clip(-3, 3))
+        scores = beyond + _interpolated(values, self.knots, self.knot_scores)
         scores = xp.where(is_blank, 0, scores)
         shapes = self.thresholds, self.steepness, self.step_means, self.step_scales
         steps = _standardized_steps(scores, self.stepped, *shapes)
         flags = 1.5 * (is_blank[:, self.flagged] - self.blank_shares)
         return {"scores": xp.hstack([scores, flags]), "steps": xp.hstack([steps, flags])} | lines
+
+    def _is_on_line(self, values: Float[Array, "rows numbers"]) -> Bool[Array, "rows numbers"]:
+        xp = namespace(values)
+        is_own = xp.arange(values.shape[1])[:, None] == self.lined
+        low = xp.min(xp.where(is_own, self.lines[2], np.inf), axis=1, initial=np.inf)
+        high = xp.max(xp.where(is_own, self.lines[3], -np.inf), axis=1, initial=-np.inf)
+        return (values >= low) & (values <= high)
 
     def _lines(self, values: Float[Array, "rows lines"]) -> Blocks:
         xp, (mean, deviation, low, high) = namespace(values), self.lines

@@ -78,7 +78,7 @@ class Config:
     width_spread: float = 0.8
     task_spread: float = 0.2
     minmax_scales: tuple[float, float, float] = (0.8, 0.2, 0.4)
-    line_scales: tuple[float, float, float] = (0.3, 0.06, 0.15)
+    line_scales: tuple[float, float, float] = (0.6, 0.08, 0.2)
     view_spread: float = 1.5
     output_spreads: tuple[float, float, float, float] = (0.2, 0.4, 0.3, 0.3)
     output_rank: int = 8
