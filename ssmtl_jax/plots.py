@@ -8,10 +8,13 @@ from jaxtyping import Shaped
 
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._display.axes import BLUE, RED, Axes, axes_or_new, name_ticks, plain
+from ssmtl_jax.columns import Index, Time
 from ssmtl_jax.data.columns import check_aligned
+from ssmtl_jax.data.ids import locate_ids
 from ssmtl_jax.data.tasks import make_tasks
 
 _MAX_HINTON_TASKS = 40
+_MAX_PANELS = 12
 
 
 def plot_learning_curves(
@@ -177,3 +180,41 @@ def _with_colour_key(label: str, signed: np.ndarray) -> str:
 def _name_both_axes(ax: Axes, names: Sequence[Any]) -> None:
     name_ticks(ax.xaxis, names, may_turn=True)
     name_ticks(ax.yaxis, names)
+
+
+def plot_forecast(
+    model: Any, X: Any, y: Any, task: Any = None, *, tasks: Any = None, level: float = 0.9
+) -> list[Axes]:
+    """A panel for each task, with its labels in `y`, its predictions for `X`, and their band.
+
+    Args:
+        model: An `AdaptiveMTLRegressor` that was fitted on a table with a time column.
+        tasks: The ids of those to show. Default: the first twelve.
+    """
+    from matplotlib import pyplot as plt
+
+    kinds, rows = model.table_kinds_.among_features(), model._read_labels(X, y, task, None)
+    if not (columns := kinds.positions(Index)) or hasattr(model, "outputs_"):
+        raise ValueError("This needs one output, and a column whose kind is 'time'.")
+    column = columns[0] if kinds.time_column is None else kinds.time_column
+    shown = np.unique(rows.index)[:_MAX_PANELS]
+    if tasks is not None:
+        shown = locate_ids(rows.ids, np.asarray(tasks))[1]
+    if not np.isin(shown, rows.index).all():
+        raise ValueError(f"tasks must list tasks that have rows in X, not {tasks!r}.")
+    times, mean = rows.column(column), model.predict(X, task)
+    along = (times * 86_400).astype("datetime64[s]") if isinstance(kinds[column], Time) else times
+    low, high = model.predict_interval(X, task, level).T
+    across = min(len(shown), 3)
+    down = -(-len(shown) // across)
+    figure = plt.figure(figsize=(4 * across, 0.4 + 2.2 * down), layout="constrained")
+    for place, position in enumerate(shown, 1):
+        own = np.flatnonzero(rows.index == position)
+        own, ax = own[np.argsort(times[own])], figure.add_subplot(down, across, place)
+        ax.fill_between(along[own], low[own], high[own], color=BLUE, alpha=0.2, linewidth=0)
+        ax.plot(along[own], mean[own], color=BLUE, linewidth=1.2)
+        ax.plot(along[own], rows.labels[own], ".", color="0.15", markersize=3)
+        ax.set_title(plain(str(rows.ids[position])[:40]), fontsize="medium")
+        ax.tick_params(axis="x", labelrotation=30 * (along is not times))
+    figure.supxlabel(plain(str(list(model.column_kinds_)[column])), fontsize="medium")
+    return figure.axes

@@ -7,6 +7,7 @@ import numpy as np
 
 from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import bucket, group_rows, pad_to, padded_numbers, thinned
+from ssmtl_jax._core.shapes import Column
 from ssmtl_jax.adaptive.additive import solvers
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.families import Family
@@ -22,6 +23,7 @@ _OWN_WIDTH = 16
 _INDUCING_A_LEVEL = 32
 _FEW_LATENTS = 4
 _FEWEST = 256
+_FEWEST_IN_A_SERIES = 64
 
 
 def _num_systems(family: Family) -> int:
@@ -33,7 +35,9 @@ def _affordable(most: int, family: Family, power: int) -> int:
     return int(most / max(_num_systems(family) / _FEW_LATENTS, 1) ** (1 / power))
 
 
-def learning_labels(labeled: Tasks, family: Family, config: Config) -> np.ndarray:
+def learning_labels(
+    labeled: Tasks, family: Family, config: Config, times: Column | None
+) -> np.ndarray:
     """The labels from which hyperparameters are learnt, padded: all, or some rows of many tasks."""
     most, counts = _affordable(config.max_learning_labels, family, 3), _label_counts(labeled)
     if counts.sum() <= most:
@@ -41,8 +45,14 @@ def learning_labels(labeled: Tasks, family: Family, config: Config) -> np.ndarra
     rng, sizes = np.random.default_rng(0), labeled.sizes
     # The least share that fills the budget, but enough to tell a task's own terms from noise.
     needed = min(math.ceil(most / counts.mean()), labeled.num_rows)
-    share = next(n for n in itertools.count(min(16, most)) if np.minimum(sizes, n).sum() >= needed)
-    chosen = [rng.permutation(labeled.task_rows[t])[:share] for t in rng.permutation(len(sizes))]
+    fewest = 16 if times is None else _FEWEST_IN_A_SERIES
+    share = next(
+        n for n in itertools.count(min(fewest, most)) if np.minimum(sizes, n).sum() >= needed
+    )
+    chosen = [
+        _latest_first(rng.permutation(labeled.task_rows[task]), times, share)[:share]
+        for task in rng.permutation(len(sizes))
+    ]
     ends = np.cumsum(counts)
     numbers = [
         np.arange(ends[row] - counts[row], ends[row]) for row in np.concatenate(chosen)[:most]
@@ -50,12 +60,25 @@ def learning_labels(labeled: Tasks, family: Family, config: Config) -> np.ndarra
     return padded_numbers(np.concatenate(numbers)[:most])
 
 
+def _latest_first(rows: np.ndarray, times: Column | None, count: int) -> np.ndarray:
+    """In a panel, two thirds of the first `count` are the latest, which teach forecasts most."""
+    if times is None:
+        return rows
+    is_late = np.argsort(np.argsort(-times[rows], kind="stable")) < 2 * count // 3
+    return np.r_[rows[is_late], rows[~is_late]]
+
+
 def _label_counts(labeled: Tasks) -> np.ndarray:
     return labeled.has_label.sum(axis=1)
 
 
 def choose_solver(
-    labeled: Tasks, rows: Rows, table_rows: int, family: Family, config: Config
+    labeled: Tasks,
+    rows: Rows,
+    table_rows: int,
+    family: Family,
+    config: Config,
+    times: Column | None,
 ) -> solvers.Solver:
     """The exact one, unless it would cost too much. `rows` are the `labeled` ones, encoded."""
     num_cells = table_rows * labeled.num_outputs  # which will all be predicted
@@ -70,7 +93,9 @@ def choose_solver(
         return solvers.Exact()
     if rows.groups or labeled.outputs is not None:
         return solvers.Iterative(_iterative_layout(labeled, rows, table_rows, family, config))
-    return solvers.Inducing(*_inducing_layout(labeled, family, shared, config.own_inducing_rows))
+    return solvers.Inducing(
+        *_inducing_layout(labeled, family, shared, config.own_inducing_rows, times)
+    )
 
 
 def _iterative_layout(
@@ -103,7 +128,7 @@ def _iterative_layout(
 
 
 def _inducing_layout(
-    labeled: Tasks, family: Family, shared: int, most_own: int
+    labeled: Tasks, family: Family, shared: int, most_own: int, times: Column | None
 ) -> tuple[np.ndarray, Layout]:
     """Label numbers in blocks of one task, padded with -1, and the inducing rows among them."""
     counts, num_systems = labeled.sizes[labeled.sizes > 0], _num_systems(family)
@@ -127,9 +152,20 @@ def _inducing_layout(
         f"The adaptive model on {labeled.num_rows:,} labels",
         "Fit on a subsample of the labels.",
     )
-    own = np.full((num_tasks, room), -1)
+    own, rng = np.full((num_tasks, room), -1), np.random.default_rng(0)
+    ordered_times = None if times is None else times[order]
     for task, rows in group_rows(labeled.index[order[real]]):
         chosen = thinned(real[rows], room)
+        if times is not None:
+            chosen = _latest_first(rng.permutation(real[rows]), ordered_times, room)[:room]
         own[task, : len(chosen)] = chosen
-    spread = np.random.default_rng(0).permutation(real)[:shared]
+    spread = rng.permutation(real)
+    if ordered_times is not None:  # One row for each time comes first.
+        is_first = np.isin(
+            np.arange(len(spread)), np.unique(ordered_times[spread], return_index=True)[1]
+        )
+        spread = np.r_[
+            _latest_first(spread[is_first], ordered_times, shared // 2), spread[~is_first]
+        ]
+    spread = spread[:shared]
     return order, Layout(block_task, pad_to(spread, shared, value=-1), own)

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ssmtl_jax._core.shapes import Column
@@ -54,7 +55,8 @@ def choose(training: TrainingSet, fit: Callable[[TrainingSet], Any]) -> tuple[Tr
 
     best, *others = map(attempt, codings[0])
     for other in others:
-        best = other if _is_better_warp(other, best) else best
+        is_better = _forecasts_better if training.is_forecast else _is_better_warp
+        best = other if is_better(other, best) else best
     if is_open and isinstance(best.coding.family, Warped) and len(best.numbers) >= _FEWEST_LABELS:
         wider = []
         if _has_gross_errors(best):
@@ -118,6 +120,24 @@ def _is_better_warp(new: _Trial, old: _Trial) -> bool:
     if np.isin(y, (0, new.coding.bounds[1])).sum() > 1:
         return excess < error  # Where many labels are at an end, densities cannot be compared.
     return _is_likelier(new, old) and excess < 0.01 + error
+
+
+def _forecasts_better(new: _Trial, old: _Trial) -> bool:
+    """A logarithm may suit the past, and yet make a trend run away. So the last times judge."""
+    training, numbers = new.training, new.training.learning_labels()
+    is_late = (numbers >= 0) & (training.forward_folds(1)[numbers] == 0)
+    if training.labeled.further_parts is not None or not is_late.any():
+        return _is_better_warp(new, old)
+    task, losses = training.labeled.index[numbers[is_late]], []
+    for trial in (new, old):
+        labels, state = trial.training.labels(numbers, None), trial.fit.state
+        sites = jax.device_get(state.sites).take(np.where(is_late, -1, np.arange(len(numbers))))
+        marginals = scores.solve(state.covariance, labels, sites)[:2]
+        found = np.asarray(scores.left_out_numbers(state.family, labels, sites, *marginals))[1]
+        losses.append(np.bincount(task, found[is_late] * trial.training.targets.scales[task, 0]))
+    # Each task counts alike, whatever its size.
+    first, second = np.array(losses)[:, np.bincount(task) > 0] + 1e-30
+    return bool(np.mean(np.log(first / second)) < 0)
 
 
 def _are_gross(trial: _Trial) -> np.ndarray:

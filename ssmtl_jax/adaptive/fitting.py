@@ -54,7 +54,7 @@ def gather(
     key: Key, tasks: Tasks, kinds: ColumnKinds, recipe: Recipe, views: dict[Any, Any] | None = None
 ) -> TrainingSet:
     """The features and labels of a first table."""
-    prepared = prepare(key, tasks, kinds, views, tasks.num_rows)
+    prepared = prepare(key, tasks, kinds, views, tasks.num_rows, tasks.subset(tasks.labeled))
     return TrainingSet(recipe, prepared, Ledger.of_table(tasks, kinds.width))
 
 
@@ -131,5 +131,7 @@ def with_kinds(model: AdaptiveModel, kinds: ColumnKinds) -> AdaptiveModel:
     ledger = dataclasses.replace(
         ledger, rows=converted(ledger.rows), seen=ledger.seen.with_blanks(changed)
     )
-    prepared = prepared.found_again(converted(prepared.sample), kinds, prepared.num_rows)
+    prepared = prepared.found_again(
+        converted(prepared.sample), kinds, prepared.num_rows, ledger.rows
+    )
     return AdaptiveModel(TrainingSet(model.training.recipe, prepared, ledger))

@@ -86,7 +86,9 @@ class Prepared:
             if is_enough or not (
                 is_covered or np.isfinite(self.features.log_odds("manifold")).any()
             ):
-                return self.found_again(table, self.kinds, table.num_rows if is_table else num_rows)
+                return self.found_again(
+                    table, self.kinds, table.num_rows if is_table else num_rows, labeled
+                )
         return dataclasses.replace(
             self,
             means=self.means.joined(self.embed(new_tasks) if new_tasks else None, given.ids),
@@ -94,30 +96,47 @@ class Prepared:
             added_rows=num_rows - self.num_rows,
         )
 
-    def found_again(self, table: Tasks, kinds: ColumnKinds, num_rows: int) -> "Prepared":
+    def found_again(
+        self, table: Tasks, kinds: ColumnKinds, num_rows: int, labeled: Tasks
+    ) -> "Prepared":
         views = None
         if self.features.has_views:
             views = {view.name: view.columns for view in self.features.views}
-        return prepare(jax.random.wrap_key_data(self.seed), table, kinds, views, num_rows)
+        return prepare(jax.random.wrap_key_data(self.seed), table, kinds, views, num_rows, labeled)
 
 
 def prepare(
-    key: Key, tasks: Tasks, kinds: ColumnKinds, views: dict[Any, Any] | None, num_rows: int
+    key: Key,
+    tasks: Tasks,
+    kinds: ColumnKinds,
+    views: dict[Any, Any] | None,
+    num_rows: int,
+    labeled: Tasks,
 ) -> Prepared:
     """Fit the features to a sample of the `tasks`, which stand for `num_rows`, and place them."""
-    sample = tasks.features[tasks.sample_rows(key, _affordable_rows(tasks, _FITTED_ENTRIES))]
+    past = _until_last_label(tasks, labeled, kinds.time_column)
+    sample = past.features[past.sample_rows(key, _affordable_rows(past, _FITTED_ENTRIES))]
     features = fit_table_features(key, sample, kinds, views, num_rows)
     codes = {column: tasks.column(column).astype(np.int32) for column in kinds.positions(Group)}
     return Prepared(
         kinds=kinds,
         features=features,
-        means=_embed(features, tasks),
+        means=_embed(features, past),
         groupings=find_groupings(codes | {TASK: tasks.index}),
         sample=_kept_sample(tasks),
         num_rows=num_rows,
         added_rows=0,
         seed=np.asarray(jax.random.key_data(key)),
     )
+
+
+def _until_last_label(tasks: Tasks, labeled: Tasks, column: int | None) -> Tasks:
+    """Without a panel's future, so that a forecast is the same if its rows were in the fit."""
+    if column is None or not labeled.num_rows:
+        return tasks
+    is_past = ~(tasks.column(column) > np.nanmax(labeled.column(column), initial=-np.inf))
+    # Labels from the first few times alone would leave too little to find features in.
+    return tasks.subset(is_past) if len(np.unique(tasks.column(column)[is_past])) > 2 else tasks
 
 
 def row_loadings(

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import float_dtype, pad_to, padded_numbers
-from ssmtl_jax._core.shapes import Array
+from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax.adaptive import additive, budgets
 from ssmtl_jax.adaptive.additive.inputs import Cells, Rows, Sources
 from ssmtl_jax.adaptive.additive.terms import check_terms
@@ -69,6 +69,27 @@ class TrainingSet:
         return dataclasses.replace(self.labeled, weights=weights)
 
     @property
+    def times(self) -> Column | None:
+        """Each labeled row's, if the table is a panel. A blank comes before all others."""
+        column = self.prepared.kinds.time_column
+        return None if column is None else np.nan_to_num(self.labeled.column(column), nan=-np.inf)
+
+    @property
+    def is_forecast(self) -> bool:
+        """Whether it is a panel whose labels leave few gaps, so that forecasts are wanted."""
+        if (column := self.prepared.kinds.time_column) is None or self.times is None:
+            return False
+        past = np.mean(self.prepared.sample.column(column) <= self.times.max())
+        return bool(past * self.prepared.num_rows < 1.5 * len(self.times))
+
+    def forward_folds(self, count: int) -> Positions:
+        """Which of `count` stretches of a panel's last times each label is in, or -1."""
+        assert self.times is not None
+        distinct, position = np.unique(self.times[self.cells[0]], return_inverse=True)
+        length = max(round(len(distinct) / (3 + 2 * count)), 1)
+        return np.maximum((position - max(len(distinct) - count * length, 1)) // length, -1)
+
+    @property
     def config(self) -> additive.Config:
         return self.recipe.config
 
@@ -85,7 +106,7 @@ class TrainingSet:
 
     def with_targets(self, targets: Targets) -> "TrainingSet":
         solver = self.recipe.solver or budgets.choose_solver(
-            self.labeled, self.rows, self.prepared.num_rows, targets.family, self.config
+            self.labeled, self.rows, self.prepared.num_rows, targets.family, self.config, self.times
         )
         ready = dataclasses.replace(self, targets=targets, solver=solver)
         vars(ready).update(vars(self) | vars(ready))  # It keeps the rows that have been encoded.
@@ -198,7 +219,7 @@ class TrainingSet:
 
     def learning_labels(self) -> np.ndarray:
         """The numbers of those from which hyperparameters are learnt, padded."""
-        return budgets.learning_labels(self.labeled, self.targets.family, self.config)
+        return budgets.learning_labels(self.labeled, self.targets.family, self.config, self.times)
 
     @property
     def caution(self) -> float:

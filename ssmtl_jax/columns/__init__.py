@@ -3,6 +3,7 @@
 from ssmtl_jax.columns.base import Cells, ColumnKind, Encoder
 from ssmtl_jax.columns.category import Category
 from ssmtl_jax.columns.duration import Duration
+from ssmtl_jax.columns.index import Index
 from ssmtl_jax.columns.number import Number
 from ssmtl_jax.columns.ordered import Ordered
 from ssmtl_jax.columns.quantity import Quantity
@@ -18,6 +19,7 @@ __all__ = [
     "Duration",
     "Encoder",
     "Ignored",
+    "Index",
     "Number",
     "Ordered",
     "Quantity",

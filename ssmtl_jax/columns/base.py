@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import namespace, pytree, static, thinned, to_dense
-from ssmtl_jax._core.shapes import Array, Column, Key, Matrix, Table
+from ssmtl_jax._core.shapes import Array, Column, Key, Matrix, Positions, Table
 from ssmtl_jax.data.cells import BLANK_WORDS, distinct_cells
 from ssmtl_jax.data.columns import missing_entries
 
@@ -41,12 +41,14 @@ class Cells:
         name: The column's name or position, quoted for use in a message.
         is_categorical: Whether the table declares it a category.
         order: Its levels, if the table declares their order.
+        task: Each row's task, as a position, while a fit decides the column's kind.
     """
 
     values: Column
     name: str
     is_categorical: bool = False
     order: tuple[Any, ...] = ()
+    task: Positions | None = None
 
     @functools.cached_property
     def first(self) -> Any:

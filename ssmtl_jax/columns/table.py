@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Int
 
 from ssmtl_jax._core.arrays import is_sparse, to_dense
-from ssmtl_jax._core.shapes import Array, Column, Matrix, Table
+from ssmtl_jax._core.shapes import Array, Column, Matrix, Positions, Table
 from ssmtl_jax.columns.base import Cells, ColumnKind
 from ssmtl_jax.columns.category import Category, Group
 from ssmtl_jax.columns.duration import Duration
+from ssmtl_jax.columns.index import Index
 from ssmtl_jax.columns.number import Number, read_numbers
 from ssmtl_jax.columns.ordered import Ordered
 from ssmtl_jax.columns.quantity import Quantity
@@ -37,7 +38,8 @@ BY_NAME = {
 """The kinds that a user can ask for by name."""
 
 _READ_AS_NUMBERS = (Duration(), Time(), NUMBER, Quantity())
-_TRIED_IN_TURN = (RowNumber(), Vector(), *_READ_AS_NUMBERS, Text(), IGNORED, Category())
+_TRIED_IN_TURN = (RowNumber(), Vector(), Index(), *_READ_AS_NUMBERS, Text(), IGNORED, Category())
+_MOST_SEARCHED = 64  # columns of an array, for one that is time
 _TRIED_IF_DECLARED = (Ordered(), Category())
 
 
@@ -62,6 +64,11 @@ class ColumnKinds:
 
     def positions(self, cls: type[ColumnKind]) -> list[int]:
         return sorted(column for column, kind in self.special.items() if isinstance(kind, cls))
+
+    @property
+    def time_column(self) -> int | None:
+        """The first that orders each task's rows, if the table is a panel."""
+        return next((j for j in self.positions(Index) if self[j].orders_tasks), None)  # type: ignore[attr-defined]
 
     @functools.cached_property
     def owners(self) -> Int[Array, " features"]:
@@ -168,10 +175,11 @@ def decide_kinds(
     chosen: Mapping[int, ColumnKind],
     groupings: Sequence[Any] = (),
     tried_first: Sequence[ColumnKind] = (),
+    task: Positions | None = None,
 ) -> ColumnKinds:
     """Look at each column but those `apart`, unless the user has `chosen` its kind.
 
-    The columns `groupings` group the rows beside their tasks.
+    The columns `groupings` group the rows beside their tasks. Without `task`, no number is time.
     """
     table, names = tables.checked_table(table)
     width, kinds = table.shape[1], dict(chosen)
@@ -185,11 +193,15 @@ def decide_kinds(
         kinds[j] = Group()
     for j in kinds.keys() - skipped:
         if not isinstance(kinds[j], Ignored):
-            kinds[j] = _settled_choice(kinds[j], _described_cells(table, j, names))
+            kinds[j] = _settled_choice(kinds[j], _described_cells(table, j, names, task))
     is_plain = names is None and table.dtype.kind in "biufc"
     if not is_plain or (tried_first and not is_sparse(table)):
         for j in sorted(set(range(width)) - skipped - set(kinds)):
-            kinds[j] = recognize(table, j, names, tried_first)
+            kinds[j] = recognize(table, j, names, tried_first, task)
+    elif task is not None and not is_sparse(table) and width <= _MOST_SEARCHED:
+        for j in sorted(set(range(width)) - skipped - set(kinds)):
+            if Index().recognizes(cells := _described_cells(table, j, names, task)):
+                kinds[j] = Index().settled(cells)
     special = {j: kind for j, kind in kinds.items() if kind != NUMBER and j not in skipped}
     return ColumnKinds(width, special, tuple(sorted(skipped)))
 
@@ -198,23 +210,31 @@ def _settled_choice(kind: ColumnKind, cells: Cells) -> ColumnKind:
     """To ask for a number leaves open how it is written."""
     if kind == NUMBER:
         forms = (form for form in _READ_AS_NUMBERS if form.recognizes(cells))
-        kind = next(forms, NUMBER if all(map(str.isalnum, cells.counts)) else Quantity())
+        kind = next(forms, None) or (NUMBER if all(map(str.isalnum, cells.counts)) else Quantity())
+        if isinstance(kind, Time):
+            return NUMBER  # It counts the days of dates, and has no clock.
     return kind.settled(cells)
 
 
 def recognize(
-    table: Any, column: int, names: list[Any] | None, tried_first: Sequence[ColumnKind]
+    table: Any,
+    column: int,
+    names: list[Any] | None,
+    tried_first: Sequence[ColumnKind],
+    task: Positions | None = None,
 ) -> ColumnKind:
-    cells = _described_cells(table, column, names)
+    cells = _described_cells(table, column, names, task)
     kinds = *tried_first, *(_TRIED_IF_DECLARED if cells.is_categorical else _TRIED_IN_TURN)
     return next(kind for kind in kinds if kind.recognizes(cells)).settled(cells)
 
 
-def _described_cells(table: Any, column: int, names: list[Any] | None) -> Cells:
+def _described_cells(
+    table: Any, column: int, names: list[Any] | None, task: Positions | None = None
+) -> Cells:
     """With what the column's type declares."""
     import narwhals.stable.v2 as nw
 
-    cells = _cells(table, column, names)
+    cells = dataclasses.replace(_cells(table, column, names), task=task)
     if names is None or (series := table.get_column(names[column])).dtype not in (
         nw.Categorical,
         nw.Enum,
@@ -233,6 +253,12 @@ def as_kind(kind: Any) -> ColumnKind:
             f"{kind!r}."
         )
     return BY_NAME[kind]
+
+
+def read_times(table: Any, column: Any) -> Column:
+    """Dates as days, or numbers as they are."""
+    cells = Cells(tables.take_column(table, column, "time_column"), repr(column))
+    return Time().settled(cells).read(cells)
 
 
 def read_exposure(table: Any, column: Any) -> Column:

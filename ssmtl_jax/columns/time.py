@@ -5,13 +5,13 @@ import datetime
 import itertools
 import re
 import warnings
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from ssmtl_jax._core.shapes import Column
 from ssmtl_jax.columns.base import Cells
-from ssmtl_jax.columns.number import Number
+from ssmtl_jax.columns.index import Index
 
 ISO = "ISO8601"
 _QUARTER = "quarter"
@@ -29,7 +29,7 @@ _SAMPLE = 200
 
 
 @dataclasses.dataclass(frozen=True)
-class Time(Number):
+class Time(Index):
     """Dates, timestamps and periods, typed or written.
 
     Attributes:
@@ -41,9 +41,8 @@ class Time(Number):
     format: str | None = None
     zone: str | None = None
 
-    @property
-    def name(self) -> str:
-        return "time"
+    def periods(self, times: Column) -> dict[str, float]:
+        return {"day": 1.0, "week": 7.0, "year": 365.2425}
 
     def recognizes(self, cells: Cells) -> bool:
         if cells.values.dtype.kind in "biufcm":
@@ -53,10 +52,14 @@ class Time(Number):
         texts = list(cells.sample(_SAMPLE))
         return any(np.isfinite(_days(texts, form)).mean() > 0.9 for form in _formats(texts))
 
-    def settled(self, cells: Cells) -> Self:
+    def settled(self, cells: Cells) -> Any:
+        if cells.values.dtype.kind in "iuf" and self.format is None:
+            return Index().settled(cells)
         if _is_typed(cells):
-            return dataclasses.replace(self, zone=self.zone or _zone_name(cells.first))
-        return dataclasses.replace(self, format=self.format or _only_format(cells))
+            kind = dataclasses.replace(self, zone=self.zone or _zone_name(cells.first))
+        else:
+            kind = dataclasses.replace(self, format=self.format or _only_format(cells))
+        return Index.settled(kind, cells)
 
     def read(self, cells: Cells) -> Column:
         values = cells.values

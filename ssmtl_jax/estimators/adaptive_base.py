@@ -71,7 +71,7 @@ class AdaptiveEstimator(AnyTableEstimator):
         """
         self._check_settings()
         with self._all_or_nothing():
-            views = self._decide_columns(X, self.views)
+            views = self._decide_columns(X, self.views, task)
             tasks = self._read_training(X, self._first_part(y), task, row_ids)
             tasks = self._checked(tasks, X, y, sample_weight)
             recipe = dataclasses.replace(

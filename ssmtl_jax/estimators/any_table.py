@@ -11,6 +11,7 @@ from ssmtl_jax.columns import ColumnKind, Ignored, TermsOnly
 from ssmtl_jax.columns.category import Group
 from ssmtl_jax.columns.table import IGNORED, as_kind, decide_kinds
 from ssmtl_jax.data import tables
+from ssmtl_jax.data.ids import read_task_ids
 from ssmtl_jax.data.tasks import Tasks, read_rows
 from ssmtl_jax.data.views import among_features, read_views, refuse_columns
 from ssmtl_jax.estimators.base import MultitaskEstimator
@@ -37,13 +38,15 @@ class AnyTableEstimator(MultitaskEstimator):
         )
         return {names[j]: kinds[j].name for j in range(kinds.width) if j not in kinds.apart}
 
-    def _decide_columns(self, X: Any, views: Any) -> dict[Any, list[int]] | None:
+    def _decide_columns(self, X: Any, views: Any, task: Any) -> dict[Any, list[int]] | None:
         """Set each column's kind, and give any views as positions among the features."""
         groupings = tables.task_columns(self.task_column, X)
         apart = groupings[:1] + ([] if self.id_column is None else [self.id_column])
         chosen = self._chosen_kinds(X, views)
+        task = tables.take_column(X, groupings[0]) if groupings else task
+        index = read_task_ids(task, tables.checked_table(X)[0].shape[0])[1]
         kinds = self.table_kinds_ = decide_kinds(
-            X, apart, chosen, groupings[1:], self._kinds_to_try()
+            X, apart, chosen, groupings[1:], self._kinds_to_try(), index
         )
         if views is None:
             return None

@@ -86,7 +86,7 @@ class _NOTAM2(AnyTableEstimator):
     def fit(self, X: Any, y: Any, task: Any = None) -> Self:
         """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
         with self._all_or_nothing():
-            views = self._decide_columns(X, self.views)
+            views = self._decide_columns(X, self.views, task)
             return self._fit(self._read_training(X, y, task), views)
 
     def add_tasks(self, X: Any, y: Any = None, task: Any = None) -> Self:

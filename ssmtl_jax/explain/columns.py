@@ -16,7 +16,8 @@ from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import missing_entries
 from ssmtl_jax.data.extremes import extreme_values
 from ssmtl_jax.data.settings import check_count
-from ssmtl_jax.explain.subject import read_subject, trained_model, with_interval
+from ssmtl_jax.explain.seasons import time_part
+from ssmtl_jax.explain.subject import Subject, read_subject, trained_model, with_interval
 from ssmtl_jax.explain.tasks import find_task
 
 _GRID_POINTS = 15
@@ -64,6 +65,7 @@ def effect(
     task: Any = None,
     *,
     by_task: Any = False,
+    part: str | None = None,
     output: Any = None,
     of_class: Any = None,
     level: float = 0.9,
@@ -75,6 +77,7 @@ def effect(
 
     Args:
         by_task: True for a curve in each task, from that task's rows; or a list of tasks.
+        part: For a time column, "trend" or one of its seasons: "day", "week" or "year".
         output: As in `importances`, like `of_class` and `level`.
 
     Returns:
@@ -92,6 +95,10 @@ def effect(
             "importances or breakdown for text."
         )
     values = tasks.column(j := kinds.feature_number(place))
+    if part is not None:
+        if by_task is not False:
+            raise ValueError("For one task's trend or season, pass that task's rows as X.")
+        return time_part(Subject(fitted, quantity, unit), tasks, j, names[j], part, level)
     grid, nearest = _level_grid(values) if kind.has_levels else _number_grid(values)
 
     def counts(rows: Positions) -> Int[Array, " points"]:
@@ -116,8 +123,8 @@ def effect(
             "rows": np.concatenate([counts(rows) for rows in groups]),
         }
     shares = counts(tasks.order) / counts(tasks.order).sum()
-    part = importance.parts(kinds.among_features(), np.array([j]))
-    found = effects.curves(fitted, tasks, groups, part, grid, shares, quantity)
+    moved = importance.parts(kinds.among_features(), np.array([j]))
+    found = effects.curves(fitted, tasks, groups, moved, grid, shares, quantity)
     title = f"The effect of {names[j]}" + ("" if by_task is False else " in each task")
     return Table(
         columns | with_interval(found, level), title, f"Change in {unit}", "curves", str(names[j])

@@ -15,10 +15,15 @@ from ssmtl_jax.adaptive import AdaptiveModel
 from ssmtl_jax.adaptive.additive.covariance import OWN, SHARED
 from ssmtl_jax.adaptive.inspection.leaving_out import LEVELS, LeftOut, cross_fit, leave_out
 from ssmtl_jax.adaptive.inspection.skill import Judge
+from ssmtl_jax.adaptive.training import TrainingSet
 from ssmtl_jax.data.settings import read_tails
+from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.explain import doubts
 from ssmtl_jax.explain.subject import trained_model
 
+_FORWARD = (
+    "The rows to predict lie after the labels, so the last times were predicted from earlier ones."
+)
 _FEWEST_LABELS = 10
 _SHOWN_ROWS = 5
 # Two labels each help to predict the other, so their losses are not independent. That can double
@@ -74,6 +79,8 @@ def report(
 ) -> Report:
     """Check a fitted adaptive estimator against its own labels, each predicted from the others.
 
+    If the unlabeled rows lie after the labels in time, only earlier labels predict later ones.
+
     Args:
         X: The table of the fit, or any other rows. With it, suspects get their positions in it,
             and its unfamiliar rows are found.
@@ -92,12 +99,13 @@ def report(
     if fitted.training.num_labels < _FEWEST_LABELS:
         raise ValueError(f"A report needs {_FEWEST_LABELS} labels. Ask suggest which to add.")
     rows = None if X is None else model._read_query(X, task, y=None, row_ids=None)
-    judge, found = Judge(fitted.training), leave_out(fitted)
+    is_forward = _lie_after_labels(fitted.training, rows)
+    judge, found = Judge(fitted.training, is_forward), leave_out(fitted, is_forward)
     relations: dict[str, int | None] = {"this model": None}
     if compare and np.count_nonzero(fitted.labeled.sizes) > 1:
         relations |= {"no sharing": OWN, "pooling": SHARED}
     rivals = {
-        name: judge.losses(cross_fit(fitted.training, only, model.progress).expected)
+        name: judge.losses(cross_fit(fitted.training, only, model.progress, is_forward).expected)
         for name, only in relations.items()
     }
     flattered = judge.losses(found.expected)
@@ -105,13 +113,22 @@ def report(
     scores = _scores(judge, losses, flattered, rivals, z)
     calibration, unfamiliar = _calibration(judge, found, z), doubts.unfamiliar(fitted, rows)
     return Report(
-        _summary(fitted, scores, calibration, *unfamiliar, level),
+        _summary(fitted, scores, calibration, *unfamiliar, level) + (_FORWARD,) * is_forward,
         scores,
         _by_task(judge, losses, z),
         calibration,
-        doubts.suspects(judge, found, rows),
+        doubts.suspects(Judge(fitted.training), leave_out(fitted) if is_forward else found, rows),
         *unfamiliar,
     )
+
+
+def _lie_after_labels(training: TrainingSet, rows: Tasks | None) -> bool:
+    """Whether most unlabeled rows of a panel do: those given, or else those of the fit."""
+    if (column := training.prepared.kinds.time_column) is None or training.times is None:
+        return False
+    times = (rows or training.prepared.sample).column(column)
+    later = np.sum(times > training.times.max())
+    return bool(later > 0 and 2 * later >= len(times) - len(training.times))
 
 
 def _skill(ratio: Any, relative_error: Any, z: float) -> dict[str, Any]:
@@ -127,7 +144,7 @@ def _scores(
 
     `rivals` holds each model's cross-fitted losses, which give the gaps between them.
     """
-    baseline, count = judge.losses(None), len(losses)
+    baseline, count = judge.losses(None), np.count_nonzero(judge.weights)
     gaps = [own - rivals["this model"] for own in rivals.values()]
     ratio, error = np.transpose([judge.ratio(losses + gap, baseline) for gap in gaps])
     # The rows without labels are a sample too, taken as no smaller than that of the labels.
@@ -154,7 +171,11 @@ def _by_task(judge: Judge, losses: Column, z: float) -> Table:
     kept = np.flatnonzero(totals > 0)
     means = np.bincount(judge.task, judge.weights * losses, len(ids))[kept] / totals[kept]
     # A few labels cannot tell their own spread, so all tasks' is used.
-    spread = np.sqrt(_DEPENDENCE) * losses.std() / (losses.mean() or 1)
+    spread = (
+        np.sqrt(_DEPENDENCE)
+        * losses[judge.weights > 0].std()
+        / (losses[judge.weights > 0].mean() or 1)
+    )
     columns = {"task": ids[kept], "labels": counts[kept].astype(int)}
     columns |= _skill(means, spread * np.sqrt(squares[kept]) / totals[kept], z)
     return Table(columns, "Expected skill by task, the worst first").take(np.argsort(-means))

@@ -2,6 +2,7 @@
 
 from ssmtl_jax._scoring import TaskScorer, task_scorer
 from ssmtl_jax.model_selection.folds import TaskKFold
+from ssmtl_jax.model_selection.forward import ForwardKFold
 from ssmtl_jax.model_selection.validation import (
     learning_curves,
     task_cross_val_predict,
@@ -9,6 +10,7 @@ from ssmtl_jax.model_selection.validation import (
 )
 
 __all__ = [
+    "ForwardKFold",
     "TaskKFold",
     "TaskScorer",
     "learning_curves",

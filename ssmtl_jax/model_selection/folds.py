@@ -8,6 +8,7 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state
 
 from ssmtl_jax._core.shapes import (
+    Mask,
     Positions,
 )
 from ssmtl_jax.data.columns import as_column, check_aligned
@@ -67,7 +68,14 @@ class TaskKFold(BaseCrossValidator):
         """Yield the row numbers to train on and those to score."""
         folds = self._folds(X, y, groups)
         for fold in range(self.n_splits):
-            yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+            yield (
+                np.flatnonzero((folds < 0) | self._teaching(folds, fold)),
+                np.flatnonzero(folds == fold),
+            )
+
+    def _teaching(self, folds: Positions, fold: int) -> Mask:
+        """The labeled rows that predict that fold."""
+        return (folds >= 0) & (folds != fold)
 
     def _tasks(self, X: Any, groups: Any) -> Any:
         return groups if self.task_column is None else take_tasks(X, self.task_column)
@@ -111,7 +119,10 @@ class TaskKFold(BaseCrossValidator):
         labels[copies] = None
         splits = [
             (
-                np.r_[np.flatnonzero(folds != k), copies[folds[labeled] == k]],
+                np.r_[
+                    np.flatnonzero((folds < 0) | self._teaching(folds, k)),
+                    copies[~self._teaching(folds, k)[labeled]],
+                ],
                 np.flatnonzero(folds == k),
             )
             for k in range(self.n_splits)

@@ -44,12 +44,14 @@ def task_cross_val_predict(
     check_choice("method", method, ("predict", "predict_proba"))
     cv = _as_folds(cv, model)
     folds = cv._folds(X, y, task)
+    if folds.max() >= cv.n_splits:
+        raise ValueError("These folds never predict the first times. Use task_cross_val_score.")
     values = read_labels(y, len(folds))
     turns = np.where(folds >= 0, folds, np.cumsum(folds < 0) % cv.n_splits)
     options = _options(model, task)
     parts = []
     for fold in range(cv.n_splits):
-        fitted = _fit_on(model, X, y, task, (folds >= 0) & (folds != fold))
+        fitted = _fit_on(model, X, y, task, cv._teaching(folds, fold))
         predicted = getattr(fitted, method)(X, **options)
         if method == "predict_proba":
             predicted = _on_all_classes(predicted, fitted.classes_, values, cv.unlabeled)
@@ -76,7 +78,7 @@ def task_cross_val_score(
     scorer = _as_scorer(scoring, model, cv)
     return np.array(
         [
-            _held_out_score(model, X, y, task, (folds >= 0) & (folds != k), folds == k, scorer)
+            _held_out_score(model, X, y, task, cv._teaching(folds, k), folds == k, scorer)
             for k in range(cv.n_splits)
         ]
     )

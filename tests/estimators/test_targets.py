@@ -158,9 +158,10 @@ def test_the_scale_of_relative_weights_changes_nothing():
 
 
 def test_a_label_beyond_the_bounds_lifts_them():
-    model = fit(np.abs(F) + 0.1)
-    model.update(X[300:303], [-2.0, -2.5, -3.0], TASK[300:303])
-    assert model.predict_interval(X[300:303], TASK[300:303]).min() < 0
+    y = F + NOISE / 4 - (F + NOISE / 4)[KNOWN].min()
+    model, far = fit(y), np.array([[-6.0, 0, 0]])
+    assert model.predict(far, 0) >= 0
+    assert model.update(far + 2, [y.min() - 1], 0).predict(far, 0) < -1
 
 
 def test_groups_of_one_label_are_not_pooled_away():

@@ -75,7 +75,7 @@ def class_summary(
 
 def score(labels: Labels, state: State, has_classes: bool) -> tuple[Family, Scores]:
     """The family comes back calibrated."""
-    sites, (mean, variance, divergence) = state.sites, _solve(state.covariance, labels, state.sites)
+    sites, (mean, variance, divergence) = state.sites, solve(state.covariance, labels, state.sites)
     family = calibrate(state.family, labels, sites, lambda: (mean, variance))
     is_timid = has_classes and not family.is_gaussian
     factors = np.exp(_TRIED_LOG_SHARPNESS[: None if is_timid else 1])
@@ -105,7 +105,7 @@ def calibrate(
 
 
 @pieces.whole_or_in_pieces
-def _solve(covariance: Covariance, labels: Labels, sites: Sites) -> tuple[Array, Array, Scalar]:
+def solve(covariance: Covariance, labels: Labels, sites: Sites) -> tuple[Array, Array, Scalar]:
     solved = exact.solve(pieces.gram(covariance, labels.rows), sites)
     return solved.mean, solved.variance, solved.divergence
 

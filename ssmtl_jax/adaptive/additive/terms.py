@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssmtl_jax._core.arrays import static
-from ssmtl_jax.adaptive.additive import kernels
+from ssmtl_jax.adaptive.additive import kernels, temporal
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.inputs import COLUMNS, Rows
 from ssmtl_jax.adaptive.additive.kernels import Gram, Kernel
@@ -122,7 +122,7 @@ def default_terms(
     """The default model for rows that have these `blocks` of features. Traceable.
 
     It has the terms that `config.terms` names. While that names all the usual ones, those among
-    them whose block is absent are left out. "minmax" and "line" join them where they have input.
+    them whose block is absent are left out. Others join them where they have input.
 
     Example:
         >>> [term.name for term in default_terms()]
@@ -135,7 +135,25 @@ def default_terms(
     if "values" in blocks and optional:
         named.setdefault("line", config.line_scales)
     terms = [named_term(name, scales, config) for name, scales in named.items()]
-    return [term for term in terms if term.block in (None, *blocks) or term.name not in optional]
+    terms = [term for term in terms if term.block in (None, *blocks) or term.name not in optional]
+    return terms + [
+        term for block in sorted(blocks) if optional for term in _time_terms(block, config)
+    ]
+
+
+def _time_terms(block: str, config: Config) -> list[Term]:
+    """Those that see this block, if it is one of a clock's."""
+    if not block.startswith("time "):
+        return []
+    scales, season = dict(config.time_terms), block.partition(": ")[2]
+    if season:
+        return [Term(temporal.Season(), None, block, *scales["season"], name=season)]
+    named = temporal.TREND_KERNELS.items()
+    return [
+        Term(kernel(), None, block, *scales[name], name=name)
+        for name, kernel in named
+        if name in scales
+    ]
 
 
 def named_term(name: str, scales: Sequence[float], config: Config) -> Term:

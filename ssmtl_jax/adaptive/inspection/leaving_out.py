@@ -13,6 +13,7 @@ from ssmtl_jax.adaptive.predictions import expectations, quantiles
 from ssmtl_jax.adaptive.queries import Query
 from ssmtl_jax.adaptive.training import TrainingSet
 
+FORWARD_FOLDS = 2
 LEVELS = np.array([0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975])
 
 
@@ -21,17 +22,25 @@ class LeftOut(NamedTuple):
     quantiles: Float[Array, "labels levels"]  # at `LEVELS`, for numbers
 
 
-def leave_out(model: AdaptiveModel) -> LeftOut:
-    """Each fold from the others, at the cost of one factoring. The hyperparameters saw them all."""
-    return _predict([model, model])
+def leave_out(model: AdaptiveModel, is_forward: bool = False) -> LeftOut:
+    """Each fold from the others, at the cost of one factoring. The hyperparameters saw them all.
+
+    If it `is_forward`, the folds are a panel's last times, and only earlier labels predict them.
+    """
+    return _predict([model, model], is_forward)
 
 
-def cross_fit(training: TrainingSet, only: int | None = None, progress: bool = False) -> LeftOut:
+def cross_fit(
+    training: TrainingSet, only: int | None = None, progress: bool = False, is_forward: bool = False
+) -> LeftOut:
     """The same, but with hyperparameters from the half of the labels that a fold is not in."""
+    if is_forward:
+        members = fit_members(training, progress, only, training.forward_folds(FORWARD_FOLDS) < 0)
+        return _predict([AdaptiveModel(training, *members)] * 2, is_forward)
     halves = [
         fit_members(training, progress, only, _folds(training) % 2 != half) for half in (0, 1)
     ]
-    return _predict([AdaptiveModel(training, *half) for half in halves])
+    return _predict([AdaptiveModel(training, *half) for half in halves], is_forward)
 
 
 def _folds(training: TrainingSet) -> Positions:
@@ -42,15 +51,16 @@ def _folds(training: TrainingSet) -> Positions:
     return turn % (10 if training.solver.is_exact else 4)
 
 
-def _predict(models: list[AdaptiveModel]) -> LeftOut:
+def _predict(models: list[AdaptiveModel], is_forward: bool) -> LeftOut:
     """The first model predicts the even folds, and the second the odd ones."""
     training = models[0].training
     (row, output), count, folds = training.cells, training.num_labels, _folds(training)
+    folds = training.forward_folds(FORWARD_FOLDS) if is_forward else folds
     expected = np.zeros((count, max(training.targets.ranks.shape[1], 1)))
     bounds = np.zeros((count, 0 if training.targets.has_classes else len(LEVELS)))
-    for fold in np.unique(folds):
+    for fold in np.unique(folds[folds >= 0]):
         is_out, model = folds == fold, models[fold % 2]
-        kept = np.where(is_out, -1, np.arange(count))
+        kept = np.where(folds >= fold if is_forward else is_out, -1, np.arange(count))
         members = (dataclasses.replace(m, sites=m.sites.take(kept)) for m in model.members)
         without = AdaptiveModel(training, tuple(members), model.candidates)
         rows, place = np.unique(row[is_out], return_inverse=True)

@@ -13,7 +13,7 @@ from scipy.special import xlogy
 
 from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.shapes import Array, Column, Positions
-from ssmtl_jax.adaptive.inspection.leaving_out import LEVELS, LeftOut
+from ssmtl_jax.adaptive.inspection.leaving_out import FORWARD_FOLDS, LEVELS, LeftOut
 from ssmtl_jax.adaptive.likelihoods import LIKELIHOODS
 from ssmtl_jax.adaptive.training import TrainingSet
 
@@ -23,6 +23,7 @@ class Judge:
     """Holds the labels, numbered row by row, and judges predictions of them."""
 
     training: TrainingSet
+    is_forward: bool = False  # Only the labels of a panel's last times are then judged.
 
     @functools.cached_property
     def _observed(self) -> Column:
@@ -47,6 +48,8 @@ class Judge:
         """Each label stands for a share of its task's rows. They sum to one."""
         rows, sizes = self.training.labeled, self.training.prepared.means.counts
         weights = (sizes / np.maximum(rows.sizes, 1))[self.task] * ~np.isnan(self._observed)
+        if self.is_forward:
+            weights = weights * (self.training.forward_folds(FORWARD_FOLDS) >= 0)
         if rows.weights is not None:
             weights = weights * rows.weights[self.training.cells[0]]
         return weights / weights.sum()

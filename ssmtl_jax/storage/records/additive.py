@@ -5,7 +5,7 @@ from typing import Any
 
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import families
+from ssmtl_jax.adaptive.additive import families, temporal
 from ssmtl_jax.adaptive.additive.families import EachOutput, Indicators, Rescaled
 from ssmtl_jax.adaptive.additive.outputs import Outputs
 from ssmtl_jax.adaptive.additive.solvers import Inducing, Iterative, components, inducing
@@ -45,6 +45,12 @@ SCHEMAS = (
         by_attributes(name, cls, "log_sharpness spread")
         for name, cls in _INNER_PRODUCT_KERNELS.items()
     ),
+    *(
+        by_attributes(name, temporal.TREND_KERNELS[name], "")
+        for name in ("trend", "drift", "bend", "shock")
+    ),
+    by_attributes("swing", temporal.Swing, "log_length"),
+    by_attributes("season", temporal.Season, "log_sharpness changing_log_odds log_memory"),
     by_attributes("outputs", Outputs, "common own_loadings row_loadings scales row_scale"),
     by_attributes("real", additive.Real, "task_noise log_noise skew ends"),
     by_attributes("standardized", families.Standardized, "task_noise log_noise centre spread"),

@@ -1,8 +1,9 @@
 """The records of columns and their features."""
 
-from ssmtl_jax.columns import Duration, Number, Quantity, Text, Time
+from ssmtl_jax.columns import Duration, Index, Number, Quantity, Text, Time
 from ssmtl_jax.columns.base import StandardizedFeatures
 from ssmtl_jax.columns.category import Category, Group, Levels, OneHot
+from ssmtl_jax.columns.clock import Clock
 from ssmtl_jax.columns.ordered import Ordered, Ranks
 from ssmtl_jax.columns.scores import Scores
 from ssmtl_jax.columns.table import ColumnKinds
@@ -21,7 +22,9 @@ SCHEMAS = (
     by_attributes("number_kind", Number, ""),
     by_attributes("quantity_kind", Quantity, "locale unit blanks"),
     by_attributes("duration_kind", Duration, ""),
-    by_attributes("time_kind", Time, "format zone"),
+    by_attributes("time_kind", Time, "format zone orders_tasks"),
+    by_attributes("index_kind", Index, "orders_tasks"),
+    by_attributes("clock", Clock, "column start span step usual seasons"),
     by_attributes("category_kind", Category, "verbatim has_words"),
     by_attributes("group_kind", Group, "verbatim has_words"),
     by_attributes("ordered_kind", Ordered, "verbatim has_words order"),

@@ -32,9 +32,10 @@ class VaryingNoise(Wrapper):
         self, mean: Latents, variance: Latents, task: Scalar
     ) -> tuple[Float[Array, " nodes"], Float[Array, " nodes"]]:
         """A new label is, once warped, a mixture of normals with these deviations and weights."""
-        noise = self._noise(
-            mean[1] + jnp.sqrt(variance[1] + 1e-12) * _NODES.astype(mean.dtype), task
-        )
+        # Taking the two latent values for independent leaves the noise's too certain. Beside
+        # NUTS's, its variance is as little as half.
+        deviation = jnp.sqrt(2 * variance[1] + 1e-12)
+        noise = self._noise(mean[1] + deviation * _NODES.astype(mean.dtype), task)
         return jnp.sqrt(variance[0] + noise**2), (_WEIGHTS / _WEIGHTS.sum()).astype(mean.dtype)
 
     def log_prob(self, f: Latents, y: Scalar, task: Scalar) -> Scalar:
