@@ -82,6 +82,7 @@ def test_the_first_cell_says_what_is_missing(uploads, source, message, content, 
         exec(read("landmine").cells[1].source, {})
 
 
+@pytest.mark.slow
 def test_composing_runs_on_the_package_that_is_installed(content, monkeypatch):
     notebook = read("composing")
     notebook.cells[1].source = "QUICK = True"

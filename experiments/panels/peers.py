@@ -56,13 +56,22 @@ def mixed(panel: Panel) -> np.ndarray:
     others = panel.X[spec.columns.split()].assign(phase=(point % (spec.season or 1)).astype(str))
     others = pd.get_dummies(others, drop_first=True).to_numpy(float)
     x = np.c_[line, (others - others.mean(axis=0)) / others.std(axis=0)]
-    known, unit = point < spec.history, panel.past.std()
+    # Series of unlike sizes share a season only once each is in its own units.
+    unit = panel.past.std(axis=1, keepdims=True) if spec.season else panel.past.std()
+    centre, known = panel.past.mean(axis=1, keepdims=True) * bool(spec.season), point < spec.history
     with warnings.catch_warnings(action="ignore"):
-        model = MixedLM(panel.y.ravel()[known] / unit, x[known], task[known], line[known])
+        model = MixedLM(
+            ((panel.y - centre) / unit).ravel()[known], x[known], task[known], line[known]
+        )
         fit = model.fit(method=["powell"])
-    own = np.array([fit.random_effects[number] for number in range(count)])
+    # statsmodels gives no random effects where their covariance is singular.
+    past, between = line[: spec.history], np.asarray(fit.cov_re)
+    left = (model.endog - x[known] @ fit.fe_params).reshape(count, -1)
+    own = left @ np.linalg.solve(
+        past @ between @ past.T + fit.scale * np.eye(len(past)), past @ between
+    )
     found = x @ fit.fe_params + np.sum(line * own[task], axis=1)
-    return unit * found.reshape(count, length)[:, spec.history :]
+    return centre + unit * found.reshape(count, length)[:, spec.history :]
 
 
 PEERS: dict[str, Callable[[Panel], np.ndarray]] = {

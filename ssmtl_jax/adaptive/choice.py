@@ -4,9 +4,10 @@ The labels' shape suggests at most one other warp. What the better fit leaves ov
 gross errors or a noise that varies. Nothing is fitted without such a sign. On the host.
 """
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,12 @@ import numpy as np
 from ssmtl_jax._core.shapes import Column
 from ssmtl_jax.adaptive.additive import scores
 from ssmtl_jax.adaptive.additive.families import Warped
-from ssmtl_jax.adaptive.likelihoods import Coding, with_gross_errors, with_varying_noise
+from ssmtl_jax.adaptive.likelihoods import (
+    Coding,
+    in_own_units,
+    with_gross_errors,
+    with_varying_noise,
+)
 from ssmtl_jax.adaptive.targets import output_codings, stacked_targets
 from ssmtl_jax.adaptive.training import TrainingSet
 
@@ -53,18 +59,21 @@ def choose(training: TrainingSet, fit: Callable[[TrainingSet], Any]) -> tuple[Tr
         ready = training.with_targets(stacked_targets([coding], training.labeled))
         return _judge(coding, ready, fit(ready))
 
-    best, *others = map(attempt, codings[0])
-    for other in others:
-        is_better = _forecasts_better if training.is_forecast else _is_better_warp
+    def others(*codings: Coding | None) -> Iterator[_Trial]:
+        for coding in filter(None, codings):
+            with contextlib.suppress(np.linalg.LinAlgError):  # It loses to any fit that is finite.
+                yield attempt(coding)
+
+    first, *rest = codings[0]
+    best, is_better = attempt(first), _forecasts_better if training.is_forecast else _is_better_warp
+    own_units = in_own_units(first, training.labeled) if is_open and training.is_forecast else None
+    for other in others(*rest, own_units):
         best = other if is_better(other, best) else best
     if is_open and isinstance(best.coding.family, Warped) and len(best.numbers) >= _FEWEST_LABELS:
-        wider = []
-        if _has_gross_errors(best):
-            robust = attempt(with_gross_errors(_started(best)))
-            wider += [robust] if _is_better_robust(robust, best) else []
-        if _has_varying_noise(best):
-            varying = attempt(with_varying_noise(best.coding))
-            wider += [varying] if _is_likelier(varying, best) else []
+        robust = others(with_gross_errors(_started(best))) if _has_gross_errors(best) else []
+        varying = others(with_varying_noise(best.coding)) if _has_varying_noise(best) else []
+        wider = [trial for trial in robust if _is_better_robust(trial, best)]
+        wider += [trial for trial in varying if _is_likelier(trial, best)]
         best = max(wider, key=functools.partial(_gain, old=best), default=best)
     return best.training, best.fit
 
@@ -84,9 +93,9 @@ def _judge(coding: Coding, training: TrainingSet, fit: Any) -> _Trial:
 
 def _started(trial: _Trial) -> Coding:
     """With the noise that the sound labels show, from which gross errors stand out at once."""
-    family = trial.coding.family
+    family: Any = trial.coding.family
     log_noise = trial.fit.state.family.log_noise + np.log(min(_robust_spread(trial.residuals), 1))
-    return trial.coding._replace(family=dataclasses.replace(family, log_noise=max(log_noise, -2.0)))  # type: ignore[type-var]
+    return trial.coding._replace(family=dataclasses.replace(family, log_noise=max(log_noise, -2.0)))
 
 
 def _robust_spread(residuals: Column) -> float:
@@ -137,7 +146,8 @@ def _forecasts_better(new: _Trial, old: _Trial) -> bool:
         losses.append(np.bincount(task, found[is_late] * trial.training.targets.scales[task, 0]))
     # Each task counts alike, whatever its size.
     first, second = np.array(losses)[:, np.bincount(task) > 0] + 1e-30
-    return bool(np.mean(np.log(first / second)) < 0)
+    # One stretch of times is a noisy judge, so the labels' density, which all times show, joins it.
+    return bool(np.mean(np.log(first / second)) < _gain(new, old) / len(new.numbers))
 
 
 def _are_gross(trial: _Trial) -> np.ndarray:

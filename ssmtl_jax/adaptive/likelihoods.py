@@ -17,6 +17,8 @@ from ssmtl_jax.data.tasks import Tasks
 _UNLIKE = 30
 _FEWEST_FOR_A_SPREAD = 5
 _FEWEST_TO_CHOOSE = 16
+_FEWEST_FOR_OWN_UNITS = 12
+_LEAST_WITHIN = 0.4  # of all the spread. With less, the changes would be lost in float32.
 _UNBOUNDED = -np.inf, np.inf
 
 
@@ -106,6 +108,26 @@ def _share(labeled: Tasks, num_tasks: int) -> list[Coding]:
         np.zeros(num_tasks), -0.7, logits.mean(), logits.std() or 1, whole, margin
     )
     return [Coding(family, name="share", bounds=(0.0, whole))]
+
+
+def in_own_units(normal: Coding, labeled: Tasks) -> Coding | None:
+    """Each task's series scaled to one spread, so that small and large ones share their shapes.
+
+    Their levels keep their places among one another, so a new task is as uncertain as before.
+    """
+    count, y = labeled.sizes, labeled.labels
+    means = np.bincount(labeled.index, y, labeled.num_tasks) / count.clip(1)
+    squares = np.bincount(labeled.index, (y - means[labeled.index]) ** 2, labeled.num_tasks)
+    is_known = (count >= _FEWEST_FOR_A_SPREAD) & (squares > 0)
+    if is_known.sum() < 2 or np.median(count) < _FEWEST_FOR_OWN_UNITS:
+        return None
+    spreads, total = np.sqrt(squares[is_known] / count[is_known]), y.std()
+    scales = spreads / np.clip(np.median(spreads) / total, _LEAST_WITHIN, 1)
+    levels = ((means[is_known] - y.mean()) / total).clip(-3, 3)
+    units = np.tile([[y.mean()], [total]], labeled.num_tasks + 1)
+    units[:, np.flatnonzero(is_known)] = means[is_known] - scales * levels, scales
+    family = families.Real(np.zeros_like(normal.family.task_noise))  # type: ignore[attr-defined]
+    return normal._replace(family=family, units=units, name="normal, own units")
 
 
 def with_gross_errors(coding: Coding) -> Coding:

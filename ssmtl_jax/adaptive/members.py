@@ -31,6 +31,7 @@ from ssmtl_jax.relations.labels import LabelRelatedness, fit_label_relatedness
 _CALIBRATING_LABELS = 512
 _BALANCING_LABELS = 4096
 _LABELS_FOR_OWN_RULES = 4
+_CURVED = ("smooth", "steps", "pairs", "triples")
 _MOST_ROUNDS = 3  # Numbers with little noise lie far from where a fit starts.
 _NOT_FINITE = (
     "The fit is not finite. Look for extreme targets or weights, and for a kernel of your own that "
@@ -101,6 +102,10 @@ def _feature_starts(training: TrainingSet) -> list[_Start]:
         return usual * [[factors.get(block, smaller)] for block in blocks]
 
     starts = [_Start(usual)]
+    if training.is_forecast:
+        # Curves along time turn back past the last label, so one start has next to none.
+        is_curved = [term.block in BY_COLUMN and term.name in _CURVED for term in training.terms]
+        starts.append(_Start(usual * np.where(is_curved, 0.002, 1)[:, None]))
     if "principal" in blocks and not features.has_words:
         starts.append(_Start(stressing(BY_COLUMN, *config.column_factors)))
     if "counts" in blocks and (log_odds := min(features.log_odds("counts"))) >= 0:
@@ -187,6 +192,8 @@ def _fit(training: TrainingSet, numbers: np.ndarray, start: _Start, progress: bo
         raise np.linalg.LinAlgError(_NOT_FINITE)
     # No member is the truth, so untempered weights would pile on one of them too soon.
     tempering = min(1, np.sqrt(config.effective_labels / count))
+    if training.is_forecast:
+        tempering *= config.forecast_tempering
     return _Fit(start, state, found, float(tempering * merit + start.log_odds))
 
 
@@ -204,7 +211,13 @@ def _on_all_labels(training: TrainingSet, numbers: np.ndarray, fit: _Fit, weight
     state, source = fit.state, np.full(training.num_labels, NONE)
     source[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)
     rest = fit.start.like_labels, weight, fit.scores.sharpness
-    member = Member(state.covariance, state.family, state.sites, *rest)
+    covariance = state.covariance
+    if training.is_forecast:
+        wider = covariance.log_scales + np.log(
+            training.config.forecast_scale, dtype=covariance.dtype
+        )
+        covariance = dataclasses.replace(covariance, log_scales=wider)
+    member = Member(covariance, state.family, state.sites, *rest)
     if training.solver.is_exact and NONE not in source:
         labels = training.labels(numbers, member.like_labels)
         family = _balanced(member.family, labels, lambda: fit.scores.marginals)

@@ -74,7 +74,7 @@ class TrainingSet:
         column = self.prepared.kinds.time_column
         return None if column is None else np.nan_to_num(self.labeled.column(column), nan=-np.inf)
 
-    @property
+    @functools.cached_property
     def is_forecast(self) -> bool:
         """Whether it is a panel whose labels leave few gaps, so that forecasts are wanted."""
         if (column := self.prepared.kinds.time_column) is None or self.times is None:

@@ -65,9 +65,8 @@ class Index(Number):
         return {"year": 1.0} if are_years else {}
 
     def fit(self, key: Key, sample: Table, columns: list[np.ndarray]) -> list[Encoder]:
-        encoders: list[Encoder | None] = [
-            fit_scores(sample, np.ravel(columns), np.ones(len(columns)))
-        ]
+        relevance, by_rank = np.ones(len(columns)), not self.orders_tasks
+        encoders: list[Encoder | None] = [fit_scores(sample, np.ravel(columns), relevance, by_rank)]
         for (column,) in columns[:_MOST_CLOCKS]:
             times = to_dense(sample[:, [column]])[:, 0].astype(np.float64)
             encoders.append(fit_clock(int(column), times, self.periods(times[~np.isnan(times)])))

@@ -183,13 +183,22 @@ def _standardized_steps(
     return (namespace(scores).tanh((scores[:, number] - thresholds) * steepness) - means) / scales
 
 
-def fit_scores(sample: Table, columns: np.ndarray, relevance: np.ndarray) -> Scores | None:
-    """For those of the `columns` that vary, if any do."""
+def fit_scores(
+    sample: Table, columns: np.ndarray, relevance: np.ndarray, by_rank: bool = True
+) -> Scores | None:
+    """For those of the `columns` that vary, if any do.
+
+    Ranks stretch a column's ends, which would bend a forecast. Without them the score is straight.
+    """
     sample = sample.tocsc() if is_sparse(sample) else sample
     num_steps = int(np.clip(_STEP_BUDGET // max(relevance.sum(), 1), 1, _MAX_STEPS))
     numbers = [
         _fit_number(
-            column, to_dense(sample[:, [column]])[:, 0], max(int(num_steps * share), 1), share
+            column,
+            to_dense(sample[:, [column]])[:, 0],
+            max(int(num_steps * share), 1),
+            share,
+            by_rank,
         )
         for column, share in zip(columns.tolist(), relevance.tolist(), strict=True)
     ]
@@ -197,7 +206,9 @@ def fit_scores(sample: Table, columns: np.ndarray, relevance: np.ndarray) -> Sco
     return Scores.of(varying) if varying else None
 
 
-def _fit_number(column: int, values: Column, num_steps: int, relevance: float) -> Scored | None:
+def _fit_number(
+    column: int, values: Column, num_steps: int, relevance: float, by_rank: bool
+) -> Scored | None:
     from scipy.special import ndtri
 
     bounds = usual_range(values)
@@ -212,6 +223,7 @@ def _fit_number(column: int, values: Column, num_steps: int, relevance: float) -
     scores = ndtri(ranks / len(usual)) + 4 * np.arcsinh(
         (knots - usual.mean()) / (4 * usual.std() or 1)
     )
+    scores = scores if by_rank else knots - knots[0]
     unscaled = np.interp(usual, knots, scores)
     # One deviation would blow up a flag that is seldom set, so the range has a say too.
     scores = (scores - unscaled.mean()) / (max(unscaled.std(), np.ptp(scores) / 6) or 1)

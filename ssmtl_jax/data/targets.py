@@ -111,7 +111,7 @@ def declared_levels(column: Any, only_ordered: bool = False) -> list[Any]:
     """The categories that a column's type lists, in their order, spelt as classes are; or none."""
     import narwhals.stable.v2 as nw
 
-    dtype, levels = getattr(column, "dtype", None), []
+    dtype, levels = getattr(column, "dtype", None), list[Any]()
     if hasattr(dtype, "ordered") and hasattr(dtype, "categories"):
         # pandas, whose bare Categorical is no series
         levels = dtype.categories.tolist() if dtype.ordered or not only_ordered else []  # type: ignore[union-attr]
@@ -218,7 +218,7 @@ def check_markers(classes: list[Any], unlabeled: Any, counts: Any = None) -> Non
     if unlabeled is None or set(classes) == {"+", "-"}:
         return
     words = {name: name.strip().lower() for name in classes if isinstance(name, str)}
-    suspects = [name for name, word in words.items() if word in _MISSING_WORDS]
+    suspects: list[Any] = [name for name, word in words.items() if word in _MISSING_WORDS]
     if not words and (
         others := [
             abs(name) for name in classes if name not in _CODES and _as_number(name) is not None

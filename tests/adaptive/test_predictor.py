@@ -48,7 +48,7 @@ def test_it_gives_what_the_estimator_does(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["inducing", "iterative", *slow("binary", "count", "matrix-classes", "views")]
+    "name", ["inducing", *slow("iterative", "binary", "count", "matrix-classes", "views")]
 )
 def test_its_draws_average_to_that(name):
     model, asked, wanted = stored(name)
@@ -144,6 +144,7 @@ for kind in (AxisType.Auto, AxisType.Explicit):
 """
 
 
+@pytest.mark.slow
 def test_rows_may_be_sharded_over_devices():
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count=2"
     subprocess.run(

@@ -57,6 +57,9 @@ class Config:
         least_disagreement: How far the tasks' labels must disagree for a member to go by them.
         common_factor: In that member, the factor on the rules that all tasks share.
         effective_labels: Members' scores are tempered by √(this / labels), past this many labels.
+        forecast_tempering: A further factor on those scores, which say little of a forecast.
+        forecast_scale: The factor on a forecast's learnt scales. It stands for the doubt about
+            them, and for a future that is less like the past than the past is like itself.
         sharpness_spread: The prior deviation of the log of the factor that calibrates classes.
         least_weight: A member with less, beside the heaviest one's, is dropped.
     """
@@ -111,6 +114,8 @@ class Config:
     least_disagreement: float = 0.2
     common_factor: float = 0.2
     effective_labels: int = 16
+    forecast_tempering: float = 0.03
+    forecast_scale: float = 1.35
     sharpness_spread: float = 0.2
     least_weight: float = 0.05
 

@@ -87,8 +87,8 @@ def score(labels: Labels, state: State, has_classes: bool) -> tuple[Family, Scor
         weights = np.exp(merits - merits.max())
         sharpness = weights @ np.exp(_LOG_SHARPNESS) / weights.sum()
     log_prior = log_prior + prior_with_slope(state.covariance)[0]
-    numbers = map(float, (fit - divergence, log_prior, left_out[0], sharpness))
-    return family, Scores(*numbers, marginals=(mean, variance))  # type: ignore[misc]
+    evidence, log_prior = float(fit - divergence), float(log_prior)
+    return family, Scores(evidence, log_prior, left_out[0], float(sharpness), (mean, variance))
 
 
 def calibrate(

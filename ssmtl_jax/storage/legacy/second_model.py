@@ -22,8 +22,7 @@ from ssmtl_jax.relations.rows import RowRelatedness, TaskMeans
 from ssmtl_jax.storage.legacy import first_features, first_model
 from ssmtl_jax.storage.legacy.logistic_average import LogisticCandidate, Sharing
 from ssmtl_jax.storage.legacy.second_ledger import old_ledger
-from ssmtl_jax.storage.legacy.second_preparation import old_prepared, read_features
-from ssmtl_jax.storage.legacy.second_records import OLD_KINDS
+from ssmtl_jax.storage.legacy.second_preparation import OLD_KINDS, old_prepared, read_features
 
 
 def read_model(

@@ -7,8 +7,9 @@ import numpy as np
 
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive.preparation import Prepared, bare
+from ssmtl_jax.columns import Ignored, Text
 from ssmtl_jax.columns.base import Encoder
-from ssmtl_jax.columns.category import Levels, OneHot
+from ssmtl_jax.columns.category import Category, Group, Levels, OneHot
 from ssmtl_jax.columns.scores import Scored, Scores
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.columns.text import Words
@@ -18,6 +19,14 @@ from ssmtl_jax.features.counts import UnaryCode, WordCountCode
 from ssmtl_jax.features.geometry import Geometry, MeasurementAxes
 from ssmtl_jax.features.table import TableFeatures, View, assemble
 from ssmtl_jax.relations.rows import TaskMeans
+
+# Format 2 coded each level by its exact spelling.
+OLD_KINDS = {
+    "category": Category(verbatim=True),
+    "group": Group(verbatim=True),
+    "text": Text(),
+    "ignored": Ignored(),
+}
 
 
 def old_prepared(

@@ -5,19 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ssmtl_jax._core.shapes import PyTree, Weights
-from ssmtl_jax.columns import Category, Ignored, Text
-from ssmtl_jax.columns.category import Group
 from ssmtl_jax.ssmtl import secants
 from ssmtl_jax.ssmtl.updates import Hessians, NewtonState
 from ssmtl_jax.storage.plain import Record
-
-# Format 2 coded each level by its exact spelling.
-OLD_KINDS = {
-    "category": Category(verbatim=True),
-    "group": Group(verbatim=True),
-    "text": Text(),
-    "ignored": Ignored(),
-}
 
 
 def upgrade(record: Record, read: Callable[[Any], Any], schema: Any) -> Any:
@@ -35,6 +25,8 @@ def upgrade(record: Record, read: Callable[[Any], Any], schema: Any) -> Any:
             **{k: v for k, v in read(fields).items() if k not in ("logits", "loo_log_odds")}
         )
     if kind == "column_kinds":
+        from ssmtl_jax.storage.legacy.second_preparation import OLD_KINDS
+
         special = {column: OLD_KINDS[name] for column, name in fields["special"].items()}
         return schema.read(**fields | {"special": special})
     if kind == "each_output":

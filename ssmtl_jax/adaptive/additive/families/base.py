@@ -118,8 +118,10 @@ class Family(Learnable):
 
     def survival(self, mean: Latents, variance: Latents, task: Scalar, y: Scalar) -> Scalar:
         """The probability that a new label is above `y`, if f ~ N(mean, variance)."""
-        ends = jnp.array([1e-6, 1 - 1e-6], mean.dtype)
-        return 1 - bisect(lambda level: self.quantile(mean, variance, task, level) <= y, *ends, 16)
+        low, high = jnp.array([1e-6, 1 - 1e-6], mean.dtype)
+        return 1 - bisect(
+            lambda level: self.quantile(mean, variance, task, level) <= y, low, high, 16
+        )
 
     def log_predictive(self, mean: Latents, variance: Latents, y: Array, task: Scalar) -> Scalar:
         """log p(y), if f ~ N(mean, variance)."""

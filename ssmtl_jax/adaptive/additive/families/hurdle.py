@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 from ssmtl_jax._core.shapes import Array, Key, Scalar
 from ssmtl_jax.adaptive.additive.families.base import Latents, Wrapper
+from ssmtl_jax.adaptive.additive.families.positive import Positive
 from ssmtl_jax.adaptive.additive.learnable import fixed
 
 
@@ -16,6 +17,7 @@ class Hurdle(Wrapper):
         log_steepness: The log of the factor on that value.
     """
 
+    inner: Positive
     log_odds: Scalar = fixed(default=0.0)
     log_steepness: Scalar = 0.5
 
