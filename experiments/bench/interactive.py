@@ -1,4 +1,4 @@
-"""What someone in a notebook waits for: a first fit, a labelling loop, and many classes."""
+"""What someone in a notebook waits for: a first fit, a labelling loop, many classes or series."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -123,3 +123,40 @@ def classes() -> Iterator[tuple[str, str]]:
             f"{sizes[0]} classes with {sizes[2]} labels each, among {sizes[1]:,} rows",
             f"{found}; accuracy {found.answer:.3f}, and a logistic probe's {peer:.3f}",
         )
+
+
+def _long_panel() -> Callable[[], tuple[float, float]]:
+    """The answer is our error, and that of repeating the last week."""
+    import pandas as pd
+
+    from ssmtl_jax.estimators import AdaptiveMTLRegressor
+
+    rng, day = np.random.default_rng(0), np.arange(514)
+    levels, weekends = rng.normal([50, 4], [10, 1], (200, 2)).T[..., None]
+    y = levels + 0.3 * rng.normal(size=(200, 514)).cumsum(axis=1) + weekends * (day % 7 >= 5)
+    y += rng.normal(size=y.shape)
+    dates = pd.Timestamp("2020") + pd.to_timedelta(np.tile(day, 200), "D")
+    X, is_past = (
+        pd.DataFrame({"series": np.repeat(range(200), 514), "date": dates}),
+        np.tile(day < 500, 200),
+    )
+
+    def work() -> tuple[float, float]:
+        model = AdaptiveMTLRegressor(task_column="series").fit(
+            X, np.where(is_past, y.ravel(), np.nan)
+        )
+        forecasts = model.predict(X[~is_past]).reshape(200, -1), np.tile(y[:, 493:500], 2)
+        ours, naive = (float(np.sqrt(np.mean((own - y[:, 500:]) ** 2))) for own in forecasts)
+        return ours, naive
+
+    return work
+
+
+def long_panel() -> Iterator[tuple[str, str]]:
+    found = isolated(_long_panel, warm=False)
+    ours, naive = found.answer
+    require(ours < naive, f"an RMSE of {ours:.2f}, where repeating the last week has {naive:.2f}")
+    yield (
+        "200 simulated series of 500 days",
+        f"{found}; RMSE {ours:.2f}, and last week's {naive:.2f}",
+    )

@@ -35,6 +35,7 @@ BENCHMARKS = {
     "first-tables": "interactive.first_tables",
     "rounds": "interactive.rounds",
     "classes": "interactive.classes",
+    "long-panel": "interactive.long_panel",
     "one-row": "adaptive.one_row",
     "views": "adaptive.views",
     "tox21": "adaptive.tox21",

@@ -78,6 +78,9 @@ class Prepared:
         )
         new, num_rows = rows.subset(is_new), self.num_rows + self.added_rows + int(is_new.sum())
         is_covered = not new.num_rows or self.features.covers(new.features, sample.features)
+        if self.kinds.time_column is not None and labeled.num_rows:
+            # A panel's features have not seen its future, though they were given its rows.
+            is_covered = is_covered and self.features.covers(labeled.features, sample.features)
         if not is_covered or num_rows > (1 + _GROWTH) * self.num_rows:
             earlier = sample.subset(rows.sizes[sample.index] == 0) if is_table else sample
             table = union_of_rows(rows, earlier, bare(labeled))

@@ -125,3 +125,12 @@ def test_the_kernels_are_those_of_simulated_paths():
     assert_allclose(temporal.Drift()(features, features), np.cov(walks[:, ::40].T), atol=0.06)
     bends = np.sqrt(3) * walks.cumsum(axis=1) / 200
     assert_allclose(temporal.Bend()(features, features), np.cov(bends[:, ::40].T), atol=0.07)
+
+
+def test_update_learns_a_level_and_a_task_that_only_the_future_had():
+    table = TABLE.assign(offer=np.where((DAY >= 49) & (DAY % 2 == 0), "sale", "none"))
+    table["shop"], y = np.where((SHOP == 3) & IS_FUTURE, 4, SHOP), Y + 20 * (table.offer == "sale")
+    model = AdaptiveMTLRegressor(task_column="shop").fit(table, LABELS)
+    assert np.isfinite(model.predict(table)).all()
+    model.update(table, y.where(IS_PAST | (IS_FUTURE & (DAY < 57))))
+    assert np.abs(model.predict(table) - y)[DAY >= 57].mean() < 2.5
