@@ -23,6 +23,7 @@ TABLE = pd.DataFrame(
 )
 NOISE, IS_LABELED = RNG.normal(size=240), np.arange(240) < 120
 SIGNAL = np.sin(TABLE.dose.to_numpy()) + TABLE.site.to_numpy() / 3
+NO_TIME = {"day": "number"}  # The unlabeled days would otherwise be a forecast, with its doubt.
 
 
 def regress(y, table=TABLE, **settings):
@@ -111,8 +112,8 @@ def test_the_pure_functions_drop_no_term_in_silence(usual):
 @pytest.mark.parametrize(("centre", "scale"), [(0, 1), (300, 50), (-2, 0.01)])
 def test_a_family_of_ones_own_takes_targets_in_any_units(centre, scale):
     y = centre + scale * (SIGNAL + NOISE / 10 + 8 * (np.arange(240) % 30 == 0))
-    model = regress(y, target=own.StudentT())
-    without_outliers = error(regress(SIGNAL + NOISE / 10), SIGNAL)
+    model = regress(y, target=own.StudentT(), column_kinds=NO_TIME)
+    without_outliers = error(regress(SIGNAL + NOISE / 10, column_kinds=NO_TIME), SIGNAL)
     assert error(model, centre + scale * SIGNAL) < 1.05 * scale * without_outliers
     low, high = model.predict_interval(TABLE).T
     assert 0.8 < np.mean((low < y) & (y < high)) < 0.97
@@ -141,7 +142,9 @@ def test_a_built_in_family_draws_what_its_density_says(family):
 def test_a_second_latent_value_learns_the_noise():
     spread = np.where(TABLE.dose > 0, 5.0, 0.5)
     y = 40 + 10 * SIGNAL + spread * NOISE
-    low, high = regress(y, target=own.MeanAndNoise()).predict_interval(TABLE).T
+    low, high = (
+        regress(y, target=own.MeanAndNoise(), column_kinds=NO_TIME).predict_interval(TABLE).T
+    )
     assert np.median((high - low)[TABLE.dose > 0.3]) > 3 * np.median(
         (high - low)[TABLE.dose < -0.3]
     )

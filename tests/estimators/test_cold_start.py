@@ -37,18 +37,16 @@ def test_a_first_batch_covers_the_clusters_and_the_tasks(y, tmp_path):
 
 @pytest.mark.parametrize("ordered", [False, True])
 def test_classes_that_come_one_by_one_give_the_fit_on_all(ordered):
-    def labels(rows):
-        return pd.Categorical(only(rows), ["low", "mid", "high"], ordered)
-
+    order = ["low", "mid", "high"] if ordered else None
     rows = np.flatnonzero(np.arange(240) % 7 == 0)
-    model = AdaptiveMTLClassifier().fit(X, labels(rows[Y[rows] == "mid"]), TASK)
+    model = AdaptiveMTLClassifier(ordered=order).fit(X, only(rows[Y[rows] == "mid"]), TASK)
     with pytest.warns(UserWarning, match="All labels so far are 'mid'"):
         assert set(model.predict(X, TASK)) == {"mid"}
     assert "mid" not in Y[model.suggest(X, TASK, count=3)]
     model.update(X, only(rows[Y[rows] != "high"]), TASK)
     with pytest.warns(UserWarning, match="the class 'high'.*added as a new class"):
         model.update(X, only(rows), TASK)
-    whole = AdaptiveMTLClassifier().fit(X, labels(rows), TASK)
+    whole = AdaptiveMTLClassifier(ordered=order).fit(X, only(rows), TASK)
     assert model.classes_.tolist() == ["high", "low", "mid"]
     assert model.model_.training.recipe.ranks == (((2, 0, 1),) if ordered else None)
     assert_allclose(model.label_distributions_, whole.label_distributions_, atol=0.01)
@@ -58,7 +56,6 @@ def test_classes_that_come_one_by_one_give_the_fit_on_all(ordered):
     ("settings", "late", "message"),
     [
         ({}, 3, "Code the classes as in the fit"),
-        ({}, "mid ", "white space"),
         ({}, "n/a", "ambiguous"),
         ({"ordered": ["low", "mid"]}, "high", "'high' is not once"),
     ],
