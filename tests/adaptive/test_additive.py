@@ -194,7 +194,7 @@ FAMILIES = {
         lambda f: dist.NegativeBinomial2(jnp.exp(f[0]), np.exp(1.5)).log_prob(np.round(np.exp(Y))),
     ),
     "positive": (
-        families.Positive(np.zeros(1), power_log_odds=-12.0),
+        families.Positive(np.zeros(1), power_log_odds=-20.0),
         np.exp(Y),
         lambda f: dist.LogNormal(f[0], NOISE_SCALE).log_prob(np.exp(Y)),
     ),
@@ -204,7 +204,7 @@ FAMILIES = {
         lambda f: dist.Normal(f[0], NOISE_SCALE).log_prob(Y),
     ),
     "hurdle": (
-        families.Hurdle(families.Positive(np.zeros(1), power_log_odds=-12.0), log_steepness=0.0),
+        families.Hurdle(families.Positive(np.zeros(1), power_log_odds=-20.0), log_steepness=0.0),
         np.exp(Y) * (X[:, 1] > 0),
         lambda f: (
             dist.Bernoulli(logits=f[1]).log_prob(X[:, 1] > 0)

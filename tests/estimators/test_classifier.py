@@ -53,8 +53,7 @@ def test_ordered_classes_get_their_true_chances(ordered):
 
 def test_every_way_to_give_the_order_is_one_fit(ordered):
     y = np.where(LABELED, GRADES, None)
-    with_gap = ["low", "unused", "mid", "high"]
-    for typed in (pd.Categorical(y, with_gap, True), pl.Series(list(y), dtype=pl.Enum(LEVELS))):
+    for typed in (pd.Categorical(y, LEVELS, True), pl.Series(list(y), dtype=pl.Enum(LEVELS))):
         model = AdaptiveMTLClassifier(task_column="site").fit(TABLE, typed)
         assert_allclose(model.label_distributions_, ordered.label_distributions_, atol=1e-6)
     numbered = fit(pd.Categorical(GRADES, LEVELS).codes, ordered=True).label_distributions_

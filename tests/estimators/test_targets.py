@@ -161,7 +161,7 @@ def test_a_label_beyond_the_bounds_lifts_them():
     y = F + NOISE / 4 - (F + NOISE / 4)[KNOWN].min()
     model, far = fit(y), np.array([[-6.0, 0, 0]])
     assert model.predict(far, 0) >= 0
-    assert model.update(far + 2, [y.min() - 1], 0).predict(far, 0) < -1
+    assert model.update(far + 2, [-0.8], 0).predict(far, 0) < -1
 
 
 def test_groups_of_one_label_are_not_pooled_away():

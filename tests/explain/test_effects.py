@@ -86,10 +86,9 @@ def test_an_effect_is_the_partial_dependence_of_predict(fitted):
             assert_allclose(found["estimate"], centred, atol=2e-3)
 
 
-def test_a_level_in_another_case_or_a_mask_in_another_order_is_named(fitted):
+def test_a_level_in_another_case_is_known_and_a_mask_in_another_order_named(fitted):
     X, model, _ = fitted
-    with pytest.warns(UserWarning, match="'kind' has the level 'B', where the fit had 'b'"):
-        model.predict(X.head(3).assign(kind=["a", "B", "new"]))
+    assert_allclose(model.predict(X.assign(kind=X.kind.str.upper())), model.predict(X))
     rows = X.sample(frac=1, random_state=0)
     with pytest.raises(ValueError, match="exclude"):
         model.suggest(rows, exclude=X.site == 1)
