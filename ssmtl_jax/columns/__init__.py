@@ -4,6 +4,7 @@ from ssmtl_jax.columns.base import Cells, ColumnKind, Encoder
 from ssmtl_jax.columns.category import Category
 from ssmtl_jax.columns.duration import Duration
 from ssmtl_jax.columns.index import Index
+from ssmtl_jax.columns.meaning import Embedded
 from ssmtl_jax.columns.number import Number
 from ssmtl_jax.columns.ordered import Ordered
 from ssmtl_jax.columns.quantity import Quantity
@@ -17,6 +18,7 @@ __all__ = [
     "Cells",
     "ColumnKind",
     "Duration",
+    "Embedded",
     "Encoder",
     "Ignored",
     "Index",

@@ -26,6 +26,7 @@ from ssmtl_jax.data.codes import refuse_codes
 from ssmtl_jax.data.extremes import warn_of_extremes
 from ssmtl_jax.data.multiclass import class_probabilities, positive_classes
 from ssmtl_jax.data.settings import check_choice, check_count, check_positive
+from ssmtl_jax.data.targets import is_auto
 from ssmtl_jax.data.tasks import Tasks, read_rows
 from ssmtl_jax.estimators.base import MultitaskClassifier
 from ssmtl_jax.features.basis import rbf_basis
@@ -42,6 +43,9 @@ from ssmtl_jax.storage.records import for_estimator
 
 _UPDATES: dict[str, Update] = {"joint": Newton(), "task_by_task": TaskByTask()}
 _sharing = lean_jit(sharing_matrix)
+_PAPERS_WIDTH = 5.0
+_MOST_FOR_PAPERS_WIDTH = 12  # columns
+_MOST_FOR_RBF = 32
 _USUAL_DEVIATIONS = 30  # Further out, a value such as -999 is a code.
 _BRIEF_ENTRIES = 2**20  # An unoptimized step over so many takes about 10 ms.
 _SHARDED_ENTRIES = 2**24  # With fewer, talking between devices costs more than they save.
@@ -51,6 +55,10 @@ _SHARDED_ENTRIES = 2**24  # With fewer, talking between devices costs more than 
 class SSMTLClassifier(MultitaskClassifier):
     """Neighbourhood classifiers under a soft Dirichlet process, with the paper's settings.
 
+    Those suit about ten columns. So past 12, the RBF's width is by default the median's. Past 32,
+    where its few centres miss too much and the walk spreads each label evenly, the default model is
+    linear and supervised.
+
     Features are standardized over all tasks. More than two classes are fitted one against the rest.
     For a label matrix, each output of each task is one of the prior's tasks, and all outputs use
     one basis and one graph. `classes_` and `label_distributions_` are then lists by output, and
@@ -59,8 +67,8 @@ class SSMTLClassifier(MultitaskClassifier):
     Args:
         prior: "soft_dp" shares between tasks, "independent" does not, "pooled" fits one model.
             Or a prior of your own, with `log_density` and `coupling`.
-        basis: "rbf" or "linear".
-        semi_supervised: Whether labels spread over the random walk's neighbourhoods.
+        basis: "rbf", "linear" or "auto".
+        semi_supervised: Whether labels spread over the random walk's neighbourhoods, or "auto".
         alpha: The soft DP's concentration. A larger one means less sharing.
         v: The standard deviation of the base prior, a scalar or (tasks,).
         eta: The standard deviation of the soft delta, a scalar or (tasks, tasks).
@@ -68,7 +76,8 @@ class SSMTLClassifier(MultitaskClassifier):
         walk_steps: The walk's length. Default: half a task's rows, at most 1,024.
         num_centres: The most RBF centres to use.
         centres: "fisher" or "kmeans".
-        kernel_width: The RBF is exp(-d² / kernel_width). "median" adapts it to the table.
+        kernel_width: The RBF is exp(-d² / kernel_width). "median" adapts it to the table, and
+            the paper's is 5.
         update: "joint" steps on all tasks together; "task_by_task" is the paper's Table I.
         max_steps: The cap on EM steps.
         tolerance: The change in the weights at which EM stops. The default follows the dtype.
@@ -100,8 +109,8 @@ class SSMTLClassifier(MultitaskClassifier):
     """
 
     prior: Any = "soft_dp"
-    basis: str = "rbf"
-    semi_supervised: bool = True
+    basis: str = "auto"
+    semi_supervised: Any = "auto"
     _: dataclasses.KW_ONLY
     alpha: float = 0.3
     v: Any = 1.0
@@ -110,7 +119,7 @@ class SSMTLClassifier(MultitaskClassifier):
     walk_steps: int | None = None
     num_centres: int = 30
     centres: Any = "fisher"
-    kernel_width: Any = 5.0
+    kernel_width: Any = "auto"
     update: str = "joint"
     max_steps: int = 1000
     tolerance: float | None = None
@@ -169,19 +178,20 @@ class SSMTLClassifier(MultitaskClassifier):
 
     def _fit(self, tasks: Tasks) -> Self:
         self._check_parameters()
-        used = tasks if self.semi_supervised else tasks.subset(tasks.labeled)
+        basis, has_walk, width = self._suited_to(tasks.features.shape[1])
+        used = tasks if has_walk else tasks.subset(tasks.labeled)
         problems = positive_classes(tasks.most_classes)
-        self._check_size(used, len(problems))
+        self._check_size(used, len(problems), basis)
         refuse_codes(tasks.features, tasks.feature_names)
         warn_of_extremes(tasks.features, tasks.feature_names)
         with tqdm(total=2 + len(problems), desc="basis", disable=not self.progress) as bar:
             self.scaler_ = column_scaler(tasks.features)
             x = self.scaler_(tasks.features)
             x = x.astype(float_dtype(x))
-            rows = x if self.semi_supervised else x[tasks.labeled]
+            rows = x if has_walk else x[tasks.labeled]
             self.basis_, design = None, None
-            if self.basis == "rbf":
-                options = {"width": self.kernel_width, "centres": self.centres}
+            if basis == "rbf":
+                options = {"width": width, "centres": self.centres}
                 self.basis_ = rbf_basis(
                     self._key(), tasks, x, num_centres=self.num_centres, **options
                 )
@@ -195,7 +205,7 @@ class SSMTLClassifier(MultitaskClassifier):
 
             bar.set_description("walk")
             walk = None
-            if self.semi_supervised:
+            if has_walk:
                 walk = random_walk(tasks, x, beta=float(self.beta), steps=self.walk_steps)
                 _warn_if_mixed(tasks, walk)
             bar.update()
@@ -222,9 +232,21 @@ class SSMTLClassifier(MultitaskClassifier):
         self.label_distributions_ = self._probabilities(tasks, walk)
         return self
 
+    def _suited_to(self, num_columns: int) -> tuple[str, bool, Any]:
+        """The basis, whether there is a walk, and the RBF's width."""
+        basis, has_walk, width = self.basis, self.semi_supervised, self.kernel_width
+        is_wide, has_width = num_columns > _MOST_FOR_RBF, not is_auto(width)
+        if is_auto(basis):
+            basis = "linear" if is_wide and not has_width else "rbf"
+        if is_auto(has_walk):
+            has_walk = not is_wide or self.walk_steps is not None
+        if not has_width:
+            width = _PAPERS_WIDTH if num_columns <= _MOST_FOR_PAPERS_WIDTH else "median"
+        return basis, bool(has_walk), width
+
     def _check_parameters(self) -> None:
-        check_choice("basis", self.basis, ("rbf", "linear"))
-        check_choice("semi_supervised", self.semi_supervised, (True, False))
+        check_choice("basis", self.basis, ("auto", "rbf", "linear"))
+        check_choice("semi_supervised", self.semi_supervised, ("auto", True, False))
         check_choice("update", self.update, _UPDATES)
         check_count("max_steps", self.max_steps)
         check_count("num_centres", self.num_centres)
@@ -233,8 +255,8 @@ class SSMTLClassifier(MultitaskClassifier):
             check_positive("tolerance", self.tolerance)
         self._make_prior(0)
 
-    def _check_size(self, used: Tasks, num_problems: int) -> None:
-        weights = self.num_centres if self.basis == "rbf" else used.features.shape[1]
+    def _check_size(self, used: Tasks, num_problems: int, basis: str) -> None:
+        weights = self.num_centres if basis == "rbf" else used.features.shape[1]
         num_problems *= used.num_outputs
         pairs = used.num_tasks * used.num_outputs
         limits.check_count(

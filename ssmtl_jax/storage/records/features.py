@@ -4,6 +4,7 @@ from ssmtl_jax.columns import Duration, Index, Number, Quantity, Text, Time
 from ssmtl_jax.columns.base import StandardizedFeatures
 from ssmtl_jax.columns.category import Category, Group, Levels, OneHot
 from ssmtl_jax.columns.clock import Clock
+from ssmtl_jax.columns.meaning import Embedded
 from ssmtl_jax.columns.ordered import Ordered, Ranks
 from ssmtl_jax.columns.scores import Scores
 from ssmtl_jax.columns.table import ColumnKinds
@@ -30,6 +31,7 @@ SCHEMAS = (
     by_attributes("ordered_kind", Ordered, "verbatim has_words order"),
     by_attributes("text_kind", Text, ""),
     by_attributes("vector_kind", Vector, "width"),
+    by_attributes("embedded_kind", Embedded, "width model"),
     by_attributes("ignored_kind", Ignored, ""),
     by_attributes("row_number_kind", RowNumber, ""),
     by_attributes("exposure_kind", Exposure, ""),
