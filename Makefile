@@ -21,12 +21,14 @@ sets = $(if $(DATA),--data $(DATA))
 
 # Compiled programs are kept between runs. Benchmarks and tests compile afresh.
 KEEP_COMPILED := demo reproduce-landmine reproduce-mat reproduce-notam2 notam2-uncertainty \
-	compare compare-tables compare-targets compare-panels studies trust cold-start
+	compare compare-tables compare-targets compare-panels compare-classes compare-groups \
+	studies trust cold-start
 $(KEEP_COMPILED): export JAX_COMPILATION_CACHE_DIR ?= $(CURDIR)/.jax_cache
 $(KEEP_COMPILED): export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0.2
 
 .PHONY: self-check demo reproduce-landmine reproduce-mat reproduce-notam2 notam2-uncertainty compare \
-	compare-tables compare-targets compare-panels studies trust cold-start bench test test-shapes test-slow lint
+	compare-tables compare-targets compare-panels compare-classes compare-groups studies trust \
+	cold-start bench test test-shapes test-slow lint
 
 self-check: $(call needs,experiments)
 	@"$(PYTHON)" -m ssmtl_jax.self_check
@@ -61,6 +63,12 @@ compare-targets: $(call needs,experiments) $(call needs,tables)
 
 compare-panels: $(call needs,experiments) $(call needs,tables)
 	@"$(PYTHON)" -m experiments.panels.run $(common) $(sets) $(call option,--seed,SEED)
+
+compare-classes: $(call needs,experiments) $(call needs,tables) $(call needs,peers) $(call needs,text)
+	@"$(PYTHON)" -m experiments.classes.run $(common) $(sets) $(call option,--seed,SEED)
+
+compare-groups: $(call needs,experiments) $(call needs,tables)
+	@"$(PYTHON)" -m experiments.groups.run $(common) $(sets) $(call option,--seed,SEED)
 
 studies: $(call needs,experiments) $(call needs,tables) $(call needs,chemistry)
 	@"$(PYTHON)" -m experiments.compare.studies $(common) $(call option,--seed,SEED) \

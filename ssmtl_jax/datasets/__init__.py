@@ -4,6 +4,7 @@ from ssmtl_jax.datasets.dataset import Dataset
 from ssmtl_jax.datasets.download import DataUnavailableError, data_dir
 from ssmtl_jax.datasets.matfile import load_mat
 from ssmtl_jax.datasets.public import (
+    load_banking,
     load_landmine,
     load_mfeat,
     load_mhc,
@@ -19,6 +20,7 @@ __all__ = [
     "DataUnavailableError",
     "Dataset",
     "data_dir",
+    "load_banking",
     "load_landmine",
     "load_mat",
     "load_mfeat",

@@ -78,11 +78,12 @@ def load_school() -> Dataset:
     return Dataset(data.X[:, :27], data.y, data.task, views)
 
 
-def load_webkb() -> Dataset:
+def load_webkb(all_classes: bool = False) -> Dataset:
     """Web pages of four universities (Craven et al. 1998, as prepared by LINQS).
 
-    The label is whether a page is a student's. The views are its own words, the words of the
-    pages that it links to or from, and the tokens of its address.
+    The label is whether a page is a student's, or with `all_classes` which of five kinds it is.
+    The views are its own words, the words of the pages that it links to or from, and the tokens of
+    its address.
     """
     from sklearn.feature_extraction.text import CountVectorizer
 
@@ -97,7 +98,7 @@ def load_webkb() -> Dataset:
         own.append(words)
         linked.append((sparse.csr_array(links) @ words > 0).astype(float))
         addresses += table[:, 0].tolist()
-        labels.append(table[:, -1] == "student")
+        labels.append(table[:, -1].astype(str))
         task += [university] * len(table)
     tokens = CountVectorizer(analyzer=re.compile("[a-z]+|~").findall, min_df=2, binary=True)
     parts = {
@@ -106,7 +107,21 @@ def load_webkb() -> Dataset:
         "address": tokens.fit_transform(addresses),
     }
     X = sparse.csr_array(sparse.hstack(list(parts.values())), dtype=float)
-    return Dataset(X, np.concatenate(labels).astype(int), np.array(task), _view_columns(parts))
+    kinds = np.concatenate(labels)
+    y = kinds if all_classes else (kinds == "student").astype(int)
+    return Dataset(X, y, np.array(task), _view_columns(parts))
+
+
+def load_banking() -> Dataset:
+    """10,003 questions to a bank, in 77 intents (Banking77; Casanueva et al. 2020; CC BY 4.0).
+
+    `X` is one column of text, `y` names the intents, and there is one task.
+    """
+    import pandas as pd
+
+    table = pd.read_csv(fetch("banking/train.csv"))
+    X, y = table[["text"]].to_numpy(object), table.category.to_numpy(str)
+    return Dataset(X, y, np.zeros(len(y), int))
 
 
 def load_mfeat(

@@ -1,0 +1,1 @@
+"""Many classes with one or five labels each, on embeddings and measurements."""
