@@ -53,7 +53,9 @@ def embedded(name: str, texts: list[str]) -> np.ndarray:
         from sentence_transformers import SentenceTransformer
 
         with records.atomic(path) as temporary:
-            np.save(temporary, SentenceTransformer(EMBEDDER).encode(texts, normalize_embeddings=True))
+            np.save(
+                temporary, SentenceTransformer(EMBEDDER).encode(texts, normalize_embeddings=True)
+            )
     return np.load(path)
 
 
@@ -87,7 +89,9 @@ def mfeat(view: str = "fac", decay: float = 1.0) -> Case:
     """A row of the digit d is kept with the probability `decay` to the power d."""
     data = datasets.load_mfeat()
     assert data.views is not None
-    y = np.array([int(pair.split("v")[second]) for pair, second in zip(data.task, data.y, strict=True)])
+    y = np.array(
+        [int(pair.split("v")[second]) for pair, second in zip(data.task, data.y, strict=True)]
+    )
     kept = np.random.default_rng(0).random(len(y)) < decay**y
     return Case(data.X[kept][:, data.views[view]], y[kept], has_mixed_units=True)
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestNeighbors
@@ -32,7 +33,10 @@ def _graph_learning(name: str, x: np.ndarray, labeled: np.ndarray, y: np.ndarray
     distances, nearest = NearestNeighbors(n_neighbors=_NEIGHBOURS + 1).fit(x).kneighbors(x)
     # Duplicate rows would otherwise give a bandwidth of zero.
     graph = graphlearning.weightmatrix.knn(None, _NEIGHBOURS, knn_data=(nearest, distances + 1e-9))
-    return getattr(graphlearning.ssl, name)(graph).fit_predict(labeled, y)
+    # On a graph in several parts, Poisson learning's default solver has no solution to reach.
+    is_split = name == "poisson" and connected_components(graph)[0] > 1
+    options = {"solver": "gradient_descent"} if is_split else {}
+    return getattr(graphlearning.ssl, name)(graph, **options).fit_predict(labeled, y)
 
 
 PEERS: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]] = {

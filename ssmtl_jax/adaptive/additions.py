@@ -43,7 +43,8 @@ def with_additions(model: AdaptiveModel, training: TrainingSet) -> AdaptiveModel
     if type(training.solver) is not type(earlier.solver) or _surprise(model, training, is_new):
         return None
     members = tuple(_with_labels(member, training, source) for member in model.members)
-    return AdaptiveModel(training, members, model.candidates, is_addition)
+    shapes = model.shapes and model.shapes.on_labels(training)
+    return AdaptiveModel(training, members, model.candidates, is_addition, shapes)
 
 
 def _earlier_labels(earlier: TrainingSet, training: TrainingSet) -> Positions:

@@ -14,6 +14,7 @@ from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.covariance import NUM_RELATIONS, Covariance, typical_covariance
 from ssmtl_jax.adaptive.additive.sites import Sites
 from ssmtl_jax.adaptive.predictor import Predictor, Voter
+from ssmtl_jax.adaptive.shapes.member import ShapeMember
 from ssmtl_jax.adaptive.training import TrainingSet
 from ssmtl_jax.data.ids import locate_ids
 from ssmtl_jax.data.targets import recode
@@ -31,6 +32,8 @@ class Candidate:
 
     Attributes:
         features: The name of the term with the most variance, such as "linear" or "manifold".
+            "shapes" is the member that learns the classes' shape. It is no additive model, so has
+            no `scale` or `log_evidence`, and its left-out score is from five folds.
         sharing: Between which tasks: "none", "all", those with like "rows", or like "labels".
         strength: The correlation between the rules of two tasks that are fully alike.
         scale: The prior standard deviation of a typical row's logit.
@@ -124,6 +127,7 @@ class AdaptiveModel:
     members: tuple[Member, ...] = ()  # of the candidates that have weight
     candidates: tuple[Candidate, ...] = ()
     is_addition: Mask | None = None  # the labels since the hyperparameters were learnt, if known
+    shapes: ShapeMember | None = None
 
     @property
     def labeled(self) -> Tasks:
@@ -150,6 +154,10 @@ class AdaptiveModel:
         self.check_trained()
         training = self.training
         voters = tuple(member.voter(training) for member in self.members)
+        if self.shapes is not None:
+            rest = 1 - self.shapes.weight
+            voters = tuple(dataclasses.replace(one, weight=rest * one.weight) for one in voters)
+            voters += (self.shapes.voter(training),)
         return Predictor(training.encoding, training.targets, training.prepared.relatedness, voters)
 
 

@@ -12,6 +12,7 @@ from ssmtl_jax.adaptive.choice import choose
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate, with_fitted_classes
 from ssmtl_jax.adaptive.members import first_fit, fit_members
 from ssmtl_jax.adaptive.preparation import prepare
+from ssmtl_jax.adaptive.shapes.weighing import with_shapes
 from ssmtl_jax.adaptive.training import Recipe, TrainingSet
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import Ledger, Mode
@@ -63,7 +64,8 @@ def learn(training: TrainingSet, progress: bool = False) -> AdaptiveModel:
         return AdaptiveModel(training)
     training, first = choose(training, functools.partial(first_fit, progress=progress))
     members, candidates = fit_members(training, progress, first=first)
-    return AdaptiveModel(training, members, candidates, np.zeros(training.num_labels, bool))
+    is_addition = np.zeros(training.num_labels, bool)
+    return with_shapes(AdaptiveModel(training, members, candidates, is_addition))
 
 
 def update(

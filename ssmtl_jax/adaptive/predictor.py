@@ -20,6 +20,7 @@ from ssmtl_jax.adaptive.additive.scores import class_summary
 from ssmtl_jax.adaptive.additive.sites import ByLatent
 from ssmtl_jax.adaptive.encoding import Encoding
 from ssmtl_jax.adaptive.preparation import row_loadings
+from ssmtl_jax.adaptive.shapes.posterior import ShapePosterior
 from ssmtl_jax.adaptive.targets import Targets
 from ssmtl_jax.features.table import Encoded
 from ssmtl_jax.relations.rows import MAX_FACTORS, RowRelatedness
@@ -44,7 +45,7 @@ class Voter:
         goes_by_rows: Whether a new task is placed by its rows, and not taken for a typical one.
     """
 
-    posterior: additive.Posterior
+    posterior: additive.Posterior | ShapePosterior
     family: additive.Family
     weight: Scalar
     loadings: Float[Array, "places factors"]
@@ -196,7 +197,7 @@ def _summarize(
     summary: Summary,
     run: int,
 ) -> Array:
-    moments = voter.posterior.marginals(voter.posterior.covariance.points(rows), run)
+    moments = voter.posterior.marginals(voter.posterior.points(rows), run)
     return _each_cell(voter.family, *moments, place, offset, arguments, summary=summary)
 
 
@@ -220,7 +221,7 @@ def _each_cell(
 @functools.partial(safe_jit, static_argnames=("outcome", "count"))
 @full_precision
 def _draw(
-    posterior: additive.Posterior,
+    posterior: additive.Posterior | ShapePosterior,
     family: additive.Family,
     rows: Rows,
     place: Array,
@@ -231,7 +232,7 @@ def _draw(
     count: int,
 ) -> Array:
     latent_key, key = jax.random.split(key)
-    points = posterior.covariance.points(rows)
+    points = posterior.points(rows)
     latents = posterior.sample(latent_key, points, count)
     classes = classes.astype(latents.dtype)[as_cells(points).output]
 

@@ -20,7 +20,7 @@ class Dataset:
 
     Attributes:
         X: Dense or sparse.
-        y: 0/1 for two classes, names for more, real for regression. A label matrix has NaN for blanks.
+        y: 0/1 for two classes, names for more, real for regression. A matrix's blanks are NaN.
         task: Each row's task id.
         views: For multi-view data, each view's columns.
         outputs: For a label matrix, each output's name.

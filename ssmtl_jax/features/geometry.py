@@ -94,6 +94,7 @@ class Geometry(Encoder):
         components = blocks["scores"] if self.measurements is None else self.measurements(values)
         # At one length, no row is less certain beforehand for lying in a tight cluster.
         blocks["manifold"] = unit_rows(self.manifold(graph_coordinates(components, self.has_words)))
+        blocks["components"] = leading(components, self.variances)
         if len(self.variances) > NUM_FEATURES:
             blocks["principal"] = principal_features(components, self.variances)
         return blocks

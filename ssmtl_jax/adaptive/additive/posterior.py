@@ -50,6 +50,10 @@ class Posterior:
         """The posterior mean as a function of rows, with each of these as the sites' pulls."""
         raise NotImplementedError
 
+    def points(self, rows: Rows) -> Points:
+        """All outputs of the `rows`, row by row."""
+        return self.covariance.points(rows)
+
     def sample(self, key: Key, rows: Points, count: int) -> Float[Array, "count latents rows"]:
         """Joint draws, in time and memory linear in the rows."""
         return _sample(self, key, rows, count)

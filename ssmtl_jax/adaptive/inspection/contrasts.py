@@ -19,6 +19,7 @@ from ssmtl_jax.adaptive.additive.inputs import AVERAGE_TASK, Cells, Points, Rows
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
 from ssmtl_jax.adaptive.predictor import expectation
 from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.adaptive.shapes.posterior import ShapePosterior
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
 
@@ -98,7 +99,7 @@ def contrast(
 @safe_jit
 @full_precision
 def _linearized(
-    posterior: Posterior,
+    posterior: Posterior | ShapePosterior,
     family: Family,
     rows: Rows,
     place: Positions,
@@ -109,7 +110,7 @@ def _linearized(
 ) -> tuple[Column, Float[Array, " sums"]]:
     points: Points = rows
     of_rules = points
-    if posterior.covariance.outputs is not None:
+    if isinstance(posterior.points(rows), Cells):
         points = Cells(rows, jnp.arange(len(place)), jnp.full_like(place, output))
         # Made-up rows are copies of one another, so what is a row's own cancels in a difference.
         of_rules = dataclasses.replace(points, has_row_effects=False)

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core.shapes import Array, Positions
+from ssmtl_jax._core.shapes import Array, Mask, Positions
+from ssmtl_jax.adaptive.additive.covariance import OWN
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
 from ssmtl_jax.adaptive.members import fit_members
 from ssmtl_jax.adaptive.predictions import expectations, quantiles
 from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.adaptive.shapes.weighing import with_shapes
 from ssmtl_jax.adaptive.training import TrainingSet
 
 FORWARD_FOLDS = 2
@@ -34,13 +36,14 @@ def cross_fit(
     training: TrainingSet, only: int | None = None, progress: bool = False, is_forward: bool = False
 ) -> LeftOut:
     """The same, but with hyperparameters from the half of the labels that a fold is not in."""
+
+    def taught_by(teaches: Mask) -> AdaptiveModel:
+        model = AdaptiveModel(training, *fit_members(training, progress, only, teaches))
+        return model if only == OWN else with_shapes(model, teaches)
+
     if is_forward:
-        members = fit_members(training, progress, only, training.forward_folds(FORWARD_FOLDS) < 0)
-        return _predict([AdaptiveModel(training, *members)] * 2, is_forward)
-    halves = [
-        fit_members(training, progress, only, _folds(training) % 2 != half) for half in (0, 1)
-    ]
-    return _predict([AdaptiveModel(training, *half) for half in halves], is_forward)
+        return _predict([taught_by(training.forward_folds(FORWARD_FOLDS) < 0)] * 2, is_forward)
+    return _predict([taught_by(_folds(training) % 2 != half) for half in (0, 1)], is_forward)
 
 
 def _folds(training: TrainingSet) -> Positions:
@@ -62,7 +65,8 @@ def _predict(models: list[AdaptiveModel], is_forward: bool) -> LeftOut:
         is_out, model = folds == fold, models[fold % 2]
         kept = np.where(folds >= fold if is_forward else is_out, -1, np.arange(count))
         members = (dataclasses.replace(m, sites=m.sites.take(kept)) for m in model.members)
-        without = AdaptiveModel(training, tuple(members), model.candidates)
+        shapes = model.shapes and model.shapes.on_labels(training, kept >= 0)
+        without = AdaptiveModel(training, tuple(members), model.candidates, shapes=shapes)
         rows, place = np.unique(row[is_out], return_inverse=True)
         query = Query(without, training.labeled.subset(rows), rows)
         expected[is_out] = expectations(query)[place, output[is_out]]

@@ -9,12 +9,15 @@ from ssmtl_jax.adaptive.additive.covariance import Covariance
 from ssmtl_jax.adaptive.additive.sites import Sites
 from ssmtl_jax.adaptive.ensemble import Member
 from ssmtl_jax.adaptive.preparation import Prepared
+from ssmtl_jax.adaptive.shapes.member import ShapeMember
+from ssmtl_jax.adaptive.shapes.posterior import ShapePosterior
 from ssmtl_jax.adaptive.targets import Targets
 from ssmtl_jax.adaptive.training import Recipe, TrainingSet
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import Ledger
 from ssmtl_jax.data.ledger.seen import SeenRows
 from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.features.neighbour_graph import NeighbourGraph
 from ssmtl_jax.features.table import View, assemble
 from ssmtl_jax.relations.labels import LabelRelatedness
 from ssmtl_jax.relations.rows import TaskMeans
@@ -70,7 +73,7 @@ def _read_member(
 
 def _write_model(model: AdaptiveModel) -> dict[str, Any]:
     fields = pick(model.training, "recipe prepared ledger targets solver") | pick(
-        model, "candidates is_addition"
+        model, "candidates is_addition shapes"
     )
     return fields | {"members": [_write_member(member) for member in model.members]}
 
@@ -84,6 +87,7 @@ def _read_model(
     members: list[dict[str, Any]],
     candidates: tuple[Candidate, ...],
     is_addition: Array | None,
+    shapes: ShapeMember | None,
 ) -> AdaptiveModel:
     training = TrainingSet(recipe, prepared, ledger, targets, solver)
     return AdaptiveModel(
@@ -91,6 +95,7 @@ def _read_model(
         tuple(_read_member(training, **fields) for fields in members),
         candidates,
         is_addition,
+        shapes,
     )
 
 
@@ -112,6 +117,9 @@ SCHEMAS = (
         Targets,
         "family base centres scales ranks class_counts events is_standardized bounds name",
     ),
+    by_attributes("shape_member", ShapeMember, "posterior strengths weight"),
+    by_attributes("shape_posterior", ShapePosterior, "graph at_nodes slopes"),
+    by_attributes("neighbour_graph", NeighbourGraph, "nodes metrics is_directional"),
     by_attributes("label_relatedness", LabelRelatedness, "loadings typical log_cost"),
     by_attributes("prediction", Prediction, "probabilities logit_mean logit_deviation"),
     by_attributes(

@@ -1,0 +1,1 @@
+"""A member for classes that learns their shape from the unlabeled rows."""

@@ -1,0 +1,132 @@
+"""Four ways to carry a few labels over a graph's nodes. Each gives a score for each class.
+
+Poisson learning is steady from one label a class. Laplace learning follows classes of many clumps,
+given a few more. The discriminant learns the classes' common shape from the unlabeled rows. The
+linear rule trusts neither the graph nor any shape. On the host.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import linalg, sparse
+from scipy.special import softmax
+
+from ssmtl_jax._core.shapes import Array, Mask
+from ssmtl_jax.features.neighbour_graph import Components, NeighbourGraph, shrunk
+
+Scores = Float[Array, "nodes classes"]
+
+LINEAR = 3
+"""Its place among the experts. After it comes one that only knows the classes' shares."""
+
+_REACH = 0.99  # the chance that a walk on the graph takes one more step
+_LABEL_NOISE = 0.1
+_SOFT = 0.3
+_RIDGE = 0.3
+_ROUNDS = 4
+_SHRINKAGE = 0.2
+_ANCHOR = 4.0
+_SMOOTHING, _SMOOTHING_STEPS = 0.7, 3
+
+
+class Opinions(NamedTuple):
+    """An expert's score is its `at_nodes`, interpolated, plus its `slopes` on [components, 1]."""
+
+    at_nodes: Float[Array, "experts nodes classes"]
+    slopes: Float[Array, "experts inputs classes"]
+
+
+class Experts:
+    """They share one factoring of the graph, whichever of the labels they are then shown."""
+
+    def __init__(
+        self, graph: NeighbourGraph, x: Components, y: Int[Array, " labels"], weights: Array
+    ) -> None:
+        self.graph, self.nodes, self.x, self.links = (
+            graph,
+            graph.nodes.astype(float),
+            x,
+            graph.links(x),
+        )
+        self.classes, self.y = np.unique_inverse(y)
+        self.weights, self.known = weights, np.eye(len(self.classes))[self.y] * weights[:, None]
+        edges = graph.edges
+        self.degrees = edges.sum(axis=1) + 1e-6
+        self.walk = sparse.diags_array(1 / self.degrees) @ edges
+        laplacian = (sparse.diags_array(self.degrees) - _REACH * edges).astype(np.float32)
+        factor = linalg.cho_factor(laplacian.toarray(), overwrite_a=True, check_finite=False)
+        sources = self.links.T.astype(np.float32).toarray()
+        self.green = linalg.cho_solve(factor, sources, check_finite=False).astype(float)
+
+    def opinions(self, shown: Mask | None = None) -> Opinions:
+        """From the labels that are `shown`, which include one of each class."""
+        shown = np.ones(len(self.y), bool) if shown is None else shown
+        known = self.known[shown]
+        poisson = self._poisson(shown, known)
+        on_graph = poisson, self._laplace(shown, known), self._discriminant(shown, known, poisson)
+        linear, shares = self._linear(shown, known), np.zeros((self.x.shape[1] + 1, known.shape[1]))
+        shares[-1] = np.log(known.sum(axis=0) / known.sum(axis=0).mean())
+        at_nodes = np.array([*on_graph, 0 * poisson, 0 * poisson])
+        return Opinions(at_nodes, np.array([*[0 * linear] * len(on_graph), linear, shares]))
+
+    def at_nodes(self, opinions: Opinions) -> Float[Array, "experts nodes classes"]:
+        return opinions.at_nodes + np.c_[self.nodes, np.ones(len(self.nodes))] @ opinions.slopes
+
+    def at_labels(self, opinions: Opinions, asked: Mask) -> Float[Array, "experts asked classes"]:
+        inputs = np.c_[self.x[asked], np.ones(asked.sum())]
+        return np.array([self.links[asked] @ own for own in opinions.at_nodes]) + (
+            inputs @ opinions.slopes
+        )
+
+    def _poisson(self, shown: Mask, known: Array) -> Scores:
+        """Each class is a source of one unit, which all the others drain."""
+        sources = known / known.sum(axis=0)
+        scores = self.green[:, shown] @ (sources - sources.mean(axis=1, keepdims=True))
+        return _even_rows(scores)
+
+    def _laplace(self, shown: Mask, known: Array) -> Scores:
+        """The smoothest function that nearly passes through the labels."""
+        green, weights = self.green[:, shown], known.sum(axis=1)
+        among = self.links[shown] @ green
+        among += np.diag(_LABEL_NOISE * among.diagonal().mean() / weights)
+        targets = known / weights[:, None] - known.sum(axis=0) / weights.sum()
+        return _even_rows(green @ linalg.solve(among, targets, assume_a="sym"))
+
+    def _discriminant(self, shown: Mask, known: Array, anchor: Scores) -> Scores:
+        """Gaussian classes of one covariance, fitted again and again to their own guesses.
+
+        Poisson learning has a say in each round, or the classes would drift to the largest clumps.
+        """
+        x, guesses = np.r_[self.nodes, self.x[shown]], softmax(2 * _ANCHOR * anchor, axis=1)
+        for _ in range(_ROUNDS):
+            shares = np.r_[guesses, known]
+            sizes = shares.sum(axis=0)
+            means = shares.T @ x / sizes[:, None]
+            within = (x.T * shares.sum(axis=1)) @ x - (means.T * sizes) @ means
+            slopes = np.linalg.solve(shrunk(within / sizes.sum(), _SHRINKAGE), means.T)
+            logits = self.nodes @ slopes - np.sum(means.T * slopes, axis=0) / 2
+            guesses = own = softmax(logits + _ANCHOR * anchor, axis=1)
+            for _ in range(_SMOOTHING_STEPS):
+                guesses = (1 - _SMOOTHING) * own + _SMOOTHING * (self.walk @ guesses)
+        return guesses - 1 / guesses.shape[1]
+
+    def _linear(self, shown: Mask, known: Array) -> Float[Array, "inputs classes"]:
+        """Ridge regression in which each class has the same weight."""
+        x, weights = (
+            self.x[shown],
+            (known / known.sum(axis=0)).sum(axis=1) * known.sum(axis=0).mean(),
+        )
+        centre = weights @ x / weights.sum()
+        weighted = (x - centre).T * weights
+        gram = weighted @ (x - centre) + _RIDGE * np.eye(len(centre))
+        slopes = np.linalg.solve(gram, weighted @ (known > 0))
+        slopes = np.r_[slopes, -centre[None] @ slopes]
+        scores = self.nodes @ slopes[:-1] + slopes[-1]
+        return slopes / max(np.sqrt(np.mean(np.sum(scores**2, axis=1))), 1e-12)
+
+
+def _even_rows(scores: Scores) -> Scores:
+    """Near a length of one. The rows on which the labels have least hold stay short."""
+    lengths = np.linalg.norm(scores, axis=1, keepdims=True)
+    return scores / (lengths + _SOFT * np.median(lengths) + 1e-30) * (1 + _SOFT)

@@ -1,0 +1,49 @@
+"""The logits that the experts have agreed on, as a function of any rows. All traceable."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from ssmtl_jax._core.arrays import einsum, namespace, project, pytree
+from ssmtl_jax._core.shapes import Array, Key
+from ssmtl_jax.adaptive.additive.inputs import Points, Rows, as_cells
+from ssmtl_jax.adaptive.additive.sites import ByLatent
+from ssmtl_jax.features.neighbour_graph import NeighbourGraph
+
+_DEVIATION = 0.7
+
+
+@pytree
+class ShapePosterior:
+    """It answers as an `additive.Posterior` does.
+
+    The experts give no doubt of their own. A fixed one stands in, which varies slowly along the
+    manifold, so that rows of one clump are wrong together.
+    """
+
+    graph: NeighbourGraph
+    at_nodes: Float[Array, "nodes latents"]
+    slopes: Float[Array, "inputs latents"]
+
+    def points(self, rows: Rows) -> Points:
+        return rows
+
+    def marginals(self, rows: Points, run: int = 1) -> tuple[ByLatent, ByLatent]:
+        x = as_cells(rows).rows.features["components"][:, : len(self.slopes) - 1]
+        linear = project(x, self.slopes[:-1]) + self.slopes[-1]
+        mean = (self.graph.interpolate(x, self.at_nodes) + linear).astype(x.dtype).T
+        return mean, namespace(mean).full_like(mean, _DEVIATION**2)
+
+    def joint(self, rows: Points, latents: Array = ...) -> Float[Array, "latents rows rows"]:
+        root = _root(rows)
+        count = len(self.slopes.T[latents])
+        return namespace(root).broadcast_to(project(root, root.T), (count, len(root), len(root)))
+
+    def sample(self, key: Key, rows: Points, count: int) -> Float[Array, "count latents rows"]:
+        mean, root = jnp.asarray(self.marginals(rows)[0]), _root(rows)
+        noise = jax.random.normal(key, (count, len(mean), root.shape[1]), mean.dtype)
+        return mean + einsum("clk,rk->clr", noise, root)
+
+
+def _root(rows: Points) -> Float[Array, "rows k"]:
+    return _DEVIATION * as_cells(rows).rows.features["manifold"]
