@@ -39,7 +39,9 @@ def table_maps():
     X = rng.normal(size=(1100, 3)) @ rng.normal(size=(3, 40)) + rng.normal(size=(1100, 40))
     X[:, 0] += 1.7e9  # as a time in seconds is, which float32 could not resolve
     X[::9, 1] = np.nan
-    features = fit_table_features(KEY, X[:300], ColumnKinds(40, {}), None, len(X))
+    features = fit_table_features(
+        KEY, X[:300], ColumnKinds(40, {}), None, len(X), np.zeros(300, int)
+    )
     (blocks,) = features(features.encode(X))
     assert {"steps", "manifold"} <= blocks.keys()
     return list(blocks.values())

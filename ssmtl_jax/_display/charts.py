@@ -37,6 +37,23 @@ def intervals(table: Columns, title: str, unit: str, ax: Axes | None) -> Axes:
     return ax
 
 
+def caterpillar(table: Columns, title: str, unit: str, ax: Axes | None) -> Axes:
+    """Groups from the highest down, beside what their labels give. Columns before `rows` name them."""
+    order = np.argsort(-table["estimate"], kind="stable")
+    keys = [own[order].astype(str) for own in list(table.values())[: list(table).index("rows")]]
+    ax = _with_rows(ax, [*map(", ".join, zip(*keys, strict=True))], title, unit)
+    places, size = np.arange(len(order)), 1.0 if len(order) <= 2 * MAX_TICKS else 0.5
+    ax.hlines(
+        places, table["low"][order], table["high"][order], BLUE, linewidth=1.5 * size, alpha=0.6
+    )
+    ax.scatter(table["estimate"][order], places, 20 * size**2, BLUE, zorder=3, label="Estimate")
+    if table["labels"].any():
+        alone = {"marker": "x", "linewidth": size, "label": "Labels alone"}
+        ax.scatter(table["observed"][order], places, 20 * size**2, RED, **alone)
+        ax.legend(fontsize="small", framealpha=0.5, loc="lower right")
+    return ax
+
+
 def parts(table: Columns, title: str, unit: str, ax: Axes | None) -> Axes:
     """A waterfall from the first row, which is the start, to the sum of all."""
     steps, ends = table["estimate"][1:], np.cumsum(table["estimate"])

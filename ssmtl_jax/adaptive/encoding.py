@@ -109,7 +109,7 @@ def _widened(values: Float[Array, "*rows _"], block: str, filler: int = 0) -> Ar
     """Padded along the last axis, to a width that similar tables share."""
     xp, grain = (
         namespace(values),
-        16 if block in ("scores", "values") or block.startswith("time ") else 64,
+        16 if block in ("scores", "values", "task scores") or block.startswith("time ") else 64,
     )
     padding = xp.full((*values.shape[:-1], -values.shape[-1] % grain), filler, values.dtype)
     return xp.concatenate([values, padding], axis=-1)

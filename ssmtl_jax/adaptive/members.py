@@ -23,6 +23,7 @@ from ssmtl_jax.adaptive.additive.covariance import ALIKE, NUM_RELATIONS, OWN, SH
 from ssmtl_jax.adaptive.additive.inputs import COLUMNS, Rows
 from ssmtl_jax.adaptive.additive.sites import Sites, first_sites
 from ssmtl_jax.adaptive.ensemble import Candidate, Member, rule_variances
+from ssmtl_jax.adaptive.level_doubt import with_level_doubt
 from ssmtl_jax.adaptive.training import TrainingSet
 from ssmtl_jax.columns.base import BY_COLUMN
 from ssmtl_jax.data.ledger import NONE
@@ -211,7 +212,8 @@ def _on_all_labels(training: TrainingSet, numbers: np.ndarray, fit: _Fit, weight
     state, source = fit.state, np.full(training.num_labels, NONE)
     source[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)
     rest = fit.start.like_labels, weight, fit.scores.sharpness
-    covariance = state.covariance
+    labels = training.labels(numbers, fit.start.like_labels)
+    covariance = with_level_doubt(state.covariance, labels.rows, state.sites)
     if training.is_forecast:
         wider = covariance.log_scales + np.log(
             training.config.forecast_scale, dtype=covariance.dtype
@@ -219,7 +221,6 @@ def _on_all_labels(training: TrainingSet, numbers: np.ndarray, fit: _Fit, weight
         covariance = dataclasses.replace(covariance, log_scales=wider)
     member = Member(covariance, state.family, state.sites, *rest)
     if training.solver.is_exact and NONE not in source:
-        labels = training.labels(numbers, member.like_labels)
         family = _balanced(member.family, labels, lambda: fit.scores.marginals)
         return dataclasses.replace(_finished(member, training, source), family=family)
     member = settled(member, training, source, training.config.settling_sweeps)

@@ -102,7 +102,7 @@ def _survival(family: Family, mean: Latents, variance: Latents, task: Scalar, y:
 def draw_labels(query: Query, key: Key, count: int) -> Shaped[Array, "rows outputs count"]:
     """Joint draws of new labels: numbers in their units, or positions among the classes."""
     predictor = query.model.predictor
-    draws = np.moveaxis(query.draw(_new_label, key, count)[..., 0], 0, 2)
+    draws = np.moveaxis(query.draw(new_label, key, count)[..., 0], 0, 2)
     if predictor.targets.has_classes:
         return draws.astype(np.int32)
     return predictor.targets.decode(draws, predictor.place(query.position))
@@ -119,7 +119,8 @@ def _quantiles(
     return jax.vmap(lambda level: family.quantile(mean, variance, task, level))(levels)
 
 
-def _new_label(family: Family, key: Key, f: Latents, task: Scalar, classes: Array) -> Array:
+def new_label(family: Family, key: Key, f: Latents, task: Scalar, classes: Array) -> Array:
+    """(1,): a number as the family has it, or a position among the `classes`. Traceable."""
     if not len(classes):
         return jnp.reshape(family.sample(key, f, task), 1).astype(f.dtype)
     log_chances = jax.vmap(family.log_prob, (None, 0, None))(f, classes.clip(0), task)

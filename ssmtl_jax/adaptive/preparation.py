@@ -118,8 +118,10 @@ def prepare(
 ) -> Prepared:
     """Fit the features to a sample of the `tasks`, which stand for `num_rows`, and place them."""
     past = _until_last_label(tasks, labeled, kinds.time_column)
-    sample = past.features[past.sample_rows(key, _affordable_rows(past, _FITTED_ENTRIES))]
-    features = fit_table_features(key, sample, kinds, views, num_rows)
+    sample = past.sample_rows(key, _affordable_rows(past, _FITTED_ENTRIES))
+    features = fit_table_features(
+        key, past.features[sample], kinds, views, num_rows, past.index[sample]
+    )
     codes = {column: tasks.column(column).astype(np.int32) for column in kinds.positions(Group)}
     return Prepared(
         kinds=kinds,

@@ -120,10 +120,10 @@ def _start_of_range(index: np.ndarray) -> int | None:
     return int(index[0]) if is_range else None
 
 
-def read_weights(sample_weight: Any, num_rows: int) -> Column:
+def read_weights(sample_weight: Any, num_rows: int, name: str = "sample_weight") -> Column:
     if sample_weight is None:
         return np.ones(num_rows)
-    weights = as_column(sample_weight, "sample_weight", num_rows).astype(float)
+    weights = as_column(sample_weight, name, num_rows).astype(float)
     if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError("sample_weight must hold finite numbers of zero or more.")
+        raise ValueError(f"{name} must hold finite numbers of zero or more.")
     return weights

@@ -112,8 +112,7 @@ class AdaptiveEstimator(AnyTableEstimator):
         check_is_fitted(self)
         with self._all_or_nothing():
             self._decide_silent_columns(X)
-            tasks = self._read_labels(X, self._first_part(y), task, row_ids)
-            tasks = self._checked(tasks, X, y, sample_weight)
+            tasks = self._read_as_fitted(X, y, task, sample_weight, row_ids)
             model = self._ready_for(y, tasks, mode)
             model = adaptive.update(model, tasks, mode=mode, progress=self.progress)
             return self._keep(model, tasks)
@@ -205,8 +204,12 @@ class AdaptiveEstimator(AnyTableEstimator):
 
     @property
     def grouping_scales_(self) -> dict[Any, float]:
-        self._require(bool(self.model_.training.prepared.groupings), "several task columns")
-        names, first = list(self.column_kinds_), next(iter(self.task_column))
+        check_is_fitted(self)
+        self._require(bool(self.model_.candidates), "labels")
+        names, first = list(self.column_kinds_), self.task_column
+        if self.model_.training.prepared.groupings or isinstance(first, list):
+            first = next(iter(first))
+        first = "task" if first is None else first
         groupings = [
             tuple(first if column == TASK else names[column] for column in grouping)
             for grouping in self.model_.training.prepared.groupings
@@ -305,6 +308,13 @@ class AdaptiveEstimator(AnyTableEstimator):
                 changed,
                 fitting.with_kinds(self.model_, changed.among_features()),
             )
+
+    def _read_as_fitted(
+        self, X: Any, y: Any, task: Any, sample_weight: Any = None, row_ids: Any = None
+    ) -> Tasks:
+        """Rows for a fitted model, with all parts of their labels."""
+        tasks = self._read_labels(X, self._first_part(y), task, row_ids)
+        return self._checked(tasks, X, y, sample_weight)
 
     def _read_labels(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
         if not hasattr(self, "outputs_"):

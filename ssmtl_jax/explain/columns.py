@@ -3,25 +3,21 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
 
 from ssmtl_jax._core.arrays import group_rows
-from ssmtl_jax._core.shapes import Array, Column, Positions
+from ssmtl_jax._core.shapes import Column, Positions
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.adaptive.inspection import effects, importance
 from ssmtl_jax.adaptive.predictions import expectations
 from ssmtl_jax.adaptive.queries import Query
-from ssmtl_jax.columns import Ignored
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import missing_entries
-from ssmtl_jax.data.extremes import extreme_values
 from ssmtl_jax.data.settings import check_count
+from ssmtl_jax.explain.grids import read_grid
 from ssmtl_jax.explain.seasons import time_part
 from ssmtl_jax.explain.subject import Subject, read_subject, trained_model, with_interval
 from ssmtl_jax.explain.tasks import find_task
 
-_GRID_POINTS = 15
-_MOST_LEVELS = 24
 _MOST_PARTS = 100
 
 
@@ -85,31 +81,15 @@ def effect(
         `value` has how many `rows` lie nearest, and an `estimate`, `low` and `high`.
     """
     fitted, quantity, unit = read_subject(model, output, of_class)
-    tasks, kinds, names = model._read_query(X, task), model.table_kinds_, list(model.column_kinds_)
-    place = tables.find_column(column, _all_names(model), kinds.width, "effect")
-    kind = kinds[place]
-    if place in kinds.apart or kind.width > 1 or isinstance(kind, Ignored):
-        what = "a task or an id" if place in kinds.apart else kind.name
-        raise ValueError(
-            f"Column {column!r} is {what}, so has no curve. See task_offsets for the tasks, and "
-            "importances or breakdown for text."
-        )
-    values = tasks.column(j := kinds.feature_number(place))
+    tasks = model._read_query(X, task)
+    grid = read_grid(model, X, tasks, column)
     if part is not None:
         if by_task is not False:
             raise ValueError("For one task's trend or season, pass that task's rows as X.")
-        return time_part(Subject(fitted, quantity, unit), tasks, j, names[j], part, level)
-    grid, nearest = _level_grid(values) if kind.has_levels else _number_grid(values)
-
-    def counts(rows: Positions) -> Int[Array, " points"]:
-        return np.bincount(nearest[rows], minlength=len(grid) + 1)[:-1]
-
-    shown = tables.column_at(tables.as_table(X), place)[grid]
-    if kind.has_levels or len(grid) <= 2:
-        shown = np.where(missing_entries(shown), "(blank)", shown.astype(object))
-    elif shown.dtype.kind not in "iufM" and not isinstance(shown[0], str):
-        shown = _as_typed(shown, values[grid])
-    columns: dict[str, Any] = {"value": shown, "rows": counts(tasks.order)}
+        return time_part(
+            Subject(fitted, quantity, unit), tasks, grid.feature, grid.name, part, level
+        )
+    columns: dict[str, Any] = {"value": grid.shown, "rows": grid.counts(tasks.order)}
     groups = [tasks.order]
     if by_task is not False:
         present = {
@@ -118,16 +98,15 @@ def effect(
         chosen = list(present) if by_task is True else _chosen(by_task, tasks.ids, present)
         groups = [present[number] for number in chosen]
         columns = {
-            "task": np.repeat(tasks.ids[chosen], len(grid)),
-            "value": np.tile(shown, len(chosen)),
-            "rows": np.concatenate([counts(rows) for rows in groups]),
+            "task": np.repeat(tasks.ids[chosen], len(grid.rows)),
+            "value": np.tile(grid.shown, len(chosen)),
+            "rows": np.concatenate([grid.counts(rows) for rows in groups]),
         }
-    shares = counts(tasks.order) / counts(tasks.order).sum()
-    moved = importance.parts(kinds.among_features(), np.array([j]))
-    found = effects.curves(fitted, tasks, groups, moved, grid, shares, quantity)
-    title = f"The effect of {names[j]}" + ("" if by_task is False else " in each task")
+    centring = np.eye(len(grid.rows)) - grid.shares
+    found = effects.curves(fitted, tasks, groups, grid.part, grid.rows, centring, quantity)
+    title = f"The effect of {grid.name}" + ("" if by_task is False else " in each task")
     return Table(
-        columns | with_interval(found, level), title, f"Change in {unit}", "curves", str(names[j])
+        columns | with_interval(found, level), title, f"Change in {unit}", "curves", str(grid.name)
     )
 
 
@@ -189,11 +168,6 @@ def breakdown(
     return found.take(np.r_[order, len(order) : found.num_rows])
 
 
-def _all_names(model: Any) -> list[Any] | None:
-    names = getattr(model, "feature_names_in_", None)
-    return None if names is None else names.tolist()
-
-
 def _cell(column: Column) -> Any:
     if missing_entries(column)[0]:
         return "(blank)"
@@ -203,37 +177,8 @@ def _cell(column: Column) -> Any:
     return float(f"{value:.6g}") if isinstance(value, float) else value
 
 
-def _as_typed(cells: Column, numbers: Column) -> Column:
-    """Objects as dates if that is what they are, and otherwise as the numbers that were read."""
-    return cells.astype("datetime64[s]") if hasattr(cells[0], "isoformat") else numbers
-
-
 def _chosen(names: Any, ids: np.ndarray, present: dict[int, Positions]) -> list[int]:
     chosen = [find_task(ids, name) for name in (names if np.ndim(names) else [names])]
     if not chosen or set(chosen) - set(present):
         raise ValueError(f"by_task must list tasks that have rows in X, not {names!r}.")
     return list(dict.fromkeys(chosen))
-
-
-def _number_grid(values: Column) -> tuple[Int[Array, " points"], Positions]:
-    """A row for each point of the curve, and each row's nearest point, or one past the last."""
-    is_blank = np.isnan(values)
-    present = np.sort(values[~is_blank])
-    usual = present[~np.isin(present, extreme_values(present))] if len(present) else present
-    points = np.unique(usual)
-    if len(points) > _GRID_POINTS:
-        points = np.unique(
-            np.quantile(usual, np.linspace(0.02, 0.98, _GRID_POINTS), method="lower")
-        )
-    rows = [np.argmax(values == point) for point in points]
-    rows += [is_blank.argmax()] if is_blank.any() else []
-    nearest = np.where(
-        is_blank, len(points), np.searchsorted((points[1:] + points[:-1]) / 2, values)
-    )
-    return np.array(rows), np.where(is_blank | np.isin(values, usual), nearest, len(rows))
-
-
-def _level_grid(codes: Column) -> tuple[Int[Array, " points"], Positions]:
-    _, rows, level, counts = np.unique_all(codes)
-    order = np.argsort(-counts, kind="stable")
-    return rows[order[:_MOST_LEVELS]], np.argsort(order)[level].clip(max=_MOST_LEVELS)

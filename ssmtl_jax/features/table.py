@@ -41,12 +41,14 @@ class View:
 
     Attributes:
         step_axes: The principal axes of its block of steps.
+        task_scores: Which scores describe the tasks, as a projection. None if none does.
     """
 
     name: Any = static()
     columns: Int[Array, " columns"]
     encoders: tuple[Encoder, ...]
     step_axes: Float[Array, "steps components"]
+    task_scores: Float[Array, "scores k"] | None = None
 
 
 @pytree
@@ -96,6 +98,8 @@ class TableFeatures:
             for view, places in zip(self.views, self.places, strict=False)
         ]
         if not self.has_views:
+            if (chosen := self.views[0].task_scores) is not None:
+                by_view[0]["task scores"] = project(by_view[0]["scores"], chosen)
             return by_view
         return [
             {
@@ -227,33 +231,64 @@ def _no_rows(width: int) -> Table:
 
 
 def fit_table_features(
-    key: Key, sample: Table, kinds: ColumnKinds, views: dict[Any, Any] | None, num_rows: int
+    key: Key,
+    sample: Table,
+    kinds: ColumnKinds,
+    views: dict[Any, Any] | None,
+    num_rows: int,
+    task: Positions,
 ) -> TableFeatures:
     """From a sample of the table's `num_rows` rows. A view is fitted to the rows that have it."""
     if views is None:
         return assemble(
-            [_fit_view(key, None, sample, kinds, np.arange(kinds.width), num_rows)], kinds, False
+            [_fit_view(key, None, sample, kinds, np.arange(kinds.width), num_rows, task)],
+            kinds,
+            False,
         )
     fitted = []
     for name, columns in views.items():
         used = np.array(sorted(j for j in columns if not isinstance(kinds[j], Ignored)), int)
         if (is_absent := _lacks(sample, used)).all():
             raise ValueError(f"View {name!r} is blank or ignored in every row. Leave it out.")
-        fitted.append(_fit_view(key, name, sample[~is_absent], kinds, used, num_rows * len(views)))
+        fitted.append(
+            _fit_view(
+                key, name, sample[~is_absent], kinds, used, num_rows * len(views), task[~is_absent]
+            )
+        )
     return assemble(fitted, kinds, True)
 
 
 def _fit_view(
-    key: Key, name: Any, sample: Table, kinds: ColumnKinds, columns: np.ndarray, num_rows: int
+    key: Key,
+    name: Any,
+    sample: Table,
+    kinds: ColumnKinds,
+    columns: np.ndarray,
+    num_rows: int,
+    task: Positions,
 ) -> View:
     by_kind = kinds.by_kind(columns)
     encoders = [e for kind, own in by_kind.items() for e in kind.fit(key, sample, own)]
     parts = [encoder(encoder.encode(sample)) for encoder in encoders]
-    steps = _joined(np.zeros((sample.shape[0], 1)), parts)["steps"]
+    blocks = _joined(np.zeros((sample.shape[0], 1)), parts)
+    steps, scores = blocks["steps"], blocks["scores"]
     numbers = np.intersect1d(columns, kinds.numbers)
     counts = fit_unary_code(key, sample, numbers, num_rows, any(e.has_words for e in encoders))
     encoders = [*with_geometry(key, sample, encoders), *([] if counts is None else [counts])]
-    return View(name, columns, tuple(encoders), principal_axes(key, steps, EMBEDDING_WIDTH))
+    # Were tasks alike by a column that describes them, their levels would take up its effect.
+    varies = ~_describes_tasks(steps, task)
+    axes = principal_axes(key, steps * varies, EMBEDDING_WIDTH) * varies[:, None]
+    chosen = _describes_tasks(scores, task) & (np.ptp(scores, axis=0) > 0)
+    task_scores = None
+    if chosen.any():
+        task_scores = np.eye(len(chosen))[:, chosen] / np.sqrt(scores[:, chosen].var(axis=0).sum())
+    return View(name, columns, tuple(encoders), axes, task_scores)
+
+
+def _describes_tasks(features: Float[Array, "rows k"], task: Positions) -> Bool[Array, " k"]:
+    """Which features are constant within each task, if the tasks have rows enough to show it."""
+    _, first, position, _ = np.unique_all(task)
+    return (features == features[first[position]]).all(axis=0) & (len(task) >= 2 * len(first))
 
 
 def _lacks(table: Table, columns: np.ndarray) -> Mask:

@@ -29,6 +29,7 @@ class Config:
         task_spread: The scale of the Student's t prior on the log of a task's own factor.
         minmax_scales: Those of the min-max kernel, which joins `terms` if a table has counts.
         line_scales: Those of the slopes along numbers on their own scale, which joins it too.
+        task_column_scales: Those of the slopes along columns that are constant within each task.
         time_terms: The same as `terms`, for those that a column of times brings.
         view_spread: The prior deviation of a view's log relevance.
         output_spreads: The scales of the Student's t priors on the outputs' common loading, on
@@ -83,6 +84,7 @@ class Config:
     task_spread: float = 0.2
     minmax_scales: tuple[float, float, float] = (0.8, 0.2, 0.4)
     line_scales: tuple[float, float, float] = (0.6, 0.08, 0.2)
+    task_column_scales: tuple[float, float, float] = (0.7, 0.0, 0.0)
     time_terms: tuple[tuple[str, tuple[float, float, float]], ...] = (
         ("trend", (0.3, 0.12, 0.1)),
         ("drift", (0.12, 0.12, 0.05)),

@@ -113,6 +113,7 @@ _DEFAULT_KERNELS: dict[str, tuple[type[kernels.InnerProductKernel], str]] = {
     "manifold": (kernels.PartlyLocal, "manifold"),
     "minmax": (kernels.MinMax, "counts"),
     "line": (kernels.Linear, "values"),
+    "task columns": (kernels.Linear, "task scores"),
 }
 
 
@@ -134,6 +135,8 @@ def default_terms(
         named.setdefault("minmax", config.minmax_scales)
     if "values" in blocks and optional:
         named.setdefault("line", config.line_scales)
+    if "task scores" in blocks and optional:
+        named.setdefault("task columns", config.task_column_scales)
     terms = [named_term(name, scales, config) for name, scales in named.items()]
     terms = [term for term in terms if term.block in (None, *blocks) or term.name not in optional]
     return terms + [

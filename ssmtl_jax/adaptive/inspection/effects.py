@@ -59,32 +59,30 @@ def curves(
     groups: list[Positions],
     part: Int[Array, " features"],
     grid: Int[Array, " grid"],
-    shares: Float[Array, " grid"],
+    sums: Float[Array, "sums grid"],
     quantity: Quantity,
 ) -> Estimates:
-    """(groups, grid): a group's mean prediction, as part 0 takes its values in the rows `grid`.
+    """(groups, sums) of a curve: a group's mean prediction as part 0 takes the `grid` rows' values.
 
-    Each curve averages to zero under `shares`. Its variance includes that from sampling the rows.
+    The variance includes that from sampling the rows.
     """
     size, loadings = len(grid), Query(model, tasks, NONE).new_loadings
     each = max(BLOCK // size // len(groups), _FEWEST_ROWS)
-    centring, found = np.eye(size) - shares, []
+    found = []
     for batch in _batches(groups, BLOCK // size // each):
         chosen = [thinned(rows, each) for rows in batch]
         row, point = np.repeat(np.concatenate(chosen), size), np.tile(grid, sum(map(len, chosen)))
         takes = np.tile([True, False], (len(row), 1))
         features = mixed(tasks.features[row], tasks.features[point], takes, part)
-        weights = np.kron(_averaging(chosen), centring)
+        weights = np.kron(_averaging(chosen), sums)
         rows = _with(tasks.subset(row), features)
         values, mean, variance = contrast(model, rows, weights, quantity, new_loadings=loadings)
-        by_row = np.split(
-            values.reshape(-1, size) @ centring.T, np.cumsum([*map(len, chosen)])[:-1]
-        )
+        by_row = np.split(values.reshape(-1, size) @ sums.T, np.cumsum([*map(len, chosen)])[:-1])
         sampling = [
             drawn.var(axis=0) * (1 / len(drawn) - 1 / len(group))
             for drawn, group in zip(by_row, batch, strict=True)
         ]
-        found.append((mean.reshape(-1, size), variance.reshape(-1, size) + sampling))
+        found.append((mean.reshape(len(batch), -1), variance.reshape(len(batch), -1) + sampling))
     return Estimates(*np.concatenate(found, axis=1))
 
 

@@ -36,7 +36,7 @@ SCHEMAS = (
     by_attributes("row_number_kind", RowNumber, ""),
     by_attributes("exposure_kind", Exposure, ""),
     by_attributes("termsonly_kind", TermsOnly, ""),
-    by_attributes("view", View, "name columns encoders step_axes"),
+    by_attributes("view", View, "name columns encoders step_axes task_scores"),
     by_attributes(
         "scores",
         Scores,

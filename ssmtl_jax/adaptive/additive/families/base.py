@@ -84,6 +84,10 @@ class Family(Learnable):
         level = jax.random.uniform(key, dtype=f.dtype, minval=1e-6, maxval=1 - 1e-6)
         return self.quantile(f, jnp.zeros_like(f), task, level)
 
+    def given(self, key: Key, f: Latents, y: Array, task: Scalar) -> Scalar:
+        """As `sample`, for a row whose label of several parts is `y`. Group means use it."""
+        return self.sample(key, f, task)
+
     def log_prior(self) -> Scalar:
         """Of the fields, up to a constant. By default it is flat."""
         return 0.0

@@ -38,6 +38,9 @@ class Binomial(Family):
     def sample(self, key: Key, f: Latents, task: Scalar) -> Scalar:
         return jax.random.beta(key, *self._shapes(f), dtype=f.dtype)
 
+    def given(self, key: Key, f: Latents, y: Array, task: Scalar) -> Scalar:
+        return jnp.where(y[1] > 0, y[0] / y[1], self.sample(key, f, task))
+
     def _moments(self, mean: Latents, variance: Latents) -> tuple[Scalar, Scalar]:
         """The rate's mean, and its mean square."""
         nodes, weights = np.polynomial.hermite_e.hermegauss(16)

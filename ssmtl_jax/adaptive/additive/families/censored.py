@@ -1,9 +1,10 @@
 """The family for values that are only known to lie between two ends. All traceable."""
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.special import log_ndtr
 
-from ssmtl_jax._core.shapes import Array, Scalar
+from ssmtl_jax._core.shapes import Array, Key, Scalar
 from ssmtl_jax.adaptive.additive.families.base import Latents, PredictsAsInner
 from ssmtl_jax.adaptive.additive.families.warped import Warped
 
@@ -43,6 +44,12 @@ class Censored(PredictsAsInner):
         return jnp.where(
             is_seen, self.inner.log_predictive(mean, variance, known[0], task), between
         )
+
+    def given(self, key: Key, f: Latents, y: Array, task: Scalar) -> Scalar:
+        ends = self.inner.score(f, jnp.zeros_like(f), self._known_ends(y), task)
+        low, high = jnp.where(jnp.abs(y) < OPEN, ends, jnp.sign(y) * jnp.inf).clip(-5, 5)
+        score = jax.random.truncated_normal(key, low - 1e-3, high + 1e-3, dtype=f.dtype)
+        return self.inner.unwarp(f[0] + self.inner.noise(task) * score).clip(y[0], y[1])
 
     def guess(self, y: Array) -> Scalar:
         return self.inner.warp(self._known_ends(y)).mean()

@@ -1,0 +1,1 @@
+"""Group means and their intervals on real tables, beside three peers."""

@@ -1,0 +1,137 @@
+"""Joint draws of a whole table's labels, one draw at a time, so that a million rows fit. On the host.
+
+Each row keeps its own latent mean and variance. How far it lies from that mean, in deviations, is
+drawn jointly for some thousands of rows. Any other row follows one of those in its own group and
+task, which overstates a little how much a group's rows move together.
+"""
+
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from ssmtl_jax import limits
+from ssmtl_jax._core.arrays import bucket, full_precision, in_blocks
+from ssmtl_jax._core.compiling import safe_jit
+from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Scalar
+from ssmtl_jax.adaptive.additive import Family
+from ssmtl_jax.adaptive.additive.families import Latents
+from ssmtl_jax.adaptive.additive.inputs import Points, as_cells
+from ssmtl_jax.adaptive.predictions import new_label
+from ssmtl_jax.adaptive.predictor import Voter
+from ssmtl_jax.adaptive.queries import Query
+
+MAX_GROUPS = 50_000
+
+_LEADERS = 2**14
+_FEWEST_LEADERS_A_CELL = 4
+_VALUES_AT_ONCE = 2**23
+_FEWEST_DRAWS_AT_ONCE = 16
+_ROWS_AT_ONCE = 2**14
+
+
+def draw_populations(
+    query: Query, output: int, group: Positions, key: Key, count: int
+) -> Iterator[Column]:
+    """`count` times, each row's label: its own if it has one. Classes come as their positions."""
+    tasks, predictor = query.tasks, query.model.predictor
+    labels, targets = tasks.label_matrix[:, output].astype(float), predictor.targets
+    # A label of several parts, such as two ends, may leave its row's value open.
+    parts = None if tasks.further_parts is None else np.c_[labels, tasks.further_parts]
+    rows = np.flatnonzero(~tasks.has_label[:, output] | (parts is not None))
+    if not len(rows):
+        yield from [labels] * count
+        return
+    cells = tasks.num_rows * query.num_outputs * targets.family.num_latents
+    advice = "Pass a few groups' rows at a time."
+    limits.check_memory(24.0 * cells * len(predictor.voters), "Estimating these groups", advice)
+    leaders, leader = _choose_leaders(group[rows], query.position[rows])
+    padded = np.resize(np.arange(len(rows)), bucket(len(rows), 64))
+    place, dtype = predictor.place(query.position[rows]), predictor.encoding.dtype
+    about_rows = (
+        leader[padded],
+        np.full(len(padded), output) if predictor.encoding.has_outputs else place[padded],
+        None if parts is None else parts[padded].astype(dtype),
+    )
+    centres, scales = targets.centres[place, output], targets.scales[place, output]
+    low, high = targets.bounds[:, output]
+    shares = np.cumsum([0, *(voter.weight for voter in predictor.voters)])
+    for number, (voter, points, moments, own_count) in enumerate(
+        zip(
+            predictor.voters,
+            query.points(rows[leaders] * query.num_outputs + output),
+            query.summarize(_moments, np.zeros(0))[:, rows, output].astype(dtype),
+            np.diff(np.round(count * shares / shares[-1])).astype(int),
+            strict=True,
+        )
+    ):
+        latent_key, label_key = jax.random.split(jax.random.fold_in(key, number))
+        given = jax.device_put((voter.family, targets.real_ranks[output], moments[padded]))
+        given += jax.device_put(about_rows)
+        changes = _latent_changes(voter, latent_key, points, count)
+        for draw, change in zip(range(own_count), changes, strict=False):
+            scores = change.T / np.resize(moments[leaders, 1], change.T.shape)
+            drawn = np.asarray(_draw_labels(label_key, draw, scores, *given))
+            values = labels.copy()
+            values[rows] = (centres + scales * drawn[: len(rows)]).clip(low, high)
+            yield values
+
+
+def _choose_leaders(
+    group: Positions, task: Positions
+) -> tuple[Int[Array, " leaders"], Int[Array, " rows"]]:
+    """The rows that are drawn jointly, and for each row which of them it follows."""
+    _, _, cell, sizes = np.unique_all(group * (task.max() + np.int64(1)) + task)
+    if len(sizes) > MAX_GROUPS:
+        _, _, cell, sizes = np.unique_all(group)
+    room = np.clip(_FEWEST_LEADERS_A_CELL * len(sizes), _LEADERS, MAX_GROUPS)
+    # Small cells lead themselves, and the large ones share the remaining room evenly.
+    ordered = np.sort(sizes)
+    evenly = (room - np.cumsum(ordered) + ordered) // np.arange(len(sizes), 0, -1)
+    counts = np.minimum(sizes, max(evenly.max(), 1))
+    shuffled = np.random.default_rng(0).permutation(len(cell))
+    order = shuffled[np.argsort(cell[shuffled], kind="stable")]
+    turn = np.empty(len(cell), int)
+    turn[order] = np.arange(len(cell)) - (np.cumsum(sizes) - sizes)[cell[order]]
+    leader = (np.cumsum(counts) - counts)[cell] + turn % counts[cell]
+    return order[(turn < counts[cell])[order]], leader
+
+
+def _moments(family: Family, mean: Latents, variance: Latents, task: Scalar, _: Array) -> Array:
+    return jnp.stack([mean, jnp.sqrt(variance + 1e-12)])
+
+
+def _latent_changes(
+    voter: Voter, key: Key, points: Points, count: int
+) -> Iterator[Float[Array, "latents leaders"]]:
+    """Joint draws less their mean, without end. About `count` will be asked for."""
+    size = len(as_cells(points).row) * voter.family.num_latents
+    at_once = max(min(count, _VALUES_AT_ONCE // size), _FEWEST_DRAWS_AT_ONCE)
+    while True:
+        key, own_key = jax.random.split(key)
+        draws = np.asarray(voter.posterior.sample(own_key, points, at_once))
+        yield from (draws - draws.mean(axis=0)) * (at_once / (at_once - 1)) ** 0.5
+
+
+@safe_jit
+@full_precision
+def _draw_labels(
+    key: Key,
+    draw: Scalar,
+    scores: Float[Array, "leaders latents"],
+    family: Family,
+    classes: Int[Array, " classes"],
+    moments: Float[Array, "rows 2 latents"],
+    leader: Positions,
+    place: Positions,
+    parts: Float[Array, "rows parts"] | None,
+) -> Column:
+    def one_row(key: Key, f: Latents, task: Scalar, y: Array | None) -> Scalar:
+        new = new_label(family, key, f, task, classes.astype(f.dtype))[0]
+        return new if y is None else jnp.where(jnp.isnan(y[0]), new, family.given(key, f, y, task))
+
+    keys = jax.random.split(jax.random.fold_in(key, draw), len(leader))
+    cells = keys, moments[:, 0] + moments[:, 1] * scores[leader], place, parts
+    return in_blocks(lambda block: jax.vmap(one_row)(*block), cells, _ROWS_AT_ONCE)
