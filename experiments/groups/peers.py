@@ -1,4 +1,4 @@
-"""Each maps a table, its labeled rows and their groups to (3, groups): estimates, lows and highs."""
+"""Each maps a table, its labeled rows and the groups to estimates, lows and highs."""
 
 from collections.abc import Callable
 

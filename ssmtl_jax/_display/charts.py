@@ -38,7 +38,7 @@ def intervals(table: Columns, title: str, unit: str, ax: Axes | None) -> Axes:
 
 
 def caterpillar(table: Columns, title: str, unit: str, ax: Axes | None) -> Axes:
-    """Groups from the highest down, beside what their labels give. Columns before `rows` name them."""
+    """Groups from the top down, beside their labels' values. Columns before `rows` name them."""
     order = np.argsort(-table["estimate"], kind="stable")
     keys = [own[order].astype(str) for own in list(table.values())[: list(table).index("rows")]]
     ax = _with_rows(ax, [*map(", ".join, zip(*keys, strict=True))], title, unit)

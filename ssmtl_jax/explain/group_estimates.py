@@ -32,7 +32,7 @@ class GroupEstimates(Table):
         return GroupEstimates(columns, self.title, self.unit, self.draws[rows], self._level)
 
     def difference(self, first: Any, second: Any) -> Table:
-        """How far the group `first` lies above `second`. Name a group of several columns by a tuple.
+        """How far the group `first` lies above `second`. A tuple names a group of several columns.
 
         Returns:
             An `estimate`, `low` and `high`, and the `probability` that it is above zero.

@@ -26,7 +26,7 @@ def slopes(
     """The change in the mean prediction for one more unit of a column, with the others held.
 
     It is the slope of the line that best fits the column's `effect` over the rows of `X`. The unit
-    of a date is a day, and of ordered levels a step. The other arguments are those of `importances`.
+    of a date is a day, and of ordered levels a step. The other arguments are as in `importances`.
 
     Args:
         columns: One, or a list. By default, all that are numbers and vary in `X`.

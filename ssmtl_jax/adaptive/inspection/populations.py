@@ -1,4 +1,4 @@
-"""Joint draws of a whole table's labels, one draw at a time, so that a million rows fit. On the host.
+"""Joint draws of a whole table's labels, one at a time, so that a million rows fit. On the host.
 
 Each row keeps its own latent mean and variance. How far it lies from that mean, in deviations, is
 drawn jointly for some thousands of rows. Any other row follows one of those in its own group and
