@@ -38,7 +38,10 @@ class GroupEstimates(Table):
             An `estimate`, `low` and `high`, and the `probability` that it is above zero.
         """
         gaps = self.draws[[self._find(first)]] - self.draws[[self._find(second)]]
-        columns = {"groups": [f"{first} less {second}"], **summarized(gaps, self._level)}
+        columns = {
+            "groups": [" less ".join(map(_written, (first, second)))],
+            **summarized(gaps, self._level),
+        }
         columns["probability"] = np.mean(gaps > 0, axis=1)
         return Table(columns, "The difference between two groups", self.unit)
 
@@ -54,6 +57,10 @@ class GroupEstimates(Table):
             for own in zip(*(k[:5].tolist() for k in keys), strict=True)
         ]
         raise ValueError(f"There is no group {group!r}. The groups include {some}.")
+
+
+def _written(group: Any) -> str:
+    return ", ".join(map(str, group)) if isinstance(group, tuple) else str(group)
 
 
 def _equals(names: Column, name: Any) -> Column:

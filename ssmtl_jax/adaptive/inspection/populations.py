@@ -13,12 +13,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ssmtl_jax import limits
-from ssmtl_jax._core.arrays import bucket, full_precision, in_blocks
+from ssmtl_jax._core.arrays import bucket, full_precision, host_rng, in_blocks
 from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Scalar
 from ssmtl_jax.adaptive.additive import Family
 from ssmtl_jax.adaptive.additive.families import Latents
 from ssmtl_jax.adaptive.additive.inputs import Points, as_cells
+from ssmtl_jax.adaptive.inspection.reshaping import reshaped
 from ssmtl_jax.adaptive.predictions import new_label
 from ssmtl_jax.adaptive.predictor import Voter
 from ssmtl_jax.adaptive.queries import Query
@@ -36,47 +37,59 @@ def draw_populations(
     query: Query, output: int, group: Positions, key: Key, count: int
 ) -> Iterator[Column]:
     """`count` times, each row's label: its own if it has one. Classes come as their positions."""
-    tasks, predictor = query.tasks, query.model.predictor
-    labels, targets = tasks.label_matrix[:, output].astype(float), predictor.targets
-    # A label of several parts, such as two ends, may leave its row's value open.
-    parts = None if tasks.further_parts is None else np.c_[labels, tasks.further_parts]
-    rows = np.flatnonzero(~tasks.has_label[:, output] | (parts is not None))
-    if not len(rows):
+    tasks, rng = query.tasks, host_rng(key)
+    is_known = tasks.has_label[:, output]
+    labels = np.where(is_known, tasks.label_matrix[:, output], np.nan)
+    if tasks.further_parts is not None:
+        yield from _draw_rows(query, output, group, np.c_[labels, tasks.further_parts], key, count)
+        return
+    if is_known.all():
         yield from [labels] * count
         return
-    cells = tasks.num_rows * query.num_outputs * targets.family.num_latents
+    has_classes = query.model.predictor.targets.has_classes
+    for drawn in _draw_rows(query, output, group, None, key, count):
+        yield np.where(is_known, labels, drawn if has_classes else reshaped(drawn, labels, rng))
+
+
+def _draw_rows(
+    query: Query,
+    output: int,
+    group: Positions,
+    parts: Float[Array, "rows parts"] | None,
+    key: Key,
+    count: int,
+) -> Iterator[Column]:
+    """New labels for all rows. One of several `parts`, such as two ends, narrows its row's."""
+    predictor, num_rows = query.model.predictor, query.tasks.num_rows
+    targets, dtype = predictor.targets, predictor.encoding.dtype
+    cells = num_rows * query.num_outputs * targets.family.num_latents
     advice = "Pass a few groups' rows at a time."
     limits.check_memory(24.0 * cells * len(predictor.voters), "Estimating these groups", advice)
-    leaders, leader = _choose_leaders(group[rows], query.position[rows])
-    padded = np.resize(np.arange(len(rows)), bucket(len(rows), 64))
-    place, dtype = predictor.place(query.position[rows]), predictor.encoding.dtype
-    about_rows = (
-        leader[padded],
-        np.full(len(padded), output) if predictor.encoding.has_outputs else place[padded],
-        None if parts is None else parts[padded].astype(dtype),
+    leaders, leader = _choose_leaders(group, query.position)
+    padded, place = (
+        np.resize(np.arange(num_rows), bucket(num_rows, 64)),
+        predictor.place(query.position),
+    )
+    about_rows = jax.device_put(
+        (
+            leader[padded],
+            np.full(len(padded), output) if predictor.encoding.has_outputs else place[padded],
+            None if parts is None else parts[padded].astype(dtype),
+        )
     )
     centres, scales = targets.centres[place, output], targets.scales[place, output]
-    low, high = targets.bounds[:, output]
+    moments = query.summarize(_moments, np.zeros(0))[:, :, output].astype(dtype)
+    points = query.points(leaders * query.num_outputs + output)
     shares = np.cumsum([0, *(voter.weight for voter in predictor.voters)])
-    for number, (voter, points, moments, own_count) in enumerate(
-        zip(
-            predictor.voters,
-            query.points(rows[leaders] * query.num_outputs + output),
-            query.summarize(_moments, np.zeros(0))[:, rows, output].astype(dtype),
-            np.diff(np.round(count * shares / shares[-1])).astype(int),
-            strict=True,
-        )
-    ):
+    counts = np.diff(np.round(count * shares / shares[-1])).astype(int)
+    for number, voter in enumerate(predictor.voters):
         latent_key, label_key = jax.random.split(jax.random.fold_in(key, number))
-        given = jax.device_put((voter.family, targets.real_ranks[output], moments[padded]))
-        given += jax.device_put(about_rows)
-        changes = _latent_changes(voter, latent_key, points, count)
-        for draw, change in zip(range(own_count), changes, strict=False):
-            scores = change.T / np.resize(moments[leaders, 1], change.T.shape)
-            drawn = np.asarray(_draw_labels(label_key, draw, scores, *given))
-            values = labels.copy()
-            values[rows] = (centres + scales * drawn[: len(rows)]).clip(low, high)
-            yield values
+        given = jax.device_put((voter.family, targets.real_ranks[output], moments[number, padded]))
+        changes = _latent_changes(voter, latent_key, points[number], count)
+        for draw, change in zip(range(counts[number]), changes, strict=False):
+            scores = change.T / np.resize(moments[number, leaders, 1], change.T.shape)
+            drawn = np.asarray(_draw_labels(label_key, draw, scores, *given, *about_rows))
+            yield (centres + scales * drawn[:num_rows]).clip(*targets.bounds[:, output])
 
 
 def _choose_leaders(
