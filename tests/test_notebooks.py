@@ -60,7 +60,7 @@ def content(tmp_path, monkeypatch):
 def test_all_notebooks_install_in_one_way():
     cells = [read(path.stem).cells[1].source.splitlines() for path in NOTEBOOKS]
     shared = {tuple(line for line in cell if not line.startswith("ALSO_NEEDS")) for cell in cells}
-    assert (len(cells), len(shared)) == (5, 1)
+    assert (len(cells), len(shared)) == (6, 1)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +127,7 @@ def sources(tmp_path_factory):
         ("quick_start", "wheel"),
         ("guide", "wheel"),
         ("notam2", "wheel"),
+        ("labelling_text", "wheel"),
         ("composing", "wheel"),
         ("composing", "zip"),
         pytest.param("landmine", "git", marks=pytest.mark.data("landmine")),

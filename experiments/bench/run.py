@@ -44,6 +44,7 @@ BENCHMARKS = {
     "labels": "scale.labels",
     "unequal": "scale.unequal",
     "draws": "scale.draws",
+    "group-means": "scale.group_means",
     "planted": "sampler.planted",
     "plain-sampler": "sampler.plain_sampler",
     "vectorized": "sampler.vectorized",

@@ -108,3 +108,27 @@ def draws() -> Iterator[tuple[str, str]]:
             f"200 joint draws of 100,000 rows, by the {solver} solver",
             f"{found}; {found.answer:.1%} inside the 90% intervals",
         )
+
+
+def _group_means() -> Callable[[], float]:
+    """The answer is the share of the groups whose 90% interval holds their mean."""
+    from ssmtl_jax import explain
+    from ssmtl_jax.estimators import AdaptiveMTLRegressor
+
+    rng, task = np.random.default_rng(0), np.arange(1_000_000) % 200
+    X = rng.normal(size=(len(task), 9))
+    truth = np.sin(X[:, 0]) + X[:, 1] + rng.normal(size=200)[task] / 2 + rng.normal(size=len(X))
+    y = np.where(np.arange(len(X)) < 800, truth, np.nan)
+    model, means = AdaptiveMTLRegressor().fit(X, y, task), truth.reshape(-1, 200).mean(axis=0)
+
+    def work() -> float:
+        found = explain.group_means(model, X, y, task)
+        return float(np.mean((found["low"] < means) & (means < found["high"])))
+
+    return work
+
+
+def group_means() -> Iterator[tuple[str, str]]:
+    found = isolated(_group_means, warm=False)
+    require(found.answer > 0.8, f"{found.answer:.1%} of the means in 90% intervals")
+    yield "The means of 200 groups in a million rows", f"{found}; {found.answer:.1%} held"
