@@ -50,7 +50,8 @@ class Index(Number):
             # A measured age or duration differs in every row too, but not in the table's order.
             is_timed = _is_shared(values) or _rises_in_each_task(values, cells.task)
             return is_timed and _orders_tasks(values, cells.task)
-        if (cells.values[:100] % 1).any() or not _is_shared(cells.values):
+        first = cells.values[:100]
+        if not (np.isfinite(first) & (first == first.round())).all() or not _is_shared(cells.values):
             return False
         values = cells.values.astype(np.float64)
         return len(np.unique(np.diff(np.unique(values)))) <= 3 and _orders_tasks(values, cells.task)

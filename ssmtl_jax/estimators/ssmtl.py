@@ -237,7 +237,8 @@ class SSMTLClassifier(MultitaskClassifier):
         basis, has_walk, width = self.basis, self.semi_supervised, self.kernel_width
         is_wide, has_width = num_columns > _MOST_FOR_RBF, not is_auto(width)
         if is_auto(basis):
-            basis = "linear" if is_wide and not has_width else "rbf"
+            has_centres = self.num_centres != SSMTLClassifier.num_centres
+            basis = "linear" if is_wide and not (has_width or has_centres) else "rbf"
         if is_auto(has_walk):
             has_walk = not is_wide or self.walk_steps is not None
         if not has_width:

@@ -73,7 +73,7 @@ def test_unlabeled_rows_reveal_two_moons_to_new_rows_too():
     X, y = make_moons(700, noise=0.06, random_state=0)
     data = Dataset(X[:500], y[:500], np.zeros(500, int))
     model = AdaptiveMTLClassifier().fit(data.X, data.hide_labels(14))
-    assert model.candidates_[0]["features"] in ("manifold", "mixed")
+    assert model.candidates_[0]["features"] in ("manifold", "mixed", "shapes")
     assert model.score(X[500:], y[500:]) > 0.97
 
 

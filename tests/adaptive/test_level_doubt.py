@@ -21,17 +21,15 @@ from ssmtl_jax.adaptive.level_doubt import with_level_doubt
 @pytest.fixture(scope="module")
 def six_groups():
     rng, task = np.random.default_rng(0), np.arange(48) % 6
-    x = rng.normal(size=(48, 1))
+    x = rng.normal(size=(48, 1)).astype(np.float32)
     y = 0.5 * x[:, 0] + 0.7 * rng.normal(size=6)[task] + rng.normal(0, 0.5, 48)
     rows, sources = additive.from_features(x, task, 6)
     labels = additive.Labels(rows, jnp.array(y), jnp.ones(48), jnp.zeros(48))
     terms = [
-        named_term("level", (0.5, 0.3, 0), additive.Config()),
+        named_term("constant", (0.5, 0.3, 0), additive.Config()),
         additive.Term(additive.Linear()),
     ]
-    return labels, additive.fit(
-        labels, additive.init(labels, sources, additive.Gaussian(), terms=terms)
-    )
+    return labels, additive.fit(labels, sources, additive.Gaussian(), terms=terms)
 
 
 def with_scales(state, log_scales):

@@ -119,9 +119,9 @@ def test_score_averages_over_tasks_and_skips_unlabeled_rows():
 def test_a_wide_table_warns_of_a_vanishing_basis_and_a_mixed_walk():
     x, y, task, _ = problems.table(sizes=(500,), width=60)
     with pytest.warns(UserWarning, match='kernel_width="median" or basis="linear"'):
-        SSMTLClassifier(semi_supervised=False).fit(x, y, task)
+        SSMTLClassifier("soft_dp", "rbf", False, kernel_width=5.0).fit(x, y, task)
     with pytest.warns(UserWarning, match="spreads each label evenly"):
-        SSMTLClassifier(kernel_width="median").fit(x, y, task)
+        SSMTLClassifier("soft_dp", "rbf", True, kernel_width="median").fit(x, y, task)
 
 
 def test_wide_sparse_and_dense_tables_give_the_same_linear_model():

@@ -251,3 +251,12 @@ def test_one_value_and_constant_columns_give_that_value(y):
 def test_bad_input_is_named(options, change, message):
     with pytest.raises(ValueError, match=message):
         fit(TABLE.assign(**change), **options)
+
+
+@pytest.mark.parametrize("seed", [45, 54, 56, 61])
+def test_targets_without_noise_are_fitted_in_float32(seed):
+    rng, row = np.random.default_rng(seed), np.arange(400)
+    X = np.c_[rng.uniform(0, 10, 400), rng.integers(4, size=400)]
+    y = X[:, 0] + np.array([0, 0, 3, -3])[X[:, 1].astype(int)]
+    model = AdaptiveMTLRegressor().fit(X, np.where(row % 10 < 1 + 4 * (row >= 360), y, np.nan))
+    assert model.score(X, y) > 0.99

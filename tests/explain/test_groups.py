@@ -90,6 +90,8 @@ def test_groups_are_read_as_people_give_them(fitted):
     assert_allclose(explain.group_means(model, X, y, by=[])["estimate"], y.mean())
     bands = pd.cut(X.x, [-9, -1, 0, 9])
     assert_allclose(explain.group_means(model, X, y, by=bands)["estimate"], y.groupby(bands).mean())
+    kinds = X.assign(kind=pd.Categorical(X.kind, ["b", "a"], ordered=True))
+    assert_allclose(explain.group_means(model, kinds, y, by="kind")["estimate"], clean[::-1])
 
 
 def test_differences_and_ranks_come_from_the_same_draws(fitted):

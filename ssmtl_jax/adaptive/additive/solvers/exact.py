@@ -62,18 +62,28 @@ def _least_variance(values: Array) -> float:
     return 1e-14 if values.dtype == np.float64 else 1e-6
 
 
+def _jitter(kernel: Float[Array, "rows rows"], sites: Sites) -> ByLatent:
+    """What K's diagonal needs so that its rounding errors cannot outweigh the labels' noise.
+
+    It is zero unless the labels are nearly exact.
+    """
+    rounding = 4 * float(np.finfo(kernel.dtype).eps) * len(kernel) ** 0.5 * kernel.diagonal()
+    return (rounding - 0.1 / sites.precision).clip(0)
+
+
 def solve(kernel: Float[Array, "rows rows"], sites: Sites) -> Solved:
     """Through B = I + √T K √T, whose eigenvalues are at least one."""
     xp, (count, size) = namespace(kernel, sites), sites.precision.shape
     root = xp.sqrt(sites.precision)
     balanced = root[..., None] * kernel
     balanced *= root[:, None]
-    balanced += xp.eye(size, dtype=kernel.dtype)
+    jitter = _jitter(kernel, sites)
+    balanced += (1 + jitter * sites.precision)[:, None] * xp.eye(size, dtype=kernel.dtype)
     factor = triangles.inverse_factors(balanced)
     kept, log_det = triangles.squared_norms(factor), -2 * xp.log(factor.diagonal(0, 1, 2))
     targets = (sites.pull / root).reshape(count, -1, size)
     duals = root * project(project(targets, factor.mT), factor).reshape(-1, size)
-    mean, least = project(duals, kernel), _least_variance(kernel)
+    mean, least = project(duals, kernel) + jitter * duals, _least_variance(kernel)
     variance = ((1 - kept) / sites.precision).clip(least, kernel.diagonal() + least)
     factor *= root[:, None]
     return Solved(duals, factor, mean, variance, xp.sum(log_det + kept - 1 + duals * mean) / 2)
