@@ -51,7 +51,9 @@ class Index(Number):
             is_timed = _is_shared(values) or _rises_in_each_task(values, cells.task)
             return is_timed and _orders_tasks(values, cells.task)
         first = cells.values[:100]
-        if not (np.isfinite(first) & (first == first.round())).all() or not _is_shared(cells.values):
+        if not (np.isfinite(first) & (first == first.round())).all() or not _is_shared(
+            cells.values
+        ):
             return False
         values = cells.values.astype(np.float64)
         return len(np.unique(np.diff(np.unique(values)))) <= 3 and _orders_tasks(values, cells.task)

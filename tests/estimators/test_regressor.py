@@ -253,10 +253,14 @@ def test_bad_input_is_named(options, change, message):
         fit(TABLE.assign(**change), **options)
 
 
-@pytest.mark.parametrize("seed", [45, 54, 56, 61])
-def test_targets_without_noise_are_fitted_in_float32(seed):
-    rng, row = np.random.default_rng(seed), np.arange(400)
-    X = np.c_[rng.uniform(0, 10, 400), rng.integers(4, size=400)]
+@pytest.mark.parametrize(
+    ("count", "seed"),
+    [(400, 54), (400, 56), (4000, 0), pytest.param(15_000, 1, marks=pytest.mark.slow)],
+)
+def test_targets_without_noise_are_fitted_in_float32(count, seed):
+    rng, row = np.random.default_rng(seed), np.arange(count)
+    X = np.c_[rng.uniform(0, 10, count), rng.integers(4, size=count)]
     y = X[:, 0] + np.array([0, 0, 3, -3])[X[:, 1].astype(int)]
-    model = AdaptiveMTLRegressor().fit(X, np.where(row % 10 < 1 + 4 * (row >= 360), y, np.nan))
-    assert model.score(X, y) > 0.99
+    is_labeled = row % 10 < 1 + 4 * (row >= 0.9 * count)
+    model = AdaptiveMTLRegressor().fit(X, np.where(is_labeled, y, np.nan))
+    assert model.score(X, y) > (0.99 if count < 1000 else 0.9999)

@@ -67,8 +67,8 @@ def _jitter(kernel: Float[Array, "rows rows"], sites: Sites) -> ByLatent:
 
     It is zero unless the labels are nearly exact.
     """
-    rounding = 4 * float(np.finfo(kernel.dtype).eps) * len(kernel) ** 0.5 * kernel.diagonal()
-    return (rounding - 0.1 / sites.precision).clip(0)
+    rounding = float(np.finfo(kernel.dtype).eps) * len(kernel) * kernel.diagonal()
+    return (rounding - 0.5 / sites.precision).clip(0)
 
 
 def solve(kernel: Float[Array, "rows rows"], sites: Sites) -> Solved:

@@ -26,6 +26,8 @@ from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, settle_si
 
 _JITTER = 1e-4
 _BLOCKS_AT_ONCE = 32
+_REFINEMENTS = 2
+_MOST_ROUNDING = 0.5
 
 
 class Layout(NamedTuple):
@@ -47,6 +49,36 @@ class Weights(NamedTuple):
     own_mean: Float[Array, "tasks own sharers"]
     own_root: Float[Array, "tasks own own"]
     coupling: Float[Array, "tasks own shared"]
+
+    @property
+    def own_means(self) -> Float[Array, "tasks own sharers"]:
+        """Of u_t, whatever w is."""
+        return self.own_mean - matmul(self.coupling, self.shared_mean)
+
+    def given(
+        self, phi: Array, psi: Array, task: Array, precision: Array, pull: Array
+    ) -> "Weights":
+        """With the means for these pulls, (blocks, rows, sharers).
+
+        Nearly exact labels leave float32's factors inexact, so each further pass solves for what
+        the last one left.
+        """
+
+        def refined(_: Scalar, means: tuple[Array, Array]) -> tuple[Array, Array]:
+            shared, own = means[0], means[1] - matmul(self.coupling, means[0])
+            left = pull - precision[..., None] * (matmul(phi, shared) + matmul(psi, own[task]))
+            own_pull = jax.ops.segment_sum(matmul(psi.mT, left), task, len(own)) - own
+            shared_pull = einsum("brm,brc->mc", phi, left) - shared
+            shared_pull -= einsum("tpm,tpc->mc", self.coupling, own_pull)
+            return (
+                shared + matmul(self.shared_root.T, matmul(self.shared_root, shared_pull)),
+                means[1] + matmul(self.own_root.mT, matmul(self.own_root, own_pull)),
+            )
+
+        shapes = self.shared_root.shape[:1], self.own_root.shape[:2]
+        zeros = tuple(jnp.zeros((*shape, pull.shape[-1]), pull.dtype) for shape in shapes)
+        shared, own = jax.lax.fori_loop(0, 1 + _REFINEMENTS, refined, zeros)
+        return self._replace(shared_mean=shared, own_mean=own)
 
     def parts(self, phi: Array, psi: Array, task: Array) -> tuple[Array, Array, Array]:
         """For blocks of rows: the means, and the loadings on w's and u_t's independent noise."""
@@ -126,22 +158,14 @@ class InducingPosterior(Posterior):
     def means_given(self, pulls: Draws) -> Callable[[Points], Draws]:
         phi, psi, _ = self.basis(self.labeled, self.block_task)
 
-        def weight_means(given: tuple[Weights, Array]) -> tuple[Array, Array]:
-            weights, pull = given[0], given[1].reshape(*psi.shape[:2], -1)
-            own_pull = jax.ops.segment_sum(
-                einsum("brp,brc->bpc", psi, pull), self.block_task, len(weights.own_mean)
-            )
-            left = einsum("brm,brc->mc", phi, pull) - einsum(
-                "tpm,tpc->mc", weights.coupling, own_pull
-            )
-            shared = matmul(weights.shared_root.T, matmul(weights.shared_root, left))
-            own = matmul(weights.own_root.mT, matmul(weights.own_root, own_pull))
-            return shared, own - matmul(weights.coupling, shared)
+        def weight_means(given: tuple[Weights, Array, Array]) -> tuple[Array, Array]:
+            weights = given[0].given(phi, psi, self.block_task, *_eased(phi, psi, *given[1:]))
+            return weights.shared_mean, weights.own_means
 
         # Latent values that share a system are further columns of its pulls.
         (num_latents, size, count), num_systems = pulls.shape, len(self.sites.precision)
         columns = pulls.reshape(num_systems, -1, size, count).swapaxes(1, 2)
-        shared, own = jax.lax.map(weight_means, (self.weights, columns))
+        shared, own = jax.lax.map(weight_means, (self.weights, self.sites.precision, columns))
 
         def means(rows: Points) -> Draws:
             phi, psi, task = self._features(rows, 1)[0]
@@ -173,8 +197,16 @@ def _basis(covariance: Covariance, rows: Rows, layout: Layout) -> Basis:
     )
 
 
+def _eased(phi: Array, psi: Array, precision: Array, pull: Array) -> tuple[Array, Array]:
+    """The sites in blocks, weakened if so exact that rounding errors would outweigh the prior."""
+    precision = precision.reshape(psi.shape[:2])
+    total = jnp.sum(precision * (jnp.sum(phi**2, axis=-1) + jnp.sum(psi**2, axis=-1)))
+    share = 1 / jnp.maximum(total * jnp.finfo(phi.dtype).eps / _MOST_ROUNDING, 1)
+    return share * precision, share * pull.reshape(*psi.shape[:2], -1)
+
+
 def _solve(phi: Array, psi: Array, layout: Layout, precision: Array, pull: Array) -> Weights:
-    precision, pull = precision.reshape(psi.shape[:2]), pull.T.reshape(*psi.shape[:2], -1)
+    precision, pull = _eased(phi, psi, precision, pull.T)
 
     def by_task(subscripts: str, *operands: Array) -> Array:
         return jax.ops.segment_sum(
@@ -186,13 +218,12 @@ def _solve(phi: Array, psi: Array, layout: Layout, precision: Array, pull: Array
     own_root = inverse_cholesky(own_identity + by_task("brp,brq->bpq", weighted, psi))
     own_covariance = matmul(own_root.mT, own_root)
     coupling = matmul(own_covariance, by_task("brp,brm->bpm", weighted, phi))
-    own_pull = by_task("brp,brk->bpk", psi, pull)
     # Schur's complement as a sum of squares, since its usual difference cancels in float32.
     left = (phi - matmul(psi, coupling[layout.block_task])).reshape(-1, phi.shape[-1])
     schur = matmul(left.T * precision.ravel(), left) + einsum("tpm,tpn->mn", coupling, coupling)
     root = inverse_cholesky(identity + schur)
-    mean = matmul(root.T, matmul(root, matmul(left.T, pull.reshape(len(left), -1))))
-    return Weights(mean, root, matmul(own_covariance, own_pull), own_root, coupling)
+    factors = Weights(root[:, :0], root, own_root[..., :0], own_root, coupling)
+    return factors.given(phi, psi, layout.block_task, precision, pull)
 
 
 def _posterior(phi: Array, psi: Array, layout: Layout, sites: Sites) -> Weights:
