@@ -332,6 +332,7 @@ def test_counts_of_any_size_have_scipys_density_and_quantiles(rate):
     )
 
 
+@pytest.mark.slow
 def test_vmap_over_draws_of_labels_equals_leaving_rows_out():
     labels, sources = problem()
     masks = np.float32(np.arange(24) % np.c_[[2, 3]] > 0)

@@ -98,6 +98,7 @@ def test_equal_rows_draw_related_classes():
     assert 0.05 < np.corrcoef(is_up)[0, 1] < 0.9
 
 
+@pytest.mark.slow
 def test_in_blocks_and_with_several_outputs(monkeypatch, optimized):
     monkeypatch.setattr(prior_draws, "SHARED_BLOCK", 192)
     monkeypatch.setattr(prior_draws, "OWN_BLOCK", 48)

@@ -80,7 +80,7 @@ FAMILIES = {
     "ordinal": (additive.Ordinal(np.zeros(1)), np.digitize(Y, [-0.4, 0.4])),
     "student": (own.StudentT(-1.0), Y + 6 * (np.arange(20) == 3)),
 }
-SLOW = FAMILIES.keys() - {"student"}
+SLOW = FAMILIES.keys() - {"gaussian"}
 
 
 @pytest.mark.parametrize(

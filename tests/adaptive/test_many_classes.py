@@ -22,7 +22,7 @@ FEW_EXACT = additive.Config(max_exact_labels=128, iterative_steps=4)
     ("solver", "settings"),
     [
         ("Exact", {"task_column": 0}),
-        ("Inducing", {"task_column": 0, "config": FEW_EXACT}),
+        pytest.param("Inducing", {"task_column": 0, "config": FEW_EXACT}, marks=pytest.mark.slow),
         pytest.param(
             "Iterative", {"task_column": [0, 1], "config": FEW_EXACT}, marks=pytest.mark.slow
         ),

@@ -48,8 +48,9 @@ def test_it_gives_what_the_estimator_does(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["inducing", *slow("iterative", "binary", "count", "matrix-classes", "views")]
+    "name", ["inducing", "iterative", "binary", "count", "matrix-classes", "views"]
 )
+@pytest.mark.slow
 def test_its_draws_average_to_that(name):
     model, asked, wanted = stored(name)
     draws = model.predictor().sample(KEY, *model.encode(**asked), 400)

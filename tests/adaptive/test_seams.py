@@ -35,6 +35,7 @@ def error(model, truth, table=TABLE):
     return np.sqrt(np.mean((model.predict(table) - truth)[~IS_LABELED] ** 2))
 
 
+@pytest.mark.slow
 def test_a_periodic_term_learns_its_period_and_carries_the_season_on(tmp_path):
     truth = np.sin(2 * np.pi * TABLE.day.to_numpy() / 7) + TABLE.dose.to_numpy() / 2
     model = regress(truth + NOISE / 10, terms=[Term(own.Periodic(np.log(7.1)), columns=["day"])])
@@ -109,7 +110,14 @@ def test_the_pure_functions_drop_no_term_in_silence(usual):
         additive.init(labels, sources, additive.Gaussian(), config)
 
 
-@pytest.mark.parametrize(("centre", "scale"), [(0, 1), (300, 50), (-2, 0.01)])
+@pytest.mark.parametrize(
+    ("centre", "scale"),
+    [
+        (300, 50),
+        pytest.param(0, 1, marks=pytest.mark.slow),
+        pytest.param(-2, 0.01, marks=pytest.mark.slow),
+    ],
+)
 def test_a_family_of_ones_own_takes_targets_in_any_units(centre, scale):
     y = centre + scale * (SIGNAL + NOISE / 10 + 8 * (np.arange(240) % 30 == 0))
     model = regress(y, target=own.StudentT(), column_kinds=NO_TIME)
@@ -171,6 +179,7 @@ def test_the_classifier_takes_a_family():
         model.fit(TABLE, np.arange(240) // 80)
 
 
+@pytest.mark.slow
 def test_a_kind_of_column_reads_encodes_and_brings_a_term():
     degrees, point = RNG.integers(360, size=240), RNG.normal(size=(240, 2)).round(2)
     truth = np.cos(np.radians(degrees)) + point[:, 1]

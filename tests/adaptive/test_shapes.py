@@ -102,6 +102,7 @@ def test_it_gives_way_where_tasks_are_opposed():
     assert np.mean(model.predict(X, task) == y) > 0.85
 
 
+@pytest.mark.slow
 def test_it_works_under_jax_and_in_draws(model):
     predictor, (x, position) = model.predictor(), model.encode(X[:40])
     chances = model.predict_proba(X[:40])
@@ -123,6 +124,7 @@ def test_it_is_stored_whole_and_takes_more_labels(model, tmp_path):
     assert len(set(copy.suggest(X, count=5))) == 5
 
 
+@pytest.mark.slow
 def test_a_breakdown_adds_up_to_its_prediction(model):
     parts = explain.breakdown(model, X[:1], count=2)
     assert parts["estimate"].sum() == pytest.approx(model.predict_proba(X[:1]).max(), abs=0.01)

@@ -36,6 +36,7 @@ def positives(model):
     return model.model_.labeled.labels.sum()
 
 
+@pytest.mark.slow
 def test_people_with_equal_answers_are_all_kept():
     X, y = answers(2060)
     quick = sj.adaptive.additive.Config(

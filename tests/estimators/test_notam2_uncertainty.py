@@ -78,6 +78,7 @@ def test_levels_do_not_hide_a_shared_rule(fitted):
     assert fitted.sharing_.min() > 0.7
 
 
+@pytest.mark.slow
 def test_a_new_task_is_predicted_from_its_rows_and_then_its_labels(fitted, tmp_path):
     assert coverage(fitted, IS_NEW) > 0.8
     assert np.corrcoef(fitted.predict(TABLE[IS_NEW]), Y[IS_NEW])[0, 1] > 0.85

@@ -255,7 +255,12 @@ def test_bad_input_is_named(options, change, message):
 
 @pytest.mark.parametrize(
     ("count", "seed"),
-    [(400, 54), (400, 56), (4000, 0), pytest.param(15_000, 1, marks=pytest.mark.slow)],
+    [
+        (400, 54),
+        (400, 56),
+        pytest.param(4000, 0, marks=pytest.mark.slow),
+        pytest.param(15_000, 1, marks=pytest.mark.slow),
+    ],
 )
 def test_targets_without_noise_are_fitted_in_float32(count, seed):
     rng, row = np.random.default_rng(seed), np.arange(count)

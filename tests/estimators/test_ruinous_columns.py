@@ -36,6 +36,7 @@ def with_code(rows, code=-9999):
     return x
 
 
+@pytest.mark.slow
 def test_one_more_column_is_no_cliff_for_the_adaptive_model():
     assert auc(AdaptiveMTLClassifier(), beside_a_code(513)) > 0.88
 
@@ -92,6 +93,7 @@ def test_views_and_wide_tables_ignore_such_a_column_too(table):
     assert abs(scaler(today.features) - scaler(tomorrow.features)).max() == 0
 
 
+@pytest.mark.slow
 def test_a_task_in_other_units_is_named_and_can_be_scaled_apart():
     signal, units = X[:, 0] + X[:, 1], np.where(TASK == 1, 1000, 1)
     noisy = units * (signal + 0.2 * np.random.default_rng(0).normal(size=600))

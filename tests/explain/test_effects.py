@@ -238,6 +238,7 @@ def test_the_papers_weights_come_in_the_columns_units():
     assert not hasattr(model, "original_intercept_")
 
 
+@pytest.mark.slow
 def test_intervals_do_not_depend_on_how_xla_fuses_their_program(fitted):
     _, model, _ = fitted
     compiled = explain.importances(model, 1)

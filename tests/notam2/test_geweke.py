@@ -116,7 +116,6 @@ def test_the_sampler_reproduces_the_prior(binary, form, atoms, mode, sweeps):
 @pytest.mark.parametrize(
     ("step", "factor", "sweeps"),
     [
-        pytest.param("propose_choices", 2, 1500, id="weights counted twice"),
         slow("propose_choices", 2),
         slow("propose_kinds", 0),
     ],

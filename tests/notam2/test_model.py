@@ -29,7 +29,12 @@ def linked_sites(design):
 
 
 @pytest.mark.parametrize(
-    ("mode", "atoms"), [("learned", "full"), ("graph", "isotropic"), ("literal", "full")]
+    ("mode", "atoms"),
+    [
+        ("learned", "full"),
+        pytest.param("graph", "isotropic", marks=pytest.mark.slow),
+        pytest.param("literal", "full", marks=pytest.mark.slow),
+    ],
 )
 def test_both_forms_match_a_dense_gaussian(float64, mode, atoms):
     problem = oracle.tiny(mode=mode, atoms=atoms)
@@ -53,7 +58,8 @@ def test_both_forms_match_a_dense_gaussian(float64, mode, atoms):
         assert_allclose(slopes[0][name], slopes[1][name], rtol=1e-6, atol=1e-7)
 
 
-@pytest.mark.parametrize("form", ["coefficient", pytest.param("row", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("form", ["coefficient", "row"])
+@pytest.mark.slow
 def test_second_derivatives_match_a_dense_gaussians(float64, form):
     problem = oracle.tiny(form=form, atoms="isotropic")
     sites = linked_sites(problem.design)
@@ -75,7 +81,10 @@ def test_second_derivatives_match_a_dense_gaussians(float64, form):
     assert_allclose(hessian(np.zeros(2)), np.array(differences) / 4e-8, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize(("form", "atoms"), [("row", "isotropic"), ("coefficient", "full")])
+@pytest.mark.parametrize(
+    ("form", "atoms"),
+    [("row", "isotropic"), pytest.param("coefficient", "full", marks=pytest.mark.slow)],
+)
 def test_weights_are_drawn_from_their_exact_posterior(form, atoms):
     problem = oracle.tiny(form=form, atoms=atoms)
     design, sites = problem.design, linked_sites(problem.design)
