@@ -55,7 +55,8 @@ def _suggested(table: data.Table, labeled: np.ndarray, is_bare: np.ndarray) -> n
 
 def _ours(model: Any, table: data.Table, labeled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     y = np.where(labeled, table.y, np.nan)
-    found = (explain.group_means(model, table.X, y, table.task, by=by) for by in (None, []))
+    means = functools.partial(explain.group_means, model, table.X, y, table.task)
+    found = means(), means(by=[])
     by_task, whole = (np.array([own["estimate"], own["low"], own["high"]]) for own in found)
     return by_task, whole
 

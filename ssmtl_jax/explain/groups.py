@@ -152,9 +152,9 @@ def _statistic(
     if callable(statistic):
         members = [rows[used[rows] > 0] for _, rows in group_rows(group)]
         return functools.partial(_apply, statistic, members, weights)
-    shares = np.bincount(group, used)
+    shares = np.bincount(group, used).astype(float)
     if statistic == "total":
-        shares = shares / np.bincount(group, each)
+        shares /= np.bincount(group, each)
     shares[shares == 0] = np.nan
     return lambda values: np.bincount(group, np.where(is_used, values, 0) * used) / shares
 

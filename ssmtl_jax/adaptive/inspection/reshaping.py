@@ -25,7 +25,7 @@ def reshaped(drawn: Column, labels: Column, rng: np.random.Generator) -> Column:
     source = np.r_[drawn[is_known].min(), source, drawn[is_known].max()]
     target = np.r_[min(source[0], target[0]), target, max(source[-1], target[-1])]
     knots = np.arange(len(source))
-    place = np.interp(drawn, source, knots)
+    place: Column = np.interp(drawn, source, knots)
     if (np.diff(source) == 0).any():
         # Equal draws, such as zeros, spread over all the quantiles that they hold.
         first, last = np.searchsorted(source, drawn), np.searchsorted(source, drawn, "right") - 1
