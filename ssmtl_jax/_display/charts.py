@@ -49,7 +49,7 @@ def caterpillar(table: Columns, title: str, unit: str, ax: Axes | None) -> Axes:
     ax.scatter(table["estimate"][order], places, 20 * size**2, BLUE, zorder=3, label="Estimate")
     if table["labels"].any():
         observed = table["observed"][order]
-        ax.scatter(observed, places, 20 * size**2, RED, "x", linewidth=size, label="Labels alone")
+        ax.scatter(observed, places, 20 * size**2, RED, marker="x", lw=size, label="Labels alone")
         ax.legend(fontsize="small", framealpha=0.5, loc="lower right")
     return ax
 
