@@ -111,7 +111,7 @@ def report(scores: pd.DataFrame) -> str:
     rows = [
         [
             str(name),
-            f"{means['ours square'][name] ** 0.5:.4g}" if name in means.index else "",
+            f"{means['ours square'][name] ** 0.5:,.5g}" if name in means.index else "",
             errors.idxmin(axis=1).get(name, ""),
             *(f"{ratio:.2f}" for ratio in row.iloc[:2]),
             *(f"{share:.0%}" for share in row.iloc[2:]),
