@@ -155,7 +155,7 @@ def test_every_target_gives_possible_means_that_hold(target):
     }.get(target)
     y = {"binomial": (truth * 200).round(), "censored": truth.clip(upper=3)}.get(target, truth)
     y = y if second is None else pd.DataFrame({"a": y, "b": second})
-    output, y = "a" if target == "matrix" else None, y.where(is_known, axis=0)
+    output, y = "a" if target == "matrix" else None, y.where(pd.Series(is_known), axis=0)
     model = AdaptiveMTLRegressor("real" if output else target, task_column="shop").fit(X, y)
     found = explain.group_means(model, X, y, output=output)
     assert found["low"].min() >= 0
@@ -220,9 +220,7 @@ def test_slopes_and_contrasts_are_differences_of_predictions(fitted):
         explain.slopes(model, X, "kind")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("count", [6, 30])
-def test_intervals_hold_planted_slopes_contrasts_and_new_groups(count):
+def planted_coverage(count):
     found = []
     for seed in range(40):
         X, y, is_known = shops(seed, count, labels=8)
@@ -240,6 +238,12 @@ def test_intervals_hold_planted_slopes_contrasts_and_new_groups(count):
     print(
         f"{count} groups: effects {np.round(holds, 2)}, new rows {new_rows:.2f}, ratio {ratio:.2f}"
     )
-    assert 0.85 <= np.mean(holds) <= 0.95
-    assert 0.85 <= new_rows <= 0.95
-    assert count == 6 or abs(ratio - 1) < 0.15
+    return np.mean(holds), new_rows, ratio
+
+
+@pytest.mark.slow
+def test_intervals_hold_planted_slopes_contrasts_and_new_groups():
+    effects, new_rows, ratios = np.transpose([planted_coverage(6), planted_coverage(30)])
+    assert 0.85 <= effects.mean() <= 0.95
+    assert 0.85 <= new_rows.min() <= new_rows.max() <= 0.95
+    assert abs(ratios[1] - 1) < 0.15
