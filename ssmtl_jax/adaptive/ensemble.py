@@ -157,8 +157,15 @@ class AdaptiveModel:
         if self.shapes is not None:
             rest = 1 - self.shapes.weight
             voters = tuple(dataclasses.replace(one, weight=rest * one.weight) for one in voters)
-            voters += (self.shapes.voter(training),)
+            voters += (_shape_voter(self.shapes, training),)
         return Predictor(training.encoding, training.targets, training.prepared.relatedness, voters)
+
+
+def _shape_voter(member: ShapeMember, training: TrainingSet) -> Voter:
+    count = member.posterior.slopes.shape[1]
+    family = additive.Softmax(count) if count > 1 else additive.Bernoulli()
+    loadings = np.zeros((training.labeled.num_tasks + 2, MAX_FACTORS))
+    return Voter(member.posterior, family, member.weight, loadings, goes_by_rows=False)
 
 
 def locate(model: AdaptiveModel, tasks: Tasks) -> Tasks:

@@ -12,7 +12,7 @@ from ssmtl_jax.adaptive.choice import choose
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate, with_fitted_classes
 from ssmtl_jax.adaptive.members import first_fit, fit_members
 from ssmtl_jax.adaptive.preparation import prepare
-from ssmtl_jax.adaptive.shapes.weighing import with_shapes
+from ssmtl_jax.adaptive.shape_weight import with_shapes
 from ssmtl_jax.adaptive.training import Recipe, TrainingSet
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import Ledger, Mode

@@ -12,7 +12,7 @@ from ssmtl_jax.adaptive.ensemble import AdaptiveModel
 from ssmtl_jax.adaptive.members import fit_members
 from ssmtl_jax.adaptive.predictions import expectations, quantiles
 from ssmtl_jax.adaptive.queries import Query
-from ssmtl_jax.adaptive.shapes.weighing import with_shapes
+from ssmtl_jax.adaptive.shape_weight import with_shapes
 from ssmtl_jax.adaptive.training import TrainingSet
 
 FORWARD_FOLDS = 2

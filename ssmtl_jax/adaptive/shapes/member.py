@@ -1,4 +1,4 @@
-"""Fits the experts to a model's labels, and joins them into one voter. On the host."""
+"""Fits the experts to a model's labels, and joins them into one member. On the host."""
 
 import dataclasses
 
@@ -7,8 +7,6 @@ from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import thinned
 from ssmtl_jax._core.shapes import Array, Mask
-from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.predictor import Voter
 from ssmtl_jax.adaptive.shapes.experts import Experts
 from ssmtl_jax.adaptive.shapes.posterior import ShapePosterior
 from ssmtl_jax.adaptive.shapes.stacking import Stack, fit_stack
@@ -16,7 +14,6 @@ from ssmtl_jax.adaptive.training import TrainingSet
 from ssmtl_jax.features.geometry import Geometry
 from ssmtl_jax.features.manifold import MAX_NODES
 from ssmtl_jax.features.neighbour_graph import NeighbourGraph, fit_neighbour_graph
-from ssmtl_jax.relations.rows import MAX_FACTORS
 
 _MOST_LABELS = 4096
 _FEWEST_NODES = 100
@@ -35,12 +32,6 @@ class ShapeMember:
     posterior: ShapePosterior
     strengths: Float[Array, " experts"]
     weight: float
-
-    def voter(self, training: TrainingSet) -> Voter:
-        count = self.posterior.slopes.shape[1]
-        family = additive.Softmax(count) if count > 1 else additive.Bernoulli()
-        loadings = np.zeros((training.labeled.num_tasks + 2, MAX_FACTORS))
-        return Voter(self.posterior, family, self.weight, loadings, goes_by_rows=False)
 
     def on_labels(self, training: TrainingSet, shown: Mask | bool = True) -> "ShapeMember":
         """With the same graph and strengths."""
