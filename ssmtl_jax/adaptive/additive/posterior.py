@@ -18,7 +18,7 @@ from ssmtl_jax.adaptive.additive.sites import ByLatent, Sites
 
 Draws = Float[Array, "latents _ count"]
 
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 128
 
 
 @dataclass_transform(frozen_default=True)
