@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Shaped
 
 from ssmtl_jax._core.arrays import bucket, namespace, pad_to, pytree, static
 from ssmtl_jax._core.shapes import Array, Column, Positions
@@ -105,7 +105,7 @@ class Encoding:
         return dataclasses.replace(sources, views=views, view_features=view_features)
 
 
-def _widened(values: Float[Array, "*rows _"], block: str, filler: int = 0) -> Array:
+def _widened(values: Shaped[Array, "*rows _"], block: str, filler: int = 0) -> Array:
     """Padded along the last axis, to a width that similar tables share."""
     xp, grain = (
         namespace(values),

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
 from ssmtl_jax._core.arrays import namespace, pytree, static
 from ssmtl_jax._core.shapes import Array, Column, Positions, Scalar
@@ -62,7 +62,7 @@ class Targets:
         is_spare = np.arange(self.ranks.shape[1]) >= np.array(self.class_counts or [0])[:, None]
         return namespace(self.ranks).where(is_spare, -1, self.ranks)
 
-    def encode(self, labeled: Tasks) -> tuple[ByCell, ByCell]:
+    def encode(self, labeled: Tasks) -> tuple[Shaped[Array, "rows outputs ..."], ByCell]:
         """The labels as the family takes them, and their weights. On the host."""
         y = labeled.label_matrix
         weights = np.broadcast_to(labeled.weights_or_ones[:, None], y.shape)
@@ -81,7 +81,7 @@ class Targets:
         centres, scales = (xp.asarray(unit)[place, :, None] for unit in (self.centres, self.scales))
         return (centres + scales * values).clip(self.bounds[0, :, None], self.bounds[1, :, None])
 
-    def allows(self, y: Float[Array, "rows outputs"]) -> bool:
+    def allows(self, y: Shaped[Array, "rows outputs"]) -> bool:
         """Whether these labels lie within the bounds."""
         return self.has_classes or not ((y < self.bounds[0]) | (y > self.bounds[1])).any()
 

@@ -3,13 +3,10 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ssmtl_jax._core.shapes import (
-    Array,
-    Positions,
-)
+from ssmtl_jax._core.shapes import Array, Column
 
 
-def one_versus_rest(labels: Positions, num_classes: int) -> Bool[Array, "problems rows"]:
+def one_versus_rest(labels: Column, num_classes: int) -> Bool[Array, "problems rows"]:
     """Binary problems from class positions. Two classes make one."""
     return labels == positive_classes(num_classes)[:, None]
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from ssmtl_jax._core.arrays import (
     is_sparse,
@@ -20,7 +20,7 @@ from ssmtl_jax._core.arrays import (
     to_dense,
 )
 from ssmtl_jax._core.components import principal_axes
-from ssmtl_jax._core.shapes import Array, Key, Mask, Positions, Table
+from ssmtl_jax._core.shapes import Array, Key, Mask, Matrix, Positions, Table
 from ssmtl_jax.columns.base import BY_COLUMN, WEIGHED, Blocks, Encoder
 from ssmtl_jax.columns.category import Group, Levels
 from ssmtl_jax.columns.number import MAX_NARROW_COLUMNS
@@ -159,7 +159,7 @@ class TableFeatures:
     def has_words(self) -> bool:
         return any(encoder.has_words for encoder, _ in self._encoders())
 
-    def covers(self, table: Table, sample: Table) -> bool:
+    def covers(self, table: Table, sample: Shaped[Matrix, "sampled features"]) -> bool:
         """Whether these features, which were fitted to `sample`, suit the new rows `table` too."""
         slots = np.concatenate([[], *(encoder.slots for encoder, _ in self._encoders())])
         unused = self.kept[~np.isin(self.kept, slots)]

@@ -5,7 +5,7 @@ import functools
 from typing import Literal, Self, get_args
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, Shaped
 
 from ssmtl_jax._core.shapes import Array, Column, Mask, Positions
 from ssmtl_jax._core.warnings import warn
@@ -135,7 +135,7 @@ def _pair_known_rows(call: Call) -> None:
         call.pair_by_values()
 
 
-def _keys_with_labels(call: Call) -> tuple[Column, Column]:
+def _keys_with_labels(call: Call) -> tuple[Shaped[Array, " stored"], Column]:
     return (
         with_numbers(call.stored_keys, *call.stored.label_matrix.T),
         with_numbers(call.keys, *call.given.label_matrix.T),
@@ -178,7 +178,7 @@ def _pair_named_rows(call: Call, rows: Mask, mode: Mode) -> Mask:
     return is_unsure
 
 
-def _rewritten(call: Call, mode: Mode, is_touched: Mask, places: Positions) -> Ledger:
+def _rewritten(call: Call, mode: Mode, is_touched: Mask, places: Int[Array, " stored"]) -> Ledger:
     """The ledger in which the given rows `is_touched` have taken over from their partners."""
     stored, given, seen, source = call.stored, call.given, call.ledger.seen, call.pairing.source
     holds_all = call.pairing.is_paired.all() and given.num_rows >= call.ledger.num_table_rows

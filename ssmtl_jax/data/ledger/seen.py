@@ -65,7 +65,7 @@ class SeenRows:
         pairs = len(cells) * (len(cells) - 1)
         agreeing = [(np.sum(repeats(column) - 1) + 2) / (pairs + 2) for column in cells.T]
         coincidence = float(np.prod(np.sort(agreeing)[:_FINEST_COLUMNS]))
-        rest = np.zeros(0), table.index, table.row_ids, table.num_rows, coincidence
+        rest = np.zeros(table.num_rows), table.index, table.row_ids, table.num_rows, coincidence
         seen = cls(width, columns, blank_columns, centres, spreads, weights, *rest)
         return dataclasses.replace(seen, sums=seen.summed(table))
 
