@@ -90,9 +90,10 @@ test: $(call needs,test)
 test-shapes: $(call needs,test)
 	"$(PYTHON)" -m pytest -n 2 --dist loadfile \
 		-p tests.shapes --jaxtyping-packages=ssmtl_jax,tests.shapes.check -k 'not pickle' \
-		ssmtl_jax tests/features tests/relations tests/released/test_format_[12].py tests/test_metrics.py \
-		tests/ssmtl/test_em.py tests/ssmtl/test_graph.py tests/ssmtl/test_priors.py \
-		tests/estimators/test_ruinous_columns.py
+		ssmtl_jax tests/features tests/relations tests/test_metrics.py \
+		tests/ssmtl/test_graph.py tests/ssmtl/test_priors.py \
+		'tests/released/test_format_2.py::test_it_does_what_it_did_also_once_stored_again' \
+		'tests/released/test_format_2.py::test_it_takes_the_whole_table_with_more_labels[real]'
 
 test-slow: $(call needs,test)
 	"$(PYTHON)" -m pytest -n 2 -m slow

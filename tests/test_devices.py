@@ -34,6 +34,7 @@ assert (slopes > 0).all()
 """
 
 
+@pytest.mark.slow
 def test_two_fits_under_jit_vmap_and_grad_finish():
     env = os.environ | {"PYTHONPATH": str(Path(sj.__file__).parents[1])}
     assert subprocess.run([sys.executable, "-c", NESTED], env=env, timeout=400).returncode == 0

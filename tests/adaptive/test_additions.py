@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import ssmtl_jax as sj
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor
+from tests.marks import slow
 
 RNG = np.random.default_rng(0)
 ROWS = np.arange(600)
@@ -45,7 +46,7 @@ def test_added_labels_give_the_exact_posterior_under_the_kept_hyperparameters(mo
     assert_allclose(found, wanted, atol=2e-3)
 
 
-@pytest.mark.parametrize("estimator", [AdaptiveMTLRegressor, AdaptiveMTLClassifier])
+@pytest.mark.parametrize("estimator", [AdaptiveMTLRegressor, *slow(AdaptiveMTLClassifier)])
 def test_twenty_updates_are_as_good_as_a_fresh_fit(estimator):
     y = Y if estimator is AdaptiveMTLRegressor else Y > 0.5
     model, relearnt = fit(100, estimator, y), 0

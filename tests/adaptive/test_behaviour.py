@@ -84,6 +84,7 @@ def test_units_do_not_matter():
     assert_allclose(plain.label_distributions_, scaled.label_distributions_, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_thousands_of_sparse_words_need_no_preparation():
     rng = np.random.default_rng(0)
     y, rates = rng.integers(2, size=300), 0.02 * rng.gamma(0.5, 2, (2, 3000))
@@ -129,6 +130,7 @@ def test_suggestions_are_new_diverse_and_within_their_budgets():
     assert len(model.suggest(data.X[~np.isnan(y)], data.task[~np.isnan(y)], per_task=True)) == 0
 
 
+@pytest.mark.slow
 def test_one_new_task_after_another_seldom_compiles(compilations):
     data = linear_tasks([1] * 8)
     y = data.hide_labels(16)

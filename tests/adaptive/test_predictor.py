@@ -14,16 +14,13 @@ from sklearn.datasets import make_moons
 
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor
+from tests.marks import slow
 from tests.released import test_format_2
 from tests.released.format_2 import inputs
 
 KEY = jax.random.key(0)
 STORED = [name for name in test_format_2.ADAPTIVE if name not in ("unlabeled", "family")]
 QUICK = ("real", "wide", "matrix-classes", "views", "count")
-
-
-def slow(*names):
-    return [pytest.param(name, marks=pytest.mark.slow) for name in names]
 
 
 def assert_close(found, wanted, tolerance):

@@ -59,12 +59,14 @@ def test_terms_may_be_the_whole_model_in_any_units_and_with_blanks():
     assert error(model, np.where(table.dose.isna(), model.predict(table), SIGNAL), table) < 0.1
 
 
+@pytest.mark.slow
 def test_built_in_kernels_in_terms_can_be_saved(tmp_path):
     model = regress(SIGNAL, terms=[Term(additive.Matern(), columns=["dose"], own=0.0)])
     sj.save(model, tmp_path / "model")
     assert_allclose(sj.load(tmp_path / "model").predict(TABLE), model.predict(TABLE))
 
 
+@pytest.mark.slow
 def test_a_precomputed_kernel_is_not_learnt():
     hidden = RNG.normal(size=(240, 2))
     matrix, truth = hidden @ hidden.T, hidden @ [1.0, -2.0]
@@ -159,6 +161,7 @@ def test_a_second_latent_value_learns_the_noise():
     assert np.mean(((low < y) & (y < high))[~IS_LABELED]) > 0.8
 
 
+@pytest.mark.slow
 def test_a_label_of_two_parts():
     share, trials = special.expit(SIGNAL), RNG.integers(5, 60, 240)
     y = np.c_[RNG.binomial(trials, share), trials]
@@ -210,6 +213,7 @@ class Forgetful(additive.Exact):
         return super().condition(covariance, labels, kept)
 
 
+@pytest.mark.slow
 def test_a_solver_of_ones_own_is_used():
     models = regress(SIGNAL + NOISE, solver=Forgetful()), regress(SIGNAL + NOISE)
     fewer, all_ = (np.diff(model.predict_interval(TABLE)).mean() for model in models)

@@ -94,6 +94,7 @@ def test_new_rows_and_idle_tasks_lose_nothing(model):
     assert np.mean(with_tasks.predict(new_x, 7) == new_y) > alone - 0.01
 
 
+@pytest.mark.slow
 def test_it_gives_way_where_tasks_are_opposed():
     task = np.arange(900) % 2
     y = (Y + task) % 2

@@ -13,6 +13,7 @@ from ssmtl_jax.adaptive.additive.covariance import typical_covariance
 from ssmtl_jax.adaptive.additive.inputs import Cells, Rows, Sources
 from ssmtl_jax.adaptive.additive.sites import Sites, first_sites
 from ssmtl_jax.adaptive.additive.solvers import Iterative, components
+from tests.marks import slow
 
 pytestmark = pytest.mark.usefixtures("float64")
 RNG = np.random.default_rng(0)
@@ -77,7 +78,7 @@ def test_a_missing_view_is_averaged_over():
     assert_allclose(jax.jit(covariance.__call__)(rows, rows), wanted, atol=5e-3)
 
 
-@pytest.mark.parametrize("widths", [(2, 2), (2, 0)])
+@pytest.mark.parametrize("widths", [(2, 2), *slow((2, 0))])
 def test_the_iterative_posterior_is_the_exact_one(widths):
     count, rng = len(LABELED.row), np.random.default_rng(2)
     y, precision = rng.normal(size=count), rng.uniform(0.5, 4, count)

@@ -14,6 +14,7 @@ import ssmtl_jax as sj
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, SSMTLClassifier
 from ssmtl_jax.model_selection import TaskKFold, task_cross_val_predict
 from tests import problems
+from tests.marks import slow
 
 X, Y, TASK, _ = problems.table()
 NOON = datetime.datetime(2024, 1, 4, 12)
@@ -47,7 +48,7 @@ def frames(site):
 
 
 @pytest.mark.parametrize("site", SITES)
-@pytest.mark.parametrize("estimator", [SSMTLClassifier, AdaptiveMTLClassifier])
+@pytest.mark.parametrize("estimator", [SSMTLClassifier, *slow(AdaptiveMTLClassifier)])
 def test_one_table_gives_one_fit_in_each_library(estimator, site):
     (table, y), *others = frames(site)
     wanted = estimator(task_column="site").fit(table, y)

@@ -124,6 +124,7 @@ def test_labels_beyond_those_that_train_the_kernel_still_count(most_exact):
     assert_allclose(model.predict_proba(TABLE[:3]), model.label_distributions_[:3], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_model_from_format_1_keeps_its_manifold_when_updated(tmp_path):
     folder = Path(format_1.__file__).with_name("050e196")
     X, y, task = format_1.read_table(np.load(folder / "recorded.npz"), "moons")

@@ -169,6 +169,7 @@ def test_the_papers_model_equals_a_fit_to_the_stacked_outputs(semi_supervised):
     assert model.output_sharing_[0, 2] > model.output_sharing_[0, 1]
 
 
+@pytest.mark.slow
 def test_folds_hide_whole_rows():
     y, folds = CLASSES.where(IS_KNOWN), TaskKFold(3, task_column="site")
     scored = np.concatenate([test for _, test in folds.split(TABLE, y)])

@@ -12,6 +12,7 @@ from scipy.special import expit
 import ssmtl_jax as sj
 from ssmtl_jax import explain
 from ssmtl_jax.estimators import AdaptiveMTLRegressor
+from tests.marks import slow_among
 
 RNG, ROWS = np.random.default_rng(3), np.arange(900)
 X, TASK, NOISE = RNG.normal(size=(900, 3)), ROWS % 5, RNG.normal(size=900)
@@ -53,7 +54,7 @@ def fit(y, target="real", weights=None, table=X, **settings):
     return AdaptiveMTLRegressor(target, **settings).fit(table, labels, TASK, weights)
 
 
-@pytest.fixture(scope="module", params=CASES)
+@pytest.fixture(scope="module", params=slow_among(CASES, "trials", "lives"))
 def case(request):
     target, y, *rest = CASES[request.param]
     return fit(y, target), y, *rest
@@ -102,6 +103,7 @@ def test_a_line_on_a_columns_own_scale_carries_on():
     assert_allclose(model.predict(far, 0), np.sum(far), rtol=0.1)
 
 
+@pytest.mark.slow
 def test_counts_of_any_dispersion():
     rates = 2000 * np.exp(F / 4)
     low, high = fit(RNG.poisson(rates), "count").predict_interval(X, TASK).T

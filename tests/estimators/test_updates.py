@@ -9,6 +9,7 @@ from sklearn.metrics import r2_score
 
 import ssmtl_jax as sj
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor
+from tests.marks import slow_among
 
 RNG = np.random.default_rng(0)
 VALUE, LEVEL = RNG.uniform(0, 10, 400), RNG.integers(4, size=400)
@@ -36,7 +37,12 @@ COLUMNS = {
 }
 
 
-@pytest.mark.parametrize("name", COLUMNS)
+@pytest.mark.parametrize(
+    "name",
+    slow_among(
+        COLUMNS, "a wider range", "a constant category", "a blank number", "blank, then numbers"
+    ),
+)
 def test_a_new_kind_of_row_is_learnt(name, tmp_path):
     X, truth = pd.DataFrame({"value": VALUE, "new": COLUMNS[name]}), VALUE / 5 + EFFECT * IS_LATE
     y, early = np.where(IS_LABELED, truth, np.nan), X[~IS_LATE]

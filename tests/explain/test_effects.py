@@ -66,6 +66,7 @@ def test_the_parts_of_a_prediction_sum_to_it(fitted):
     assert abs(parts.own["task"] - levels[0] + levels.mean()) < 3
 
 
+@pytest.mark.slow
 def test_opposed_tasks_come_last_whatever_the_prior_shares(fitted):
     X = fitted[0]
     y = (X.line * np.where(X.site % 3, 1, -1) + X.step / 2).where(X.index < 250)

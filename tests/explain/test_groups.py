@@ -49,6 +49,7 @@ def test_known_labels_count_as_they_are_and_the_rest_as_predicted(fitted):
 
 
 @pytest.mark.parametrize("leaders", [2**14, 96])
+@pytest.mark.slow
 def test_draws_have_the_spread_of_plain_joint_draws(fitted, monkeypatch, leaders):
     monkeypatch.setattr(populations, "_LEADERS", leaders)
     model, X, *_ = fitted

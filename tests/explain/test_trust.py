@@ -53,6 +53,7 @@ def test_the_report_foresees_the_score_and_finds_what_was_planted():
     assert_allclose(found.calibration["observed"], found.calibration["stated"], atol=0.1)
 
 
+@pytest.mark.slow
 def test_it_says_so_where_sharing_does_not_help_or_nothing_is_learnt():
     rules = np.linalg.qr(np.random.default_rng(1).normal(size=(4, 4)))[0]
     found = explain.report(fit(np.sum(X * rules[TASK % 4], axis=1) + NOISE / 3, TASK % 4))

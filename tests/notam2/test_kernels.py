@@ -30,6 +30,7 @@ def test_a_step_that_is_skipped_would_not_have_changed_the_likelihood():
     assert_allclose(values, values[first][group.ravel()], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_under_vmap_the_likelihoods_are_those_of_the_busiest_chain(monkeypatch):
     calls = []
 

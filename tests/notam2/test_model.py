@@ -151,6 +151,7 @@ def test_a_new_task_is_conditioned_on_the_others_as_in_a_dense_gaussian(float64)
     assert_allclose(own.rule_factors.own * own.view_covariance, left[1::2, 1::2], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_sparse_views_are_centred_without_being_made_dense(float64):
     rng = np.random.default_rng(0)
     X = sparse.random_array((20, 333), density=0.05, rng=0).toarray()

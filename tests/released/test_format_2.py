@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ssmtl_jax as sj
 from ssmtl_jax import adaptive
+from tests.marks import slow_among
 from tests.released import format_2
 from tests.released.format_2 import CASES, FOLDER, LABELED, inputs
 
@@ -60,7 +61,10 @@ def test_it_does_what_it_did_also_once_stored_again(file, tmp_path):
     assert_as_recorded(stored_again(model, file, tmp_path), name)
 
 
-@pytest.mark.parametrize("name", ADAPTIVE)
+@pytest.mark.parametrize(
+    "name",
+    slow_among(ADAPTIVE, "iterative", "inducing", "wide", "views", "moons", "matrix-classes"),
+)
 def test_it_takes_the_whole_table_with_more_labels(name, tmp_path):
     file = f"{name}.pickle" if name == "family" else f"{name}.ssmtl"
     model, given = stored_again(read(file), file, tmp_path), inputs(name, LABELED + 6, rows=180)

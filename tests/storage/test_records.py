@@ -53,6 +53,7 @@ def test_a_pickle_names_only_its_estimator_and_the_record(name):
     assert modules == {type(model).__module__, "ssmtl_jax.storage.plain"}
 
 
+@pytest.mark.slow
 def test_files_open_after_every_private_class_is_renamed(tmp_path):
     shutil.copytree(ROOT / "ssmtl_jax", tmp_path / "ssmtl_jax")
     private = re.compile(rf"\b({'|'.join(first_files._PRIVATE)})\b")
