@@ -155,10 +155,12 @@ def left_out_numbers(
     def one_label(mean: Latents, variance: Latents, y: Array, task: Scalar) -> Array:
         loss, residuals = jnp.zeros((), mean.dtype), jnp.zeros(2, mean.dtype)
         if family.num_parts == 1:
+            # jax 0.12 fails on a NumPy array that is mapped into a function with a custom slope.
+            levels = jnp.asarray(_LOSS_LEVELS)
             gaps = y - jax.vmap(family.quantile, (None, None, None, 0))(
-                mean, variance, task, _LOSS_LEVELS
+                mean, variance, task, levels
             )
-            loss = 2 * jnp.mean(gaps * (_LOSS_LEVELS - (gaps < 0)))
+            loss = 2 * jnp.mean(gaps * (levels - (gaps < 0)))
         if family.num_parts == 1 and isinstance(family, Warped):
             places = jnp.stack([task, len(family.task_noise) - 1])  # The last has no labels.
             residuals = jax.vmap(family.score, (None, None, None, 0))(mean, variance, y, places)
