@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import full_precision, in_blocks, pytree
 from ssmtl_jax._core.compiling import safe_jit
-from ssmtl_jax._core.shapes import Array, Key
+from ssmtl_jax._core.shapes import Array, Key, Positions
 from ssmtl_jax.adaptive.additive.covariance import Covariance
 from ssmtl_jax.adaptive.additive.inputs import Points, Rows, as_cells, joined
 from ssmtl_jax.adaptive.additive.prior_draws import draw_prior
@@ -77,10 +77,11 @@ def _sample(posterior: Posterior, key: Key, points: Points, count: int) -> Array
     noise = jnp.sqrt(precision) * jax.random.normal(noise_key, at_labels.shape, at_labels.dtype)
     means = posterior.means_given(sites.pull[..., None] - precision * at_labels - noise)
 
-    def corrections(block: Rows) -> Float[Array, "rows outputs latents count"]:
-        found = jnp.moveaxis(means(covariance.points(block)), 0, 1)
-        return found.reshape(len(block.task), -1, num_latents, count)
+    def corrected(numbers: Positions) -> Float[Array, "rows outputs latents count"]:
+        found = jnp.moveaxis(means(covariance.points(rows[numbers])), 0, 1)
+        found = found.reshape(len(numbers), -1, num_latents, count)
+        return jnp.moveaxis(prior[:, numbers], 0, 2) + found
 
-    draws = jnp.moveaxis(prior[:, num_labeled:], 0, 2)
-    draws += in_blocks(corrections, asked.rows, _ROWS_AT_ONCE)
+    # Blocks of row numbers, as blocks of the rows themselves would be another copy of them.
+    draws = in_blocks(corrected, jnp.arange(num_labeled, len(rows.task)), _ROWS_AT_ONCE)
     return draws[asked.row, asked.output].T

@@ -24,6 +24,7 @@ OWN_BLOCK = 512
 _MOST_JITTER = 0.01
 
 Values = Float[Array, "rows count"]
+Scratch = Float[Array, "padded count"]
 
 
 def draw_prior(
@@ -61,19 +62,20 @@ def _draw_rules(
         (covariance.under(NUM_RELATIONS + number), level, OWN_BLOCK)
         for number, level in enumerate(rows.groups)
     ]
+    # All parts work in the same two arrays. Given one each, XLA would hold them all at once.
     total = jnp.zeros((num_rows, count), covariance.dtype)
+    scratch = jnp.zeros((num_rows + max(SHARED_BLOCK, OWN_BLOCK), count), covariance.dtype)
     for part_key, (relations, level, size) in zip(
         jax.random.split(key, len(parts)), parts, strict=True
     ):
         order = jnp.lexsort((turn, is_copy, level))
-        values = _draw_in_order(
-            part_key, covariance, relations, rows, order, level[order], size, count
+        total, scratch = _add_part(
+            part_key, covariance, relations, rows, order, level[order], size, (total, scratch)
         )
-        total = total.at[order].add(values, unique_indices=True)
     return total[original]
 
 
-def _draw_in_order(
+def _add_part(
     key: Key,
     covariance: Covariance,
     relations: np.ndarray,
@@ -81,26 +83,27 @@ def _draw_in_order(
     order: Positions,
     level: Positions,
     size: int,
-    count: int,
-) -> Values:
-    """One part, for the rows in that `order`. Their levels are `level`, which is sorted."""
+    arrays: tuple[Values, Scratch],
+) -> tuple[Values, Scratch]:
+    """Add one part to the total, drawing the rows in that `order`, whose `level` is sorted."""
     num_rows, num_blocks = len(order), -(-len(order) // size)
 
-    def draw_block(values: Values, start: Scalar) -> tuple[Values, None]:
+    def draw_block(arrays: tuple[Values, Scratch], start: Scalar) -> tuple[PyTree, None]:
+        total, in_order = arrays
         first = jnp.searchsorted(level, level[start])
         given, block = first + jnp.arange(size), start + jnp.arange(size)
         is_used = jnp.concatenate([given < start, block < num_rows])
-        both = rows[order[jnp.minimum(jnp.concatenate([given, block]), num_rows - 1)]]
+        numbers = order[jnp.minimum(jnp.concatenate([given, block]), num_rows - 1)]
+        both = rows[numbers]
         root = _root(covariance(both, both, relations), is_used)
-        given_noise = solve_triangular(root[:size, :size], values[given], lower=True)
+        given_noise = solve_triangular(root[:size, :size], in_order[given], lower=True)
         mean = matmul(root[size:, :size], given_noise)
         noise = jax.random.normal(jax.random.fold_in(key, start), mean.shape, mean.dtype)
-        return jax.lax.dynamic_update_slice_in_dim(
-            values, mean + matmul(root[size:, size:], noise), start, 0
-        ), None
+        values = mean + matmul(root[size:, size:], noise)
+        total = total.at[numbers[size:]].add(jnp.where(is_used[size:, None], values, 0))
+        return (total, jax.lax.dynamic_update_slice_in_dim(in_order, values, start, 0)), None
 
-    empty: PyTree = jnp.zeros((num_blocks * size, count), covariance.dtype)
-    return jax.lax.scan(draw_block, empty, size * jnp.arange(num_blocks))[0][:num_rows]
+    return jax.lax.scan(draw_block, arrays, size * jnp.arange(num_blocks))[0]
 
 
 def _root(kernel: Float[Array, "rows rows"], is_used: Mask) -> Float[Array, "rows rows"]:
