@@ -136,7 +136,8 @@ class TableFeatures:
             owners = [
                 {
                     name: (start + encoder.inputs(name, block.shape[1]))[None]
-                    * (name in (*WEIGHED, "codes"))
+                    if name in (*WEIGHED, "codes")
+                    else np.zeros(block.shape, int)
                     for name, block in encoder(x[:, own]).items()
                 }
                 for encoder, own, start in zip(view.encoders, places, starts, strict=False)

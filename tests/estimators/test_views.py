@@ -81,3 +81,18 @@ def test_bad_views_are_refused(views, message):
 
 def test_a_model_without_views_has_no_weights_for_them():
     assert not hasattr(AdaptiveMTLRegressor(), "view_weights_")
+
+
+def test_each_feature_of_a_view_with_a_manifold_belongs_to_that_view():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(150, 2)), rng.normal(size=(150, 4)) @ rng.normal(size=(4, 140))]
+    model = AdaptiveMTLRegressor(views=[range(2), range(2, 142)])
+    model.fit(X, np.where(np.arange(150) < 40, X[:, 2], np.nan))
+    features = model.model_.training.encoding.features
+    by_view = features(features.encode(X))
+    assert "manifold" in by_view[1]
+    for blocks, (owners, _) in zip(by_view, features.inputs(), strict=True):
+        assert {name: len(own) for name, own in owners.items()} == {
+            name: block.shape[1] for name, block in blocks.items()
+        }
+    assert model.score(X[40:], X[40:, 2]) > 0.9
