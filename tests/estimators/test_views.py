@@ -85,9 +85,11 @@ def test_a_model_without_views_has_no_weights_for_them():
 
 def test_each_feature_of_a_view_with_a_manifold_belongs_to_that_view():
     rng = np.random.default_rng(0)
-    X = np.c_[rng.normal(size=(150, 2)), rng.normal(size=(150, 4)) @ rng.normal(size=(4, 140))]
-    model = AdaptiveMTLRegressor(views=[range(2), range(2, 142)])
-    model.fit(X, np.where(np.arange(150) < 40, X[:, 2], np.nan))
+    clumps = 3 * rng.normal(size=(3, 80))[np.arange(150) % 3] + rng.normal(size=(150, 80))
+    X = np.c_[rng.normal(size=(150, 2)), clumps]
+    y = np.arange(150) % 3 + rng.normal(size=150) / 10
+    model = AdaptiveMTLRegressor(views=[range(2), range(2, 82)])
+    model.fit(X, np.where(np.arange(150) < 40, y, np.nan))
     features = model.model_.training.encoding.features
     by_view = features(features.encode(X))
     assert "manifold" in by_view[1]
@@ -95,4 +97,4 @@ def test_each_feature_of_a_view_with_a_manifold_belongs_to_that_view():
         assert {name: len(own) for name, own in owners.items()} == {
             name: block.shape[1] for name, block in blocks.items()
         }
-    assert model.score(X[40:], X[40:, 2]) > 0.9
+    assert model.score(X[40:], y[40:]) > 0.9
