@@ -6,11 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from sklearn import metrics
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from ssmtl_jax._core.arrays import group_rows
+from ssmtl_jax._core.concordance import somers_d
+from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax._scoring.others import read_metric, scorer_of_rows
 from ssmtl_jax.data import targets
@@ -88,6 +91,11 @@ class TaskScorer:
         num_rows, names = len(predictions[0]), getattr(model, "outputs_", range(len(predictions)))
         ids, index = read_task_ids(groups, num_rows, getattr(model, "tasks_", ()))
         weights, found = read_weights(sample_weight, num_rows), {}
+        ends = model._label_ends(y) if hasattr(model, "_label_ends") else None
+        if ends is not None and (ends[:, 0] < ends[:, 1]).any():
+            by_task = self._of_censored(ends, predictions[0], weights, index)
+            return {(ids.item(position), 0): score for position, score in by_task.items()}
+        y = y if ends is None else ends[:, 0]
         if len(names) > 1:
             columns = output_columns(y, num_rows, tuple(names))
         else:
@@ -103,6 +111,21 @@ class TaskScorer:
         if not found:
             raise ValueError("No row has a label to score: y is missing everywhere.")
         return found
+
+    def _of_censored(
+        self, ends: Float[Array, "rows 2"], predicted: Column, weights: Column, index: Positions
+    ) -> dict[int, float]:
+        """Somers' D in each task, which stands in for R²."""
+        if self.metric != "r2":
+            raise ValueError(
+                f"{self.name} needs each label's value, but some are censored. Score with 'r2', "
+                "which for censored labels gives Somers' D: twice the concordance, less one."
+            )
+        rows = np.flatnonzero(~np.isnan(ends).any(axis=1) & (weights > 0))
+        return {
+            position: somers_d(ends[rows[own]], predicted[rows[own]], weights[rows[own]])
+            for position, own in group_rows(index[rows])
+        }
 
     def _predict(self, model: Any, X: Any, options: dict[str, Any]) -> list[np.ndarray]:
         """For each output: means (rows,), or class scores (rows, classes + 2).

@@ -194,14 +194,18 @@ class Likelihood:
         codings: From one output's labels and the room for tasks, the families to compare.
         allows: Which labels (labels, parts) are possible, and
         rule: that in words.
-        observed: What a prediction can be compared with, or NaN for a label that has no one value.
+        ends: The least and the most that each label's value can be. Predictions are compared with
+            these, which are NaN for a label that says nothing.
+        errors: From labels and their expected values, how far each is from its row's true value
+            by chance, as a deviation. It is that value which is predicted.
     """
 
     codings: Callable[[Tasks, int], list[Coding]]
     allows: Callable[[np.ndarray], np.ndarray] = lambda y: (np.abs(y) < OPEN).all(axis=1)
     rule: str = "finite numbers"
     num_parts: int = 1
-    observed: Callable[[np.ndarray], Column] = lambda y: y[:, 0]
+    ends: Callable[[np.ndarray], Float[Array, "labels 2"]] = lambda y: y[:, [0, 0]]
+    errors: Callable[[np.ndarray, Column], Column] = lambda y, expected: 0 * expected
 
 
 def _are_whole(y: np.ndarray) -> np.ndarray:
@@ -226,20 +230,22 @@ LIKELIHOODS = {
         lambda y: _are_whole(y) & (y[:, 0] <= y[:, 1]),
         "whole numbers of successes, and of trials that are no fewer",
         num_parts=2,
-        observed=lambda y: y[:, 0] / np.where(y[:, 1] > 0, y[:, 1], np.nan),
+        ends=lambda y: y[:, [0, 0]] / np.where(y[:, 1:] > 0, y[:, 1:], np.nan),
+        errors=lambda y, rate: np.sqrt(rate * (1 - rate) / y[:, 1].clip(1)),
     ),
     "censored": Likelihood(
         _censored,
         lambda y: (y[:, 0] <= y[:, 1]) & (np.abs(y) < OPEN).any(axis=1),
         "a low end and a high one, of which one may be infinite",
         num_parts=2,
-        observed=lambda y: np.where(y[:, 0] == y[:, 1], y[:, 0], np.nan),
+        ends=lambda y: np.where(np.abs(y) >= OPEN, np.copysign(np.inf, y), y),
     ),
     "measured": Likelihood(
         _measured,
         lambda y: (np.abs(y) < OPEN).all(axis=1) & (y[:, 1] >= 0),
         "an estimate and a standard error of zero or more",
         num_parts=2,
+        errors=lambda y, expected: y[:, 1],
     ),
 }
 

@@ -185,7 +185,10 @@ def labeled_entries(column: Column, unlabeled: Any) -> Mask:
     """Which entries have a label, where they may be classes or real values."""
     labeled = ~marked_entries(column, unlabeled)
     values = np.unique(with_one_type(column[labeled], "y"))
-    is_real = values.dtype.kind in "if" and ((values % 1).any() or (values < -1).any())
+    is_real = (
+        values.dtype.kind in "if"
+        and (np.isinf(values) | (values != values.round()) | (values < -1)).any()
+    )
     if not is_real:
         check_markers(values.tolist(), unlabeled)
     return labeled

@@ -113,12 +113,17 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
     def score(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> float:
         """R² on the labeled rows within each task, averaged over the tasks whose y varies.
 
-        Of censored labels, only those that were seen count. Of trials, it is their rates.
+        Of trials, it is that of their rates. If a label is censored it is Somers' D, which is
+        twice the concordance less one: the values that were seen would be a biased sample.
         """
-        if parts := self._parts(y):
-            columns = [read_targets(part, np.ones(len(part), bool), None) for part in parts]
-            y = LIKELIHOODS[self.model_.training.recipe.target].observed(np.column_stack(columns))
         return task_scorer("r2")(self, X, y, task, sample_weight)
+
+    def _label_ends(self, y: Any) -> Float[Array, "rows 2"] | None:
+        """For scorers: where each value lies, if labels have several parts. NaN without a label."""
+        if (parts := self._parts(y)) is None:
+            return None
+        columns = [read_targets(part, np.ones(len(part), bool), None) for part in parts]
+        return LIKELIHOODS[self.model_.training.recipe.target].ends(np.column_stack(columns))
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -140,7 +140,8 @@ def _as_values(subject: Subject, tasks: Tasks) -> Column:
     if tasks.further_parts is None:
         return labels
     likelihood = LIKELIHOODS[subject.model.training.recipe.target]
-    return likelihood.observed(np.c_[labels, tasks.further_parts])
+    low, high = likelihood.ends(np.c_[labels, tasks.further_parts]).T
+    return np.where(low == high, low, np.nan)
 
 
 def _statistic(

@@ -184,13 +184,9 @@ def _by_task(judge: Judge, losses: Column, z: float) -> Table:
 def _calibration(judge: Judge, found: LeftOut, z: float) -> Table:
     is_used = judge.weights > 0
     if found.quantiles.size:
-        quantiles, y = found.quantiles[is_used], judge.labels[is_used, None]
-        half = len(LEVELS) // 2
-        bins = list(((quantiles[:, :half] <= y) & (y <= quantiles[:, :half:-1])).T[::-1])
-        stated, title = (
-            1 - 2 * LEVELS[:half][::-1],
-            "Calibration: how often intervals hold the label",
-        )
+        bins = list(judge.are_held(found.quantiles)[is_used].T)
+        stated = 1 - 2 * LEVELS[: len(bins)][::-1]
+        title = "Calibration: how often intervals hold the label"
     else:
         classes = slice(1 if found.expected.shape[1] == 2 else 0, None)
         chances, truth = (own[is_used, classes].ravel() for own in (found.expected, judge.truth))

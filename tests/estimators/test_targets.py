@@ -12,6 +12,7 @@ from scipy.special import expit
 import ssmtl_jax as sj
 from ssmtl_jax import explain
 from ssmtl_jax.estimators import AdaptiveMTLRegressor
+from ssmtl_jax.model_selection import task_cross_val_score, task_scorer
 from tests.marks import slow_among
 
 RNG, ROWS = np.random.default_rng(3), np.arange(900)
@@ -75,9 +76,18 @@ def test_it_finds_the_likelihood_and_the_means(case, tmp_path):
     assert_allclose(sj.load(tmp_path / "model").predict(X, TASK), found, rtol=1e-4, atol=1e-5)
 
 
+def best_skill(y, means):
+    """That of the true means: R², or for censored labels Somers' D, pair by pair."""
+    if y.ndim == 2 and np.isinf(y).any():
+        first, second = np.nonzero(y[:, 1, None] < y[:, 0])
+        return np.mean(np.sign(means[second] - means[first]))
+    values = y if y.ndim == 1 else y[:, 0] / (y[:, 1] if y.dtype == int else 1)
+    return 1 - np.mean((values - means) ** 2) / values.var()
+
+
 @pytest.mark.slow
 def test_it_draws_suggests_updates_and_explains(case):
-    model, y, _, likelihood, low, high = case
+    model, y, means, likelihood, low, high = case
     draws, found = model.predict_draws(X[:30], TASK[:30], 2000), model.predict(X[:30], TASK[:30])
     assert low <= draws.min() < draws.max() <= high
     assert np.median(np.abs(draws.mean(axis=1) - found) / draws.std(axis=1)) < 0.06
@@ -86,7 +96,10 @@ def test_it_draws_suggests_updates_and_explains(case):
     assert_allclose(survival, np.mean(draws > middle, axis=1), atol=0.06)
     assert_allclose(jax.jit(model.predictor())(*model.encode(X[:30], TASK[:30])), found, 1e-3, 1e-3)
     assert 0 in explain.importances(model, 2)["column"]
-    assert explain.report(model, compare=False).scores["estimate"][0] > 0.1
+    report = explain.report(model, compare=False)
+    least, estimate = report.scores["low"][0], report.scores["estimate"][0]
+    assert least - 0.02 < best_skill(y[KNOWN], means[KNOWN]) < estimate + 0.12
+    assert 0.84 < report.calibration["observed"][2] < 0.97
     rows = model.suggest(X, TASK, count=4)
     assert copy.copy(model).update(X[rows], y[rows], TASK[rows]).likelihood_ == likelihood
     grouped = AdaptiveMTLRegressor(model.target, task_column=[3, 4])
@@ -111,6 +124,16 @@ def test_counts_of_any_dispersion():
     rates = 20 * np.exp(F / 4)
     found = fit(RNG.poisson(RNG.gamma(0.15, rates / 0.15)), "count").predict(X, TASK)
     assert 0.6 < found.sum() / rates.sum() < 1.5
+
+
+def test_censored_labels_are_scored_by_their_order():
+    model, rows = fit(CENSORED, "censored"), TASK == 2
+    expected = best_skill(CENSORED[rows], model.predict(X[rows], 2))
+    assert_allclose(model.score(X[rows], CENSORED[rows], TASK[rows]), expected)
+    given = model, X[KNOWN], CENSORED[KNOWN], TASK[KNOWN]
+    assert_allclose(task_cross_val_score(*given, scoring="r2", cv=2), expected, atol=0.15)
+    with pytest.raises(ValueError, match="some are censored"):
+        task_scorer("neg_root_mean_squared_error")(*given)
 
 
 def test_a_censored_fit_agrees_with_maximum_likelihood():

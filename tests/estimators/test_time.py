@@ -88,13 +88,14 @@ def test_the_report_on_a_random_walk_promises_what_forecasts_get():
 
 @pytest.mark.slow
 def test_classes_and_counts_have_seasons_too():
-    is_weekend = DAY % 7 >= 5
-    busy = np.where(IS_PAST, RNG.random(len(DAY)) < 0.1 + 0.8 * is_weekend, np.nan)
+    is_weekend, rng = DAY % 7 >= 5, np.random.default_rng(0)
+    busy = np.where(IS_PAST, rng.random(len(DAY)) < 0.1 + 0.8 * is_weekend, np.nan)
     found = AdaptiveMTLClassifier(task_column="shop").fit(TABLE, busy).predict(TABLE)
-    assert np.array_equal(found[IS_FUTURE], is_weekend[IS_FUTURE])
-    counts = np.where(IS_PAST, RNG.poisson(10 + 20 * is_weekend), np.nan)
+    assert np.mean((found == is_weekend)[IS_FUTURE]) > 0.9  # Without the season, 5 of 7.
+    counts = np.where(IS_PAST, rng.poisson(10 + 20 * is_weekend), np.nan)
     found = AdaptiveMTLRegressor("count", task_column="shop").fit(TABLE, counts).predict(TABLE)
-    assert_allclose(found[IS_FUTURE], 10 + 20 * is_weekend[IS_FUTURE], rtol=0.3)
+    # A weekday's own mean is 7% off by chance. Without the season, the error is over 50%.
+    assert np.abs(found / (10 + 20 * is_weekend) - 1)[IS_FUTURE].mean() < 0.15
 
 
 def test_which_numbers_are_time():

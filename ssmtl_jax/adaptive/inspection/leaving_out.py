@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from scipy.stats import norm
 
-from ssmtl_jax._core.shapes import Array, Mask, Positions
+from ssmtl_jax._core.shapes import Array, Column, Mask, Positions
 from ssmtl_jax.adaptive.additive.covariance import OWN
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
+from ssmtl_jax.adaptive.likelihoods import LIKELIHOODS
 from ssmtl_jax.adaptive.members import fit_members
 from ssmtl_jax.adaptive.predictions import expectations, quantiles
 from ssmtl_jax.adaptive.queries import Query
@@ -72,4 +74,18 @@ def _predict(models: list[AdaptiveModel], is_forward: bool) -> LeftOut:
         expected[is_out] = expectations(query)[place, output[is_out]]
         if bounds.size:
             bounds[is_out] = quantiles(query, LEVELS)[place, output[is_out]]
-    return LeftOut(expected, bounds)
+    return LeftOut(expected, _with_own_errors(training, expected[:, 0], bounds))
+
+
+def _with_own_errors(
+    training: TrainingSet, expected: Column, bounds: Float[Array, "labels levels"]
+) -> Float[Array, "labels levels"]:
+    """A label of few trials, or with a standard error, strays further than its true value."""
+    rows = training.labeled
+    if rows.further_parts is None or training.recipe.family is not None:
+        return bounds
+    likelihood, scores = LIKELIHOODS[training.recipe.target], norm.ppf(LEVELS)
+    errors = likelihood.errors(np.c_[rows.labels, rows.further_parts], expected)
+    median = bounds[:, [len(LEVELS) // 2]]
+    wider = median + np.sign(scores) * np.hypot(bounds - median, np.outer(errors, scores))
+    return wider.clip(*training.targets.bounds[:, 0])

@@ -2,17 +2,19 @@
 
 Skill is 1 - loss / that of the best constant. The loss is squared error for numbers, Poisson
 deviance for counts, Brier's score for classes, and the ranked probability score for ordered ones.
+Where some values are censored, it is the weight of the pairs that are put in the wrong order.
 """
 
 import dataclasses
 import functools
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 from scipy.special import xlogy
 
 from ssmtl_jax._core.arrays import group_rows
-from ssmtl_jax._core.shapes import Array, Column, Positions
+from ssmtl_jax._core.concordance import misordered
+from ssmtl_jax._core.shapes import Array, Column, Mask, Positions
 from ssmtl_jax.adaptive.inspection.leaving_out import FORWARD_FOLDS, LEVELS, LeftOut
 from ssmtl_jax.adaptive.likelihoods import LIKELIHOODS
 from ssmtl_jax.adaptive.training import TrainingSet
@@ -26,18 +28,21 @@ class Judge:
     is_forward: bool = False  # Only the labels of a panel's last times are then judged.
 
     @functools.cached_property
-    def _observed(self) -> Column:
-        """NaN for a label that has no one value, as a censored one has not."""
+    def ends(self) -> Shaped[Array, "labels 2"]:
+        """Between which each label's value lies. NaN for one that says nothing."""
         rows = self.training.labeled
         if rows.further_parts is None:
-            return rows.label_matrix[tuple(self.training.cells)]
-        return LIKELIHOODS[self.training.recipe.target].observed(
-            np.c_[rows.labels, rows.further_parts]
-        )
+            return np.c_[(rows.label_matrix[tuple(self.training.cells)],) * 2]
+        return LIKELIHOODS[self.training.recipe.target].ends(np.c_[rows.labels, rows.further_parts])
+
+    @property
+    def is_censored(self) -> Mask:
+        return self.ends[:, 0] < self.ends[:, 1]
 
     @functools.cached_property
     def labels(self) -> Column:
-        return np.nan_to_num(self._observed)
+        """Of a censored one, an end that is not open."""
+        return np.nan_to_num(np.where(np.isinf(self.ends[:, 0]), *self.ends.T[::-1]))
 
     @functools.cached_property
     def task(self) -> Positions:
@@ -47,7 +52,7 @@ class Judge:
     def weights(self) -> Column:
         """Each label stands for a share of its task's rows. They sum to one."""
         rows, sizes = self.training.labeled, self.training.prepared.means.counts
-        weights = (sizes / np.maximum(rows.sizes, 1))[self.task] * ~np.isnan(self._observed)
+        weights = (sizes / np.maximum(rows.sizes, 1))[self.task] * ~np.isnan(self.ends[:, 0])
         if self.is_forward:
             weights = weights * (self.training.forward_folds(FORWARD_FOLDS) >= 0)
         if rows.weights is not None:
@@ -61,6 +66,12 @@ class Judge:
 
     def losses(self, expected: Float[Array, "labels k"] | None) -> Column:
         """Of those predictions, or of the best constant; in units of its mean, in each output."""
+        if self.is_censored.any():
+            constant = misordered(self.ends, 0 * self.labels, self.weights)
+            if expected is None:
+                return constant / (self.weights @ constant or np.inf)
+            wrong = misordered(self.ends, expected[:, 0], self.weights)
+            return wrong / (self.weights @ constant or np.inf)
         found, rows = np.zeros(len(self.labels)), self.training.labeled
         exposure = rows.exposure_or_ones
         for output, cells in group_rows(self.training.cells[1]):
@@ -96,12 +107,30 @@ class Judge:
         ratio = self.weights @ losses / scale
         return ratio, np.linalg.norm(self.weights * (losses - ratio * baseline)) / scale
 
+    def are_held(self, quantiles: Float[Array, "labels levels"]) -> Float[Array, "labels pairs"]:
+        """Whether each central interval holds each label, the narrowest interval first.
+
+        For a censored label it is the chance of that, given its ends, as the quantiles have it.
+        """
+        half, y = len(LEVELS) // 2, self.labels[:, None]
+        held = ((quantiles[:, :half] <= y) & (y <= quantiles[:, :half:-1])).astype(float)
+        for n in np.flatnonzero(self.is_censored):
+            # Beyond the outer quantiles, an end counts as halfway into the tail.
+            levels = np.interp(self.ends[n], quantiles[n], LEVELS, LEVELS[0] / 2, 1 - LEVELS[0] / 2)
+            low, high = np.where(np.isinf(self.ends[n]), [0, 1], levels + [-1e-6, 1e-6])
+            inside = np.minimum(high, LEVELS[:half:-1]) - np.maximum(low, LEVELS[:half])
+            held[n] = inside.clip(0) / (high - low)
+        return held[:, ::-1]
+
     def surprise(self, found: LeftOut) -> Column:
         """Minus a class's log probability, or a number's error in units of its 95% margin."""
         if not found.quantiles.size:
             return -np.log(np.sum(found.expected * self.truth, axis=1).clip(1e-12))
         low, median, high = found.quantiles[:, [0, len(LEVELS) // 2, -1]].T
-        margins = np.where(self.labels > median, high - median, median - low)
-        return np.abs(self.labels - median) / np.maximum(
-            margins, self.training.recipe.target == "count"
-        )
+        errors = median.clip(*np.nan_to_num(self.ends).T) - median
+        margins = np.where(errors > 0, high - median, median - low)
+        # Where one value has nearly all the chance, as zero may, there is no margin.
+        if self.training.recipe.target == "count":
+            return np.abs(errors) / margins.clip(1)
+        usual = np.median(margins[margins > 0]) if margins.any() else 1
+        return np.abs(errors) / np.where(margins > 0, margins, usual)
