@@ -18,6 +18,10 @@ MAX_BATCH = 1000
 
 _POOL = 480
 _MIN_POOL_PER_TASK = 20
+_FIRST_SCREENED = 3  # times the shortlist's length
+_LEADERS = 5
+
+Doubt = Callable[[np.ndarray], Column]
 
 
 class Belief(NamedTuple):
@@ -64,9 +68,9 @@ class Choice(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """`doubt` shortlists rows or cells, and `beliefs` describes a shortlist."""
+    """The `doubt` about any rows or cells shortlists them, and `beliefs` describes a shortlist."""
 
-    doubt: Column
+    doubt: Doubt
     beliefs: Callable[[np.ndarray], list[Belief]]
     count: int
     per_task: bool
@@ -119,21 +123,45 @@ def _first_of_equals(tasks: Tasks, picked: np.ndarray, is_open: np.ndarray) -> n
 
 
 def _pools(
-    rows: np.ndarray, index: np.ndarray, doubt: np.ndarray, count: int, per_task: bool
+    rows: np.ndarray, index: np.ndarray, doubt: Doubt, count: int, per_task: bool
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Sets of rows to compare jointly: random ones, marked typical, and the most doubtful."""
     groups = [rows[index[rows] == task] for task in np.unique(index[rows])] if per_task else [rows]
     size = max(_POOL // max(len(groups), 1), _MIN_POOL_PER_TASK, count)
-    parts = []
-    for group in filter(len, groups):
-        doubtful = size + np.argsort(-doubt[group[size:]], kind="stable")[:size]
-        kept = np.r_[group[:size], group[doubtful]]
+    groups, parts = [*filter(len, groups)], []
+    shortlists = _most_doubtful([group[size:] for group in groups], doubt, size)
+    for group, doubtful in zip(groups, shortlists, strict=True):
+        kept = np.r_[group[:size], doubtful]
         parts.append((kept, np.arange(len(kept)) < size))
     step = max(_POOL // size, 1)
     batches = (
         zip(*parts[start : start + step], strict=True) for start in range(0, len(parts), step)
     )
     return [(np.concatenate(pool), np.concatenate(typical)) for pool, typical in batches]
+
+
+def _most_doubtful(groups: list[np.ndarray], doubt: Doubt, size: int) -> list[np.ndarray]:
+    """A shortlist from each group of shuffled rows, of which no more are predicted than it needs.
+
+    The search ends once the last on a list is half as doubtful as its leaders. Where doubtful rows
+    are rare, as those of a rare class are, it goes through them all.
+    """
+    found, most = [np.zeros(0) for _ in groups], _FIRST_SCREENED * size
+
+    def is_open(number: int) -> bool:
+        ranked = -np.sort(-found[number])
+        if len(ranked) == len(groups[number]):
+            return False
+        return not len(ranked) or 2 * ranked[size - 1] < ranked[_LEADERS - 1]
+
+    while numbers := [*filter(is_open, range(len(groups)))]:
+        asked = [groups[number][len(found[number]) : most] for number in numbers]
+        answers = np.split(doubt(np.concatenate(asked)), np.cumsum([*map(len, asked)]))
+        for number, answer in zip(numbers, answers, strict=False):
+            found[number] = np.r_[found[number], answer]
+        most *= 2
+    pairs = zip(groups, found, strict=True)
+    return [group[np.argsort(-doubts, kind="stable")[:size]] for group, doubts in pairs]
 
 
 def _pick(outlooks: list[_Outlook], budget: np.ndarray, count: int) -> dict[int, float]:

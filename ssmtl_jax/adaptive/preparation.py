@@ -171,6 +171,8 @@ def _kept_sample(tasks: Tasks) -> Tasks:
 
 
 def _embed(features: TableFeatures, tasks: Tasks) -> TaskMeans:
+    features = features.of_inputs()
+
     def embed(rows: np.ndarray) -> np.ndarray:
         return features.embed(features.encode(tasks.features[rows]))
 

@@ -1,5 +1,7 @@
 """Hands the rows that a model is asked about to its predictor, in padded blocks. On the host."""
 
+import copy
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
@@ -14,7 +16,7 @@ from ssmtl_jax._core.shapes import Array, Key, Positions
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points
 from ssmtl_jax.adaptive.additive.pieces import TILE
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate
-from ssmtl_jax.adaptive.predictor import Loadings, Outcome, Summary
+from ssmtl_jax.adaptive.predictor import Loadings, Outcome, Predictor, Summary
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.features.table import Encoded
@@ -71,7 +73,21 @@ class Query:
         self, summary: Summary, arguments: Array
     ) -> Float[Array, "members rows outputs ..."]:
         """`arguments` are (k,), such as the levels of quantiles, or (outputs, k)."""
-        predictor, (order, run), answers = self.model.predictor, self._order(), None
+        return self._summarize(self.model.predictor, summary, arguments)
+
+    def of_heaviest(
+        self, summary: Summary, arguments: Array, rows: Positions
+    ) -> Float[Array, "rows outputs ..."]:
+        """The same from the heaviest member alone, for some rows."""
+        predictor, some = self.model.predictor, copy.copy(self)
+        some.new_loadings = self.new_loadings  # A new task is still placed by all its rows.
+        some.tasks, some.known = self.tasks.subset(rows), self.known[rows]
+        some.position = self.position[rows]
+        alone = dataclasses.replace(predictor, voters=predictor.voters[:1])
+        return some._summarize(alone, summary, arguments)[0]
+
+    def _summarize(self, predictor: Predictor, summary: Summary, arguments: Array) -> Array:
+        (order, run), answers = self._order(), None
         arguments = np.broadcast_to(arguments, (self.num_outputs, arguments.shape[-1]))
         sizes = [max(size // self.num_outputs, 1) for size in _SIZES]
 

@@ -1,15 +1,15 @@
 """Which rows to label next."""
 
 import dataclasses
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import bucket, thinned
-from ssmtl_jax._core.shapes import Array
+from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax.adaptive.additive.pieces import gram
 from ssmtl_jax.adaptive.batches import Belief, Request, choose_cells
 from ssmtl_jax.adaptive.ensemble import (
@@ -55,9 +55,10 @@ def suggest(
     is_excluded = read_selection(exclude, "exclude", tasks.num_rows, model.labeled.num_outputs)
     query = Query(model, with_fitted_classes(model, tasks))
     if model.candidates:
-        request = Request(*_after_labels(query), count, per_task)
+        after = _AfterLabels(query)
+        request = Request(after.doubt, after.beliefs, count, per_task)
     else:
-        request = Request(np.zeros(tasks.num_rows), partial(_before_labels, query), count, per_task)
+        request = Request(np.zeros_like, partial(_before_labels, query), count, per_task)
     picked, gains = choose_cells(model.training.ledger, query.tasks, request, is_excluded)
     if tasks.outputs is not None:
         picked = np.column_stack(np.divmod(picked, tasks.num_outputs))
@@ -80,26 +81,33 @@ def _before_labels(query: Query, pool: np.ndarray) -> list[Belief]:
     return [Belief(covariance, np.ones(len(pool)), np.ones(len(pool)))]
 
 
-def _after_labels(query: Query) -> tuple[np.ndarray, Callable[[np.ndarray], list[Belief]]]:
-    """Each cell's doubt, and the beliefs about any pool of them."""
-    predictor, ranks = query.model.predictor, query.model.predictor.targets.ranks
-    found = query.summarize(_doubt, ranks)[0]  # The heaviest member chooses.
-    variance, precision = found.reshape(-1, *found.shape[-2:]).transpose(1, 2, 0)
-    # A probability moves by p(1 - p) times the move in its logit, and that is the precision too.
-    slope = precision if ranks.size else np.ones_like(precision)
-    doubt = precision * variance
-    latents = np.argsort(-doubt.sum(axis=1))[:_MAX_LATENTS]
+class _AfterLabels:
+    """What the heaviest member believes about the cells of a query. Each is predicted once."""
 
-    def beliefs(pool: np.ndarray) -> list[Belief]:
-        joint = np.asarray(predictor.voters[0].posterior.joint(query.points(pool)[0], latents))
-        columns = (
-            joint[:, : len(pool), : len(pool)],
-            precision[latents][:, pool],
-            slope[latents][:, pool],
-        )
-        return [Belief(*fields) for fields in zip(*columns, strict=True)]
+    def __init__(self, query: Query) -> None:
+        self.query, self.predictor = query, query.model.predictor
+        self.known: dict[int, Float[Array, "outputs 2 latents"]] = {}
 
-    return doubt.sum(axis=0), beliefs
+    def _moments(self, cells: Positions) -> Float[Array, "2 latents cells"]:
+        rows, outputs = np.divmod(cells, self.query.num_outputs)
+        if new := sorted(set(rows.tolist()) - self.known.keys()):
+            ranks = self.predictor.targets.ranks
+            found = self.query.of_heaviest(_doubt, ranks, np.array(new))
+            self.known.update(zip(new, found, strict=True))
+        pairs = zip(rows.tolist(), outputs, strict=True)
+        return np.stack([self.known[row][output] for row, output in pairs], axis=-1)
+
+    def doubt(self, cells: Positions) -> Column:
+        return self._moments(cells).prod(axis=0).sum(axis=0)
+
+    def beliefs(self, pool: Positions) -> list[Belief]:
+        variance, precision = self._moments(pool)
+        latents = np.argsort(-np.sum(precision * variance, axis=1))[:_MAX_LATENTS]
+        # A probability moves by p(1 - p) times the move in its logit. That is the precision too.
+        slope = precision if self.predictor.targets.has_classes else np.ones_like(precision)
+        posterior, size = self.predictor.voters[0].posterior, len(pool)
+        joint = np.asarray(posterior.joint(self.query.points(pool)[0], latents))[:, :size, :size]
+        return [*map(Belief, joint, precision[latents], slope[latents])]
 
 
 def _doubt(family: Any, mean: Array, variance: Array, task: Array, classes: Array) -> Array:

@@ -86,14 +86,30 @@ class TableFeatures:
         coded = np.where(cells[:, self.has_levels] == BLANK_LEVEL, np.nan, 0)
         x[:, : len(self.kept)], x[:, np.flatnonzero(self.has_levels)] = cells, coded
         for encoder, places in self._encoders():
-            x[:, places] = encoder.encode(table)
+            x[:, _as_slice(places)] = encoder.encode(table)
         return x
+
+    def of_inputs(self) -> "TableFeatures":
+        """Without the encoders that have no inputs, and so give no scores or steps. On the host.
+
+        A code of counts is one, and costs more than all the rest.
+        """
+        views, places = [], []
+        for view, own in zip(self.views, self.places, strict=False):
+            kept = [number for number, one in enumerate(view.encoders) if len(one.relevance)]
+            views.append(dataclasses.replace(view, encoders=tuple(view.encoders[n] for n in kept)))
+            places.append(tuple(own[number] for number in kept))
+        return dataclasses.replace(self, views=tuple(views), places=(*places, self.places[-1]))
 
     def __call__(self, x: Encoded) -> list[Blocks]:
         """Each view's blocks. Those of a missing view are zero."""
         by_view = [
             _joined(
-                x, [encoder(x[:, own]) for encoder, own in zip(view.encoders, places, strict=True)]
+                x,
+                [
+                    encoder(x[:, _as_slice(own)])
+                    for encoder, own in zip(view.encoders, places, strict=True)
+                ],
             )
             for view, places in zip(self.views, self.places, strict=False)
         ]
@@ -185,6 +201,13 @@ class TableFeatures:
         )
         groups = tuple(group.knowing(table) for group in self.groups)
         return dataclasses.replace(self, views=views, groups=groups)
+
+
+def _as_slice(places: Int[Array, " _"]) -> Any:
+    """If they are known to be a run, since NumPy copies a run of columns many times faster."""
+    if not isinstance(places, np.ndarray) or not len(places) or (np.diff(places) != 1).any():
+        return places
+    return slice(places[0], places[-1] + 1)
 
 
 def _joined(x: Encoded, parts: list[Blocks]) -> Blocks:

@@ -103,12 +103,29 @@ def test_rows_that_were_passed_over_are_not_offered_again(target):
             model.suggest(X, TASK, exclude=wrong)
 
 
+@pytest.mark.parametrize("is_rare", [False, True])
+def test_the_search_for_doubtful_rows_goes_as_far_as_it_needs(is_rare):
+    from ssmtl_jax.adaptive.batches import _most_doubtful
+
+    doubts, asked = np.random.default_rng(0).uniform(size=20_000) ** (400 if is_rare else 1), []
+
+    def doubt(rows):
+        asked.extend(rows)
+        return doubts[rows]
+
+    (found,) = _most_doubtful([np.arange(20_000)], doubt, 100)
+    assert len(asked) == len(set(asked)) == (20_000 if is_rare else 300)
+    assert set(found) == set(np.argsort(-doubts[: len(asked)])[:100])
+
+
 def test_the_gain_is_the_variance_that_a_label_takes_away():
     from ssmtl_jax.adaptive.batches import Belief, Request
 
     root = np.random.default_rng(1).normal(size=(8, 8))
     prior, ones = root @ root.T, np.ones(8)
-    request = Request(ones, lambda pool: [Belief(prior[pool][:, pool], 2 * ones, ones)], 3, False)
+    request = Request(
+        np.ones_like, lambda pool: [Belief(prior[pool][:, pool], 2 * ones, ones)], 3, False
+    )
     picked, gains = request.choose(np.arange(8), np.zeros(8, int), 0)
     after = np.linalg.inv(np.linalg.inv(prior) + 2 * np.diag(np.isin(range(8), picked)))
     assert_allclose(gains.sum(), 1 - after.trace() / prior.trace())

@@ -103,6 +103,9 @@ def expected_log_likelihood(
 ) -> Scalar:
     def one_label(mean: Array, variance: Array, y: Scalar, task: Scalar) -> Scalar:
         latents, weights = family.at_nodes(mean, variance)
+        if family.is_gaussian and family.shares_precision:  # Two nodes integrate squares exactly.
+            latents = mean + jnp.sqrt(variance) * jnp.array([[-1], [1]], mean.dtype)
+            weights = jnp.full(2, 0.5, mean.dtype)
         return matmul(weights, jax.vmap(family.fitted_log_prob, (0, None, None))(latents, y, task))
 
     values = jax.vmap(one_label)((mean + labels.offset).T, variance.T, labels.y, labels.place)

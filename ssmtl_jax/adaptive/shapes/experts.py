@@ -91,7 +91,8 @@ class Experts:
         among = self.links[shown] @ green
         among += np.diag(_LABEL_NOISE * among.diagonal().mean() / weights)
         targets = known / weights[:, None] - known.sum(axis=0) / weights.sum()
-        return _even_rows(green @ linalg.solve(among, targets, assume_a="sym"))
+        factor = linalg.cho_factor(among, overwrite_a=True, check_finite=False)
+        return _even_rows(green @ linalg.cho_solve(factor, targets, check_finite=False))
 
     def _discriminant(self, shown: Mask, known: Array, anchor: Scores) -> Scores:
         """Gaussian classes of one covariance, fitted again and again to their own guesses.

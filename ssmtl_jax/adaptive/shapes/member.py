@@ -54,11 +54,13 @@ def fit_shapes(
     training: TrainingSet, geometry: Geometry, shown: Mask | bool = True
 ) -> tuple[ShapeMember, Stack] | None:
     """Its weight is still to be found. None if there are too few rows, or labels of one class."""
-    sample, encoding = training.prepared.sample, training.encoding
+    sample, features = training.prepared.sample, training.prepared.features.of_inputs()
     sample = sample.subset(thinned(np.arange(sample.num_rows), MAX_NODES))
-    rows = encoding.rows(encoding.features.encode(sample.features), sample.index)
+    components = features(features.encode(sample.features))[0]["components"]
     # Duplicates would fill one another's lists of neighbours.
-    nodes = np.unique(rows.features["components"][:, : len(geometry.variances)], axis=0)
+    nodes = np.unique(
+        components[:, : len(geometry.variances)].astype(training.encoding.dtype), axis=0
+    )
     if len(nodes) < _FEWEST_NODES:
         return None
     experts = _experts(training, fit_neighbour_graph(nodes, geometry.has_words), shown)
