@@ -278,17 +278,23 @@ def _finished(member: Member, training: TrainingSet, places: Positions) -> Membe
 
 
 def _calibrated(member: Member, training: TrainingSet) -> additive.Family:
-    """Its family, tuned again now that each label has all others to predict it."""
-    most = _CALIBRATING_LABELS if training.targets.has_classes else _BALANCING_LABELS
-    numbers = thinned(np.arange(training.num_labels), most)
+    """Its family, tuned again now that each label has the others to predict it."""
+    count, rng = training.num_labels, np.random.default_rng(0)
+    numbers, tested = thinned(np.arange(count), _CALIBRATING_LABELS), member
+    if not training.solver.is_exact:
+        # Approximate variances are too rough to take a site out of, so these are really held out.
+        numbers = rng.permutation(count)[: min(_CALIBRATING_LABELS, count // 5 + 1)]
+        kept = np.where(np.isin(np.arange(count), numbers), NONE, np.arange(count))
+        tested = dataclasses.replace(member, sites=member.sites.take(kept))
+
+    def marginals(of: Member, labels: additive.Labels) -> Callable[[], tuple[Array, Array]]:
+        return functools.cache(lambda: of.voter(training).posterior.marginals(labels.rows))
+
     labels = training.labels(numbers, member.like_labels)
-
-    @functools.cache
-    def marginals() -> tuple[Array, Array]:
-        return member.voter(training).posterior.marginals(labels.rows)
-
-    family = scores.calibrate(member.family, labels, member.sites.take(numbers), marginals)
-    return _balanced(family, labels, marginals)
+    sites = tested.sites.take(numbers)
+    family = scores.calibrate(member.family, labels, sites, marginals(tested, labels))
+    labels = training.labels(thinned(np.arange(count), _BALANCING_LABELS), member.like_labels)
+    return _balanced(family, labels, marginals(member, labels))
 
 
 def _describe(training: TrainingSet, fit: _Fit, weight: float) -> Candidate:

@@ -13,7 +13,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import einsum, matmul
+from ssmtl_jax._core.arrays import einsum, in_blocks, matmul
 from ssmtl_jax._core.linalg import cholesky
 from ssmtl_jax._core.shapes import Array, Key, Mask, Positions, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.covariance import ALIKE, NUM_RELATIONS, OWN, SHARED, Covariance
@@ -22,6 +22,7 @@ from ssmtl_jax.adaptive.additive.inputs import Rows
 SHARED_BLOCK = 1024
 OWN_BLOCK = 512
 _MOST_JITTER = 0.01
+_HASHED_AT_ONCE = 2048
 
 Values = Float[Array, "rows count"]
 Scratch = Float[Array, "padded count"]
@@ -45,7 +46,9 @@ def _draw_rules(
     key: Key, covariance: Covariance, rows: Rows, num_labeled: int, count: int
 ) -> Values:
     num_rows = len(rows.task)
-    original, numbers = _first_equal(*_row_hashes(rows)), jnp.arange(num_rows)
+    numbers = jnp.arange(num_rows)
+    hashes = in_blocks(lambda block: _row_hashes(rows[block]).T, numbers, _HASHED_AT_ONCE)
+    original = _first_equal(*hashes.T)
     if num_rows <= SHARED_BLOCK:
         # Only labeled rows stand in for one another, so that the draws are smooth in the others.
         original = jnp.where(numbers < num_labeled, original, numbers)
