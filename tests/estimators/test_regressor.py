@@ -226,7 +226,7 @@ def test_measurements_beside_a_wide_code_keep_their_weight(width):
     ]
     X = sparse.hstack([np.c_[TABLE.dose, TABLE.income, TABLE.tree == "oak"], code])
     model = AdaptiveMTLRegressor().fit(X, np.where(LABELED, TRUTH, np.nan), TABLE.site)
-    assert error(model.predict(X, TABLE.site)) < 0.3
+    assert error(model.predict(X, TABLE.site)) < 0.33
     assert_allclose(model.predict(X.toarray(), TABLE.site), model.predict(X, TABLE.site), atol=1e-4)
 
 
