@@ -146,7 +146,11 @@ class Predictor:
         weights = jnp.array([voter.weight for voter in self.voters])
         chosen = jax.random.choice(choice_key, len(weights), (count, 1, 1, 1), p=weights)
         given = *self.places_and_offsets(x, position), self.targets.real_ranks, key, outcome, count
-        pairs = enumerate(zip(self.voters, self.rows(x, position, placed), strict=True))
+        seen = self.rows(x, position, placed)
+        # One copy of the features serves all voters, and the host's is let go.
+        features = jax.device_put(seen[0].features)
+        seen = [dataclasses.replace(rows, features=features) for rows in seen]
+        pairs = enumerate(zip(self.voters, seen, strict=True))
         return sum(  # type: ignore[return-value]
             jnp.where(chosen == number, _draw(voter.posterior, voter.family, rows, *given), 0)
             for number, (voter, rows) in pairs

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import full_precision, in_blocks, pytree
+from ssmtl_jax._core.arrays import full_precision, pytree
 from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.shapes import Array, Key, Positions
 from ssmtl_jax.adaptive.additive.covariance import Covariance
@@ -72,16 +72,19 @@ def _sample(posterior: Posterior, key: Key, points: Points, count: int) -> Array
     num_latents, num_labeled = len(sites.pull), len(labeled.rows.task)
     rows = joined(labeled.rows, asked.rows)
     prior = draw_prior(prior_key, covariance, rows, num_labeled, num_latents * count)
-    prior = jnp.moveaxis(prior.reshape(*prior.shape[:2], num_latents, count), 2, 0)
-    at_labels, precision = prior[:, labeled.row, labeled.output], sites.precision[..., None]
+    precision = sites.precision[..., None]
+    at_labels = prior[labeled.row, labeled.output].reshape(-1, num_latents, count).swapaxes(0, 1)
     noise = jnp.sqrt(precision) * jax.random.normal(noise_key, at_labels.shape, at_labels.dtype)
     means = posterior.means_given(sites.pull[..., None] - precision * at_labels - noise)
 
-    def corrected(numbers: Positions) -> Float[Array, "rows outputs latents count"]:
-        found = jnp.moveaxis(means(covariance.points(rows[numbers])), 0, 1)
-        found = found.reshape(len(numbers), -1, num_latents, count)
-        return jnp.moveaxis(prior[:, numbers], 0, 2) + found
+    def correct(draws: Array, numbers: Positions) -> tuple[Array, None]:
+        found = jnp.moveaxis(means(covariance.points(rows[numbers.clip(max=total - 1)])), 0, 1)
+        return draws.at[numbers].add(
+            found.reshape(len(numbers), *draws.shape[1:]), mode="drop"
+        ), None
 
-    # Blocks of row numbers, as blocks of the rows themselves would be another copy of them.
-    draws = in_blocks(corrected, jnp.arange(num_labeled, len(rows.task)), _ROWS_AT_ONCE)
-    return draws[asked.row, asked.output].T
+    # In place and by row numbers, as blocks of the draws or rows would be further copies of them.
+    total, size = len(rows.task), min(_ROWS_AT_ONCE, len(asked.rows.task))
+    blocks = num_labeled + jnp.arange(-(-len(asked.rows.task) // size) * size).reshape(-1, size)
+    draws = jax.lax.scan(correct, prior, blocks)[0][num_labeled + asked.row, asked.output]
+    return draws.reshape(-1, num_latents, count).T
