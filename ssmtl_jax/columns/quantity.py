@@ -50,6 +50,8 @@ class Quantity(Number):
         others = sample.keys() - parts.keys()
         if len(parts) <= len(others) or any(re.match(r"0\d+$", text) for text in parts):
             return False  # Leading zeros mark codes, such as postal ones.
+        if sum(bool(re.search(r"\d, \d", text)) for text in sample) > len(sample) / 5:
+            return False  # Lists such as "1, 5, 8" are levels too.
         units = {part.unit for part in parts.values()}
         is_marked = any(re.search(r"[.,]", part.amount) for part in parts.values())
         if units & _ORDINAL_ENDINGS or not any(map(_is_amount, parts.values())):

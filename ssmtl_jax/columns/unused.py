@@ -50,11 +50,10 @@ class RowNumber(Ignored):
         values, is_named = cells.values, cells.name[0] in "'\""
         if not (is_named and _ROW_NUMBER_NAME.fullmatch(cells.name[1:-1])):
             return False
-        if (
-            values.dtype.kind not in "iuf"
-            or len(values) < _FEWEST_ROW_NUMBERS
-            or (values % 1).any()
-        ):
+        if values.dtype.kind not in "iuf" or len(values) < _FEWEST_ROW_NUMBERS:
+            return False
+        # R names the rows of a reshaped table 1.1, 1.2 and so on.
+        if (values % 1).any() and not re.fullmatch(r"(?i)row ?_?names?", cells.name[1:-1]):
             return False
         return len(np.unique(values)) > 0.9 * len(values)
 

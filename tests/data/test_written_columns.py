@@ -188,3 +188,10 @@ def test_row_numbers_go_by_their_name():
         assert read(np.arange(20), name=name)[0].name == "ignored"
     for name, cells in (("paid", range(20)), ("price_index", range(20)), ("id", [1, 2] * 10)):
         assert read(list(cells), name=name)[0].name == "number"
+
+
+def test_lists_of_numbers_are_levels_and_rs_row_names_are_ignored():
+    lines = [f"{n % 14 + 1}" if n % 3 else f"{n % 9 + 1}, {n % 7 + 10}" for n in range(120)]
+    names = [n // 8 + 1 + (n % 8 + 1) / 10 for n in range(120)]
+    kinds = decide_kinds(pd.DataFrame({"lines": lines, "rownames": names, "id": names}), [], {})
+    assert [kinds[j].name for j in range(3)] == ["category", "ignored", "number"]
