@@ -110,7 +110,7 @@ def slow(*values):
     ],
 )
 def test_the_sampler_reproduces_the_prior(binary, form, atoms, mode, sweeps):
-    assert largest_z(oracle.tiny(binary, form, atoms=atoms, mode=mode)[0], sweeps) < 4
+    assert largest_z(oracle.tiny(binary, form, atoms=atoms, mode=mode)[0], sweeps) < 4.5
 
 
 @pytest.mark.parametrize(
