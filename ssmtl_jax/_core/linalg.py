@@ -141,6 +141,7 @@ def gaussian_energy(matrix: Float[Array, "n n"], values: Float[Array, " n"]) -> 
     return jnp.sum(whitened**2 + 2 * jnp.log(jnp.diagonal(factor)))
 
 
+@jax.custom_jvp
 @_one_at_a_time
 def _invert_by_halves(matrix: Float[Array, "n n"]) -> tuple[Float[Array, "n n"], Scalar]:
     """`invert`, with most of the work moved from triangular solves, which are slow, to products."""
@@ -153,6 +154,9 @@ def _invert_by_halves(matrix: Float[Array, "n n"]) -> tuple[Float[Array, "n n"],
     below = jnp.hstack([-matmul(last, matmul(factor[half:, :half], first)), last])
     inverse = matmul(below.T, below) + jnp.pad(matmul(first.T, first), (0, len(last)))
     return inverse, 2 * jnp.log(jnp.diagonal(factor)).sum()
+
+
+_invert_by_halves.defjvp(_invert_jvp)
 
 
 @gaussian_energy.defjvp
