@@ -30,9 +30,12 @@ def misordered(ends: Float[Array, "labels 2"], predicted: Column, weights: Colum
     return np.concatenate(found)
 
 
+def discordance(ends: Float[Array, "labels 2"], predicted: Column, weights: Column) -> Column:
+    """`misordered`, in units of its weighted sum for a constant. NaN without a sure pair."""
+    by_chance = weights @ misordered(ends, 0 * predicted, weights)
+    return misordered(ends, predicted, weights) / (by_chance or np.nan)
+
+
 def somers_d(ends: Float[Array, "labels 2"], predicted: Column, weights: Column) -> float:
     """Twice the concordance, less one: 0 for a constant, and 1 at best. NaN without a sure pair."""
-    wrong, by_chance = (
-        weights @ misordered(ends, own, weights) for own in (predicted, 0 * predicted)
-    )
-    return float(1 - wrong / by_chance) if by_chance else np.nan
+    return float(1 - weights @ discordance(ends, predicted, weights))

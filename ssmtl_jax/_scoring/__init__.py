@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Float
@@ -24,6 +24,13 @@ from ssmtl_jax.data.tables import take_tasks
 
 _CLASS_METRICS = ("roc_auc", "neg_log_loss", "accuracy")
 _REAL_METRICS = ("r2", "neg_root_mean_squared_error")
+
+
+@runtime_checkable
+class _ReadsLabelParts(Protocol):
+    """A model whose labels may be several numbers, such as a censored value's two ends."""
+
+    def _label_ends(self, y: Any) -> Float[Array, "rows 2"] | None: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +98,7 @@ class TaskScorer:
         num_rows, names = len(predictions[0]), getattr(model, "outputs_", range(len(predictions)))
         ids, index = read_task_ids(groups, num_rows, getattr(model, "tasks_", ()))
         weights, found = read_weights(sample_weight, num_rows), {}
-        ends = model._label_ends(y) if hasattr(model, "_label_ends") else None
+        ends = model._label_ends(y) if isinstance(model, _ReadsLabelParts) else None
         if ends is not None and (ends[:, 0] < ends[:, 1]).any():
             by_task = self._of_censored(ends, predictions[0], weights, index)
             return {(ids.item(position), 0): score for position, score in by_task.items()}

@@ -1,6 +1,5 @@
 """Hands the rows that a model is asked about to its predictor, in padded blocks. On the host."""
 
-import copy
 import dataclasses
 import functools
 import itertools
@@ -73,34 +72,34 @@ class Query:
         self, summary: Summary, arguments: Array
     ) -> Float[Array, "members rows outputs ..."]:
         """`arguments` are (k,), such as the levels of quantiles, or (outputs, k)."""
-        return self._summarize(self.model.predictor, summary, arguments)
+        every_row = np.arange(self.tasks.num_rows)
+        return self._summarize(self.model.predictor, summary, arguments, every_row)
 
     def of_heaviest(
         self, summary: Summary, arguments: Array, rows: Positions
     ) -> Float[Array, "rows outputs ..."]:
         """The same from the heaviest member alone, for some rows."""
-        predictor, some = self.model.predictor, copy.copy(self)
-        some.new_loadings = self.new_loadings  # A new task is still placed by all its rows.
-        some.tasks, some.known = self.tasks.subset(rows), self.known[rows]
-        some.position = self.position[rows]
+        predictor = self.model.predictor
         alone = dataclasses.replace(predictor, voters=predictor.voters[:1])
-        return some._summarize(alone, summary, arguments)[0]
+        return self._summarize(alone, summary, arguments, rows)[0]
 
-    def _summarize(self, predictor: Predictor, summary: Summary, arguments: Array) -> Array:
-        (order, run), answers = self._order(), None
+    def _summarize(
+        self, predictor: Predictor, summary: Summary, arguments: Array, asked: Positions
+    ) -> Array:
+        (order, run), answers = self._order(self.position[asked]), None
         arguments = np.broadcast_to(arguments, (self.num_outputs, arguments.shape[-1]))
         sizes = [max(size // self.num_outputs, 1) for size in _SIZES]
 
-        def launch(rows: np.ndarray) -> tuple[np.ndarray, list[Array]]:
-            size = next(size for size in sizes if size >= len(rows))
-            return rows, predictor.summarize(summary, arguments, *self.encode(rows, size), run)
+        def launch(block: Positions) -> tuple[Positions, list[Array]]:
+            encoded = self.encode(asked[block], next(size for size in sizes if size >= len(block)))
+            return block, predictor.summarize(summary, arguments, *encoded, run)
 
         blocks = map(launch, np.split(order, range(sizes[-1], len(order), sizes[-1])))
-        for rows, pending in _one_ahead(blocks):
+        for block, pending in _one_ahead(blocks):
             values = np.array(pending)
             if answers is None:
-                answers = np.empty((len(values), self.tasks.num_rows, *values.shape[2:]))
-            answers[:, rows] = values[:, : len(rows)]
+                answers = np.empty((len(values), len(asked), *values.shape[2:]))
+            answers[:, block] = values[:, : len(block)]
         return answers
 
     def draw(self, outcome: Outcome, key: Key, count: int) -> Float[Array, "count rows outputs k"]:
@@ -115,9 +114,9 @@ class Query:
         encoded = self.encode(np.arange(num_rows), size)
         return np.asarray(self.model.predictor.draw(outcome, key, *encoded, count))[:, :num_rows]
 
-    def _order(self) -> tuple[np.ndarray, int]:
-        """Row numbers, and the length of their runs of one task, which some solvers like."""
-        index, run = self.position, self.model.training.solver.run
+    def _order(self, index: Positions) -> tuple[Positions, int]:
+        """An order for rows of these tasks, and the length of its runs of one task."""
+        run = self.model.training.solver.run
         if run == 1 or len(index) < run * len(np.unique(index)) / 4:
             return np.arange(len(index)), 1
         runs = [np.resize(rows, -(-len(rows) // run) * run) for _, rows in group_rows(index)]

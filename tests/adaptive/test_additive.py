@@ -308,6 +308,14 @@ def test_each_density_is_that_of_numpyro(name, float64):
     assert_allclose(change, log_likelihood(first) - log_likelihood(second), atol=1e-6)
 
 
+def test_the_indicators_objective_is_the_mean_of_their_normal_log_density():
+    family, mean = families.Indicators(4, log_noise=np.log(0.47)), np.array([0.3, -0.2, 1.1, 0.0])
+    f = mean + 0.6 * np.random.default_rng(0).normal(size=(200_000, 4))
+    simulated = stats.norm.logpdf([-0.5, -0.5, 1.5, -0.5], f, 0.5).sum(axis=1).mean()
+    found = family.expected_log_prob(jnp.asarray(mean), jnp.array([0.36]), 2, 0)
+    assert_allclose(found, simulated, atol=0.03)
+
+
 @pytest.mark.parametrize("skew", [-1.5, 0.0, 0.7])
 def test_the_real_familys_density_mean_and_quantiles_agree(skew, float64):
     family, grid = additive.Real(jnp.zeros(1), skew=skew), np.linspace(-40, 40, 16001)

@@ -77,14 +77,13 @@ def _sample(posterior: Posterior, key: Key, points: Points, count: int) -> Array
     noise = jnp.sqrt(precision) * jax.random.normal(noise_key, at_labels.shape, at_labels.dtype)
     means = posterior.means_given(sites.pull[..., None] - precision * at_labels - noise)
 
-    def correct(draws: Array, numbers: Positions) -> tuple[Array, None]:
-        found = jnp.moveaxis(means(covariance.points(rows[numbers.clip(max=total - 1)])), 0, 1)
-        return draws.at[numbers].add(
-            found.reshape(len(numbers), *draws.shape[1:]), mode="drop"
-        ), None
-
     # In place and by row numbers, as blocks of the draws or rows would be further copies of them.
     total, size = len(rows.task), min(_ROWS_AT_ONCE, len(asked.rows.task))
     blocks = num_labeled + jnp.arange(-(-len(asked.rows.task) // size) * size).reshape(-1, size)
+
+    def correct(draws: Array, numbers: Positions) -> tuple[Array, None]:
+        found = jnp.moveaxis(means(covariance.points(rows[numbers.clip(max=total - 1)])), 0, 1)
+        return draws.at[numbers].add(found.reshape(size, *draws.shape[1:]), mode="drop"), None
+
     draws = jax.lax.scan(correct, prior, blocks)[0][num_labeled + asked.row, asked.output]
     return draws.reshape(-1, num_latents, count).T

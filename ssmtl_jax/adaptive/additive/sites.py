@@ -101,15 +101,8 @@ def over_labels(function: Callable[..., PyTree], **options: Any) -> Callable[...
 def expected_log_likelihood(
     family: Family, labels: Labels, mean: ByLatent, variance: ByLatent
 ) -> Scalar:
-    def one_label(mean: Array, variance: Array, y: Scalar, task: Scalar) -> Scalar:
-        latents, weights = family.at_nodes(mean, variance)
-        if family.is_gaussian and family.shares_precision:  # Two nodes integrate squares exactly.
-            latents = mean + jnp.sqrt(variance) * jnp.array([[-1], [1]], mean.dtype)
-            weights = jnp.full(2, 0.5, mean.dtype)
-        return matmul(weights, jax.vmap(family.fitted_log_prob, (0, None, None))(latents, y, task))
-
-    values = jax.vmap(one_label)((mean + labels.offset).T, variance.T, labels.y, labels.place)
-    return jnp.sum(labels.weight * values)
+    each_label = (mean + labels.offset).T, variance.T, labels.y, labels.place
+    return jnp.sum(labels.weight * jax.vmap(family.expected_log_prob)(*each_label))
 
 
 def _natural_sites(family: Family, labels: Labels, mean: ByLatent, variance: ByLatent) -> Sites:

@@ -13,7 +13,7 @@ from jaxtyping import Float, Shaped
 from scipy.special import xlogy
 
 from ssmtl_jax._core.arrays import group_rows
-from ssmtl_jax._core.concordance import misordered
+from ssmtl_jax._core.concordance import discordance
 from ssmtl_jax._core.shapes import Array, Column, Mask, Positions
 from ssmtl_jax.adaptive.inspection.leaving_out import FORWARD_FOLDS, LEVELS, LeftOut
 from ssmtl_jax.adaptive.likelihoods import LIKELIHOODS
@@ -67,11 +67,8 @@ class Judge:
     def losses(self, expected: Float[Array, "labels k"] | None) -> Column:
         """Of those predictions, or of the best constant; in units of its mean, in each output."""
         if self.is_censored.any():
-            constant = misordered(self.ends, 0 * self.labels, self.weights)
-            if expected is None:
-                return constant / (self.weights @ constant or np.inf)
-            wrong = misordered(self.ends, expected[:, 0], self.weights)
-            return wrong / (self.weights @ constant or np.inf)
+            predicted = 0 * self.labels if expected is None else expected[:, 0]
+            return np.nan_to_num(discordance(self.ends, predicted, self.weights))
         found, rows = np.zeros(len(self.labels)), self.training.labeled
         exposure = rows.exposure_or_ones
         for output, cells in group_rows(self.training.cells[1]):

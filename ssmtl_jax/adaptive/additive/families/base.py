@@ -57,9 +57,10 @@ class Family(Learnable):
     def log_prob(self, f: Latents, y: Array, task: Scalar) -> Scalar:
         raise NotImplementedError(f"{type(self).__name__} needs a log_prob(self, f, y, task).")
 
-    def fitted_log_prob(self, f: Latents, y: Array, task: Scalar) -> Scalar:
-        """What the fit takes for `log_prob`, in a family for which that would cost too much."""
-        return self.log_prob(f, y, task)
+    def expected_log_prob(self, mean: Latents, variance: Latents, y: Array, task: Scalar) -> Scalar:
+        """The mean of `log_prob` if f ~ N(mean, variance), which is what the fit climbs."""
+        latents, weights = self.at_nodes(mean, variance)
+        return matmul(weights, jax.vmap(self.log_prob, (0, None, None))(latents, y, task))
 
     def calibrated(self, left_out: Callable[[Self], float]) -> Self:
         """With any fields that are tuned after the fit, to the left-out labels' log likelihood."""

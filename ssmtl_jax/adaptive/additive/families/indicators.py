@@ -31,10 +31,12 @@ class Indicators(Family):
     is_gaussian = True
     shares_precision = True
 
-    def fitted_log_prob(self, f: Latents, y: Scalar, task: Scalar) -> Scalar:
-        count = self.num_latents
-        indicators = ((jnp.arange(count) == y).astype(f.dtype) - 1 / count) * count**0.5
-        return jax.scipy.stats.norm.logpdf(indicators, f, 0.03 + jnp.exp(self.log_noise)).sum()
+    def expected_log_prob(self, mean: Latents, variance: Latents, y: Array, task: Scalar) -> Scalar:
+        """That of the least squares, which stand in for `log_prob`."""
+        count, noise = self.num_latents, 0.03 + jnp.exp(self.log_noise)
+        indicators = ((jnp.arange(count) == y).astype(mean.dtype) - 1 / count) * count**0.5
+        at_mean = jax.scipy.stats.norm.logpdf(indicators, mean, noise)
+        return jnp.sum(at_mean - variance / (2 * noise**2))
 
     def log_prob(self, f: Latents, y: Scalar, task: Scalar) -> Scalar:
         return jax.nn.log_softmax(self._logits(f))[y.astype(int)]
