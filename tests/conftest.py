@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -23,7 +24,11 @@ def pytest_configure(config):
         os.environ.setdefault(UNOPTIMIZED.upper(), "1")
         jax.config.update(UNOPTIMIZED, os.environ[UNOPTIMIZED.upper()] == "1")
         if jax.__version_info__ < (0, 11):
-            os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+            flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+            os.environ.setdefault("XLA_FLAGS", flags)
+        # Tracing makes many short-lived objects, and lowering records where each step came from.
+        gc.set_threshold(100_000, 20, 100)
+        jax.config.update("jax_traceback_in_locations_limit", 0)
     # Two workers on two cores leave no core for BLAS's own threads.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
