@@ -92,6 +92,20 @@ SPECS = {
     ),
 }
 
+# No default was chosen with these in view.
+UNSEEN = {
+    "investment": Spec("plm/Grunfeld", "firm", "year", "inv", 10, 16, 4),
+    "crashes": Spec("AER/Fatalities", "state", "year", "fatal", 30, 5, 2),
+    "crime": Spec("AER/Guns", "state", "year", "violent", 20, 15, 4),
+    "airlines": Spec("AER/USAirlines", "firm", "year", "cost", 6, 12, 3),
+    "rats": Spec("nlme/BodyWeight", "Rat", "Time", "weight", 16, 8, 3),
+    "spruce": Spec("MASS/Sitka89", "tree", "Time", "size", 40, 6, 2),
+    "output": Spec("plm/SumHes", "country", "year", "gdp", 25, 18, 4),
+    "currencies": Spec("plm/Parity", "country", "time", "ls", 10, 40, 8),
+    "boys": Spec("nlme/Oxboys", "Subject", "Occasion", "height", 26, 6, 3),
+}
+SPECS |= UNSEEN
+
 
 class Panel(NamedTuple):
     """Rows go task by task, and then by time. `y` is (tasks, times)."""

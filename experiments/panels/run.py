@@ -53,7 +53,9 @@ def report(scores: pd.DataFrame) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = read_options(__doc__, list(cases.SPECS), 3, "results/panels", arguments)
-    text = report(each_draw(options, measure, peers.__file__))
+    scores = each_draw(options, measure, peers.__file__)
+    parts = scores.groupby(scores.table.isin(list(cases.UNSEEN)))
+    text = "\n".join(report(part) for _, part in parts)
     records.write_text(options.out / "report.md", text)
     print(text)
 
