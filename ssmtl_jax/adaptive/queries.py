@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import bucket, group_rows
@@ -114,7 +114,7 @@ class Query:
         encoded = self.encode(np.arange(num_rows), size)
         return np.asarray(self.model.predictor.draw(outcome, key, *encoded, count))[:, :num_rows]
 
-    def _order(self, index: Positions) -> tuple[Positions, int]:
+    def _order(self, index: Positions) -> tuple[Int[Array, " padded"], int]:
         """An order for rows of these tasks, and the length of its runs of one task."""
         run = self.model.training.solver.run
         if run == 1 or len(index) < run * len(np.unique(index)) / 4:
