@@ -22,7 +22,7 @@ from ssmtl_jax.adaptive.likelihoods import (
     with_gross_errors,
     with_varying_noise,
 )
-from ssmtl_jax.adaptive.targets import output_codings, stacked_targets
+from ssmtl_jax.adaptive.targets import stacked_targets
 from ssmtl_jax.adaptive.training import TrainingSet
 
 _FEWEST_LABELS = 30
@@ -48,7 +48,7 @@ class _Trial(NamedTuple):
 
 def choose(training: TrainingSet, fit: Callable[[TrainingSet], Any]) -> tuple[TrainingSet, Any]:
     """`training` with its targets, and what `fit` gave for those, if it was called."""
-    codings = output_codings(training.recipe, training.weighed, training.sources.num_tasks)
+    codings = training.codings()
     is_open = training.recipe.target == "real" and training.recipe.family is None
     if training.labeled.outputs is not None or (len(codings[0]) == 1 and not is_open):
         return training.with_targets(

@@ -151,7 +151,7 @@ def _count(labeled: Tasks, num_tasks: int) -> list[Coding]:
     # Started with too little overdispersion, a fit would take it for a rough signal, and stay so.
     expected = rate * labeled.exposure_or_ones
     excess = max(weights @ ((y - expected) ** 2 - expected) / (weights @ expected**2), 0.05)
-    family = families.Count(0.3 - np.log(excess), np.array([1.0, largest]))
+    family = families.Count(0.3 - np.log(excess), np.array([1.0, largest, 1.0]))
     return [Coding(family, float(np.log(rate)), name="count")]
 
 

@@ -107,8 +107,13 @@ class Targets:
         return np.where(is_known[:, None], numbers, numbers[is_known].mean(axis=0))
 
 
-def output_codings(recipe: Any, labeled: Tasks, num_tasks: int) -> list[list[Coding]]:
-    """For each output, those that may suit a `Recipe`. A family has room for `num_tasks`."""
+def output_codings(
+    recipe: Any, labeled: Tasks, num_tasks: int, extrapolates: bool
+) -> list[list[Coding]]:
+    """For each output, those that may suit a `Recipe`. A family has room for `num_tasks`.
+
+    Unless the model `extrapolates`, predictions are damped past the largest label.
+    """
     bare, codings = dataclasses.replace(labeled, features=np.zeros((labeled.num_rows, 0))), []
     is_matrix = labeled.outputs is not None
     for number, name in enumerate(labeled.outputs or [None]):
@@ -121,8 +126,18 @@ def output_codings(recipe: Any, labeled: Tasks, num_tasks: int) -> list[list[Cod
                 codings.append([_class_coding(column, *given)])
             else:
                 room = 1 if is_matrix else num_tasks
-                codings.append(_number_codings(column, recipe.target, recipe.family, room))
+                found = _number_codings(column, recipe.target, recipe.family, room)
+                is_free = extrapolates or recipe.family is not None
+                codings.append(found if is_free else [_damped(own, column) for own in found])
     return codings
+
+
+def _damped(coding: Coding, labeled: Tasks) -> Coding:
+    """The largest label says nothing of a row's limit if it is censored or has an exposure."""
+    if labeled.further_parts is not None or labeled.exposure is not None:
+        return coding
+    largest = labeled.labels[labeled.weights_or_ones > 0].max()
+    return coding._replace(family=coding.family.damped_past(largest)) if largest > 0 else coding
 
 
 def stacked_targets(codings: list[Coding], labeled: Tasks) -> Targets:

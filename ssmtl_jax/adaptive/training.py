@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import float_dtype, pad_to, padded_numbers
+from ssmtl_jax._core.arrays import float_dtype, pad_to, padded_numbers, to_dense
 from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax.adaptive import additive, budgets
 from ssmtl_jax.adaptive.additive.inputs import Cells, Rows, Sources
 from ssmtl_jax.adaptive.additive.terms import check_terms
 from ssmtl_jax.adaptive.encoding import Encoding
+from ssmtl_jax.adaptive.likelihoods import Coding
 from ssmtl_jax.adaptive.lines import need_own_scales
 from ssmtl_jax.adaptive.preparation import Prepared
 from ssmtl_jax.adaptive.targets import Targets, output_codings, stacked_targets
@@ -23,6 +24,9 @@ from ssmtl_jax.data.weights import as_counts
 from ssmtl_jax.relations.labels import LabelRelatedness
 from ssmtl_jax.relations.outputs import output_loadings
 from ssmtl_jax.relations.rows import MAX_FACTORS
+
+# One row in n lies past the end of n random labels. Chance gives k times as many once in exp(k).
+_MANY_BEYOND = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +86,20 @@ class TrainingSet:
         past = np.mean(self.prepared.sample.column(column) <= self.times.max())
         return bool(past * self.prepared.num_rows < 1.5 * len(self.times))
 
+    @property
+    def extrapolates(self) -> bool:
+        """Whether many rows lie beyond the labeled ones, in time or along some column."""
+        rows, labeled = self.prepared.sample.features, self.labeled.features
+        if self.is_forecast or not isinstance(rows, np.ndarray):
+            return self.is_forecast
+        labeled = to_dense(labeled)
+        ends = rows < np.fmin.reduce(labeled), rows > np.fmax.reduce(labeled)
+        return any(np.any(beyond.mean(axis=0) * len(labeled) > _MANY_BEYOND) for beyond in ends)
+
+    def codings(self) -> list[list[Coding]]:
+        """For each output, the likelihoods that may suit it. The plainest comes first."""
+        return output_codings(self.recipe, self.weighed, self.sources.num_tasks, self.extrapolates)
+
     def forward_folds(self, count: int) -> Positions:
         """Which of `count` stretches of a panel's last times each label is in, or -1."""
         assert self.times is not None
@@ -101,8 +119,7 @@ class TrainingSet:
 
     def ready_to_learn(self) -> "TrainingSet":
         """With the plainest likelihood that its recipe allows."""
-        codings = output_codings(self.recipe, self.weighed, self.sources.num_tasks)
-        return self.with_targets(stacked_targets([own[0] for own in codings], self.labeled))
+        return self.with_targets(stacked_targets([own[0] for own in self.codings()], self.labeled))
 
     def with_targets(self, targets: Targets) -> "TrainingSet":
         solver = self.recipe.solver or budgets.choose_solver(

@@ -329,6 +329,25 @@ def test_the_real_familys_density_mean_and_quantiles_agree(skew, float64):
         assert_allclose(mass[grid < family.quantile(*marginal, level)].sum(), level, atol=0.005)
 
 
+@pytest.mark.parametrize("family", [families.Positive(np.zeros(1)), additive.Count()])
+def test_a_damped_family_grows_as_a_square_root_and_its_mean_is_that_of_its_draws(family):
+    damped, variance = family.damped_past(20.0), np.array([0.5])
+    low, far, further = (damped.mean(np.array([f]), variance, 0) for f in (0.0, 100.0, 400.0))
+    assert_allclose(low, family.mean(np.zeros(1), variance, 0), rtol=1e-3)
+    assert_allclose(further / far, 2, rtol=0.02)
+    f = 3 + variance**0.5 * np.random.default_rng(0).normal(size=(20_000, 1))
+    keys = jax.random.split(jax.random.key(0), len(f))
+    draws = jax.jit(jax.vmap(damped.sample, (0, 0, None)))(keys, f, 0)
+    assert_allclose(damped.mean(np.array([3.0]), variance, 0), draws.mean(), rtol=0.02)
+
+
+def test_a_damped_warp_is_undone_and_has_no_kink(float64):
+    family = families.Positive(np.zeros(1), 0.0, typical=3.0, spread=0.7).damped_past(20.0)
+    y = np.array([0.1, 19.999, 20.001, 500.0])
+    assert_allclose(family.unwarp(family.warp(y)), y)
+    assert_allclose(*jax.vmap(family.log_slope)(y[1:3]), atol=1e-3)
+
+
 @pytest.mark.parametrize("rate", [0.05, 3.0, 40.0, 2e5])
 def test_counts_of_any_size_have_scipys_density_and_quantiles(rate):
     family, f, shape = additive.Count(), jnp.log(jnp.array([rate])), np.exp(1.5)

@@ -13,7 +13,7 @@ import ssmtl_jax as sj
 from ssmtl_jax import explain
 from ssmtl_jax.estimators import AdaptiveMTLRegressor
 from ssmtl_jax.model_selection import task_cross_val_score, task_scorer
-from tests.marks import slow_among
+from tests.marks import slow, slow_among
 
 RNG, ROWS = np.random.default_rng(3), np.arange(900)
 X, TASK, NOISE = RNG.normal(size=(900, 3)), ROWS % 5, RNG.normal(size=900)
@@ -114,6 +114,23 @@ def test_a_line_on_a_columns_own_scale_carries_on():
     assert np.std((model.predict(table, TASK) - y)[ROWS != 5]) < 0.3
     far = [[1.0, 1.0, 3 * table[:, 2].max()]]
     assert_allclose(model.predict(far, 0), np.sum(far), rtol=0.1)
+
+
+@pytest.mark.parametrize("target", ["positive", *slow("count")])
+def test_an_exponential_does_not_run_away_from_the_labels(target):
+    # Three causes multiply, but only up to a ceiling that few labels come near.
+    logs = np.minimum(X.sum(axis=1), 2.5)
+    y = np.ceil(50 * np.exp(logs + NOISE / 10))
+    found = fit(np.where(ROWS < 40, y, np.nan), target).predict(X, TASK)
+    assert np.mean((found - y) ** 2) < 0.3 * y.var()
+
+
+@pytest.mark.parametrize("target", ["positive", *slow("count")])
+def test_growth_carries_on_into_rows_that_the_labels_plainly_miss(target):
+    y = np.ceil(50 * np.exp(X[:, 0] + NOISE / 10))
+    is_low = X[:, 0] < 0.5
+    found = fit(np.where(is_low, y, np.nan), target).predict(X, TASK)
+    assert_allclose(np.median((found / y)[np.abs(X[:, 0] - 1.5) < 0.1]), 1, atol=0.2)
 
 
 @pytest.mark.slow

@@ -59,7 +59,7 @@ SCHEMAS = (
     by_attributes(
         "positive",
         families.Positive,
-        "task_noise log_noise power_log_odds typical spread largest factor",
+        "task_noise log_noise power_log_odds typical spread largest factor last_power",
     ),
     by_attributes("hurdle", families.Hurdle, "inner log_odds log_steepness"),
     by_attributes("robust", families.Robust, "inner"),

@@ -142,6 +142,10 @@ class Family(Learnable):
         """With predictions so many times as large. Only a family with a log link needs to be."""
         return self
 
+    def damped_past(self, largest: float) -> Self:
+        """With predictions that grow slowly past the `largest` label, if it has a log link."""
+        return self
+
     def information(self, f: Latents, task: Scalar) -> Latents:
         """The precision that a new label would add to each latent value, by which `suggest` goes.
 
@@ -198,6 +202,9 @@ class Wrapper(Family):
 
     def scaled_by(self, factor: Scalar) -> Self:
         return dataclasses.replace(self, inner=self.inner.scaled_by(factor))
+
+    def damped_past(self, largest: float) -> Self:
+        return dataclasses.replace(self, inner=self.inner.damped_past(largest))
 
 
 class PredictsAsInner(Wrapper):

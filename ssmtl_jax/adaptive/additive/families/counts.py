@@ -22,12 +22,12 @@ class Count(Family):
     """Negative binomial, with mean μ = exp(f) and variance μ + μ² / exp(log_shape).
 
     Attributes:
-        limits: If given, a factor on predicted means, so that they add up; and the mean past which
-            they grow only as f does, where an exponential would blow doubt up.
+        limits: If given, the `factor`, `largest` and `last_power` that `Positive` has. They act on
+            the μ of predictions alone.
     """
 
     log_shape: Scalar = 1.5
-    limits: Float[Array, " 2"] | None = fixed(default=None)
+    limits: Float[Array, " 3"] | None = fixed(default=None)
 
     unit = 0.7
 
@@ -55,18 +55,25 @@ class Count(Family):
         return 1 / (jnp.exp(-f) + jnp.exp(-self.log_shape))
 
     def mean(self, mean: Latents, variance: Latents, task: Scalar) -> Scalar:
-        return self._rate(mean[0] + variance[0] / 2)
+        if self.limits is None:
+            return jnp.exp(mean[0] + variance[0] / 2)
+        latents, weights = self.at_nodes(mean, variance + 1e-20)
+        return jnp.average(self._rate(latents[:, 0]), weights=weights)
 
-    def _rate(self, log_rate: Scalar) -> Scalar:
+    def _rate(self, log_rate: Array) -> Array:
         if self.limits is None:
             return jnp.exp(log_rate)
-        beyond = jnp.maximum(log_rate - jnp.log(self.limits[1]), 0)
-        return self.limits[0] * jnp.exp(log_rate - beyond) * (1 + beyond)
+        factor, largest, power = self.limits
+        beyond = jnp.maximum(log_rate - jnp.log(largest), 0)
+        return factor * jnp.exp(log_rate - beyond) * (1 + power * beyond) ** (1 / power)
 
     def scaled_by(self, factor: Scalar) -> Self:
         if self.limits is None:
             return self
-        return dataclasses.replace(self, limits=self.limits * np.array([factor, 1]))
+        return dataclasses.replace(self, limits=self.limits * np.array([factor, 1, 1]))
+
+    def damped_past(self, largest: float) -> Self:
+        return dataclasses.replace(self, limits=np.array([1.0, largest + 1, 2.0]))
 
     def quantile(self, mean: Latents, variance: Latents, task: Scalar, level: Scalar) -> Scalar:
         """Of the negative binomial that has the predictive mean and variance."""

@@ -19,8 +19,9 @@ class Positive(Warped):
     Attributes:
         typical: The labels' geometric mean, and
         spread: the deviation of their logarithms.
-        largest: Past this, the warp goes on straight. An exponential would blow doubt up there.
+        largest: Past this, an exponential would blow errors up, so another power takes over.
         factor: On all that is predicted, so that the means add up.
+        last_power: The power past `largest`. At one, the warp goes on straight.
     """
 
     power_log_odds: Scalar = -3.0
@@ -28,6 +29,7 @@ class Positive(Warped):
     spread: Scalar = fixed(default=1.0)
     largest: Scalar = fixed(default=1e30)
     factor: Scalar = fixed(default=1.0)
+    last_power: Scalar = fixed(default=1.0)
 
     @property
     def power(self) -> Scalar:
@@ -38,10 +40,12 @@ class Positive(Warped):
 
     @property
     def _last_slope(self) -> Scalar:
-        return (self.largest / self.typical) ** self.power / (self.largest * self.spread)
+        """Of the warp at `largest`, against log y."""
+        return (self.largest / self.typical) ** self.power / self.spread
 
     def warp(self, y: Array) -> Array:
-        beyond = jnp.where(y > self.largest, y - self.largest, 0)
+        ratio = jnp.where(y > self.largest, y / self.largest, 1)
+        beyond = (ratio**self.last_power - 1) / self.last_power
         curved = jnp.where(y > self.largest, self.largest, jnp.maximum(y, 1e-30))
         return self._curve(curved) + beyond * self._last_slope
 
@@ -49,7 +53,8 @@ class Positive(Warped):
         end = self._curve(self.largest)
         inner = jnp.maximum(self.power * self.spread * jnp.minimum(warped, end), -0.999)
         curved = self.typical * jnp.exp(jnp.maximum(jnp.log1p(inner) / self.power, -30))
-        return self.factor * (curved + jnp.maximum(warped - end, 0) / self._last_slope)
+        beyond = jnp.maximum(warped - end, 0) / self._last_slope
+        return self.factor * curved * (1 + self.last_power * beyond) ** (1 / self.last_power)
 
     def log_prior(self) -> Scalar:
         return super().log_prior() - ((self.power_log_odds + 3) / 2) ** 2 / 2
@@ -60,3 +65,6 @@ class Positive(Warped):
 
     def scaled_by(self, factor: Scalar) -> Self:
         return dataclasses.replace(self, factor=self.factor * factor)
+
+    def damped_past(self, largest: float) -> Self:
+        return dataclasses.replace(self, largest=largest, last_power=2.0)
