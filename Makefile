@@ -19,12 +19,12 @@ protocol = $(common) $(if $(LABELS),--labels $(LABELS)) $(call option,--seed,SEE
 	$(call option,--adaptive,ADAPTIVE)
 sets = $(if $(DATA),--data $(DATA))
 
-# Compiled programs are kept between runs. Benchmarks and tests compile afresh.
+# Compiled programs are kept between runs. Benchmarks compile afresh.
 KEEP_COMPILED := demo reproduce-landmine reproduce-mat reproduce-notam2 notam2-uncertainty \
 	compare compare-tables compare-targets compare-panels compare-classes compare-groups \
-	studies trust cold-start
+	studies trust cold-start test
 $(KEEP_COMPILED): export JAX_COMPILATION_CACHE_DIR ?= $(CURDIR)/.jax_cache
-$(KEEP_COMPILED): export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0.2
+$(KEEP_COMPILED): export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0.05
 
 .PHONY: self-check demo reproduce-landmine reproduce-mat reproduce-notam2 notam2-uncertainty compare \
 	compare-tables compare-targets compare-panels compare-classes compare-groups studies trust \

@@ -80,15 +80,15 @@ FAMILIES = {
     "ordinal": (additive.Ordinal(np.zeros(1)), np.digitize(Y, [-0.4, 0.4])),
     "student": (own.StudentT(-1.0), Y + 6 * (np.arange(20) == 3)),
 }
-SLOW = FAMILIES.keys() - {"gaussian"}
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in FAMILIES]
+    ("name", "has_default_terms"),
+    [("gaussian", False), *(pytest.param(n, True, marks=pytest.mark.slow) for n in FAMILIES)],
 )
-def test_every_result_has_the_slopes_of_finite_differences(name):
-    family, y = FAMILIES[name]
-    start = additive.init(*problem(X, y), family, terms=[*additive.default_terms(), PERIODIC])
+def test_every_result_has_the_slopes_of_finite_differences(name, has_default_terms):
+    (family, y), terms = FAMILIES[name], additive.default_terms() if has_default_terms else []
+    start = additive.init(*problem(X, y), family, terms=[*terms, PERIODIC])
 
     def results(given):
         labels, _ = problem(given["x"], given.get("y", y), given["weight"], given["offset"])

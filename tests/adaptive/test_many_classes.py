@@ -18,14 +18,13 @@ BAYES = softmax(-((X[:, None, 2:] - CENTRES) ** 2).sum(axis=2) / 2, axis=1)
 FEW_EXACT = additive.Config(max_exact_labels=128, iterative_steps=4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "settings"),
     [
         ("Exact", {"task_column": 0}),
-        pytest.param("Inducing", {"task_column": 0, "config": FEW_EXACT}, marks=pytest.mark.slow),
-        pytest.param(
-            "Iterative", {"task_column": [0, 1], "config": FEW_EXACT}, marks=pytest.mark.slow
-        ),
+        ("Inducing", {"task_column": 0, "config": FEW_EXACT}),
+        ("Iterative", {"task_column": [0, 1], "config": FEW_EXACT}),
     ],
 )
 def test_many_classes_are_accurate_and_calibrated(solver, settings, tmp_path):

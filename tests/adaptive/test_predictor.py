@@ -95,7 +95,8 @@ def test_x_is_the_columns_and_many_rows_or_one_give_the_same():
         p(x[0], position[0])
 
 
-@pytest.mark.parametrize("name", ["moons", *slow("mixed", "wide")])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["moons", "mixed", "wide"])
 def test_the_gradient_in_the_columns_is_that_of_finite_differences(name, float64):
     rng = np.random.default_rng(0)
     X, y = make_moons(150, noise=0.04, random_state=0)

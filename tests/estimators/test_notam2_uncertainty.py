@@ -11,7 +11,10 @@ import ssmtl_jax as sj
 from experiments.notam2 import uncertainty
 from ssmtl_jax.estimators import NOTAM2Regressor
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+]
 
 RNG = np.random.default_rng(0)
 SITE = np.repeat(np.arange(6), 200)
@@ -78,7 +81,6 @@ def test_levels_do_not_hide_a_shared_rule(fitted):
     assert fitted.sharing_.min() > 0.7
 
 
-@pytest.mark.slow
 def test_a_new_task_is_predicted_from_its_rows_and_then_its_labels(fitted, tmp_path):
     assert coverage(fitted, IS_NEW) > 0.8
     assert np.corrcoef(fitted.predict(TABLE[IS_NEW]), Y[IS_NEW])[0, 1] > 0.85
@@ -94,15 +96,12 @@ def test_a_new_task_is_predicted_from_its_rows_and_then_its_labels(fitted, tmp_p
         loaded.add_tasks(TABLE[IS_NEW], LABELS[IS_NEW])
 
 
-@pytest.mark.slow
 def test_probabilities_on_wide_counts_are_as_good_as_logistic_regressions():
     found = uncertainty.CHECKS["words"](0, 200)
     assert found["log loss"] < found["logistic regression's"] + 0.1
     assert abs(found["mean top probability"] - found["accuracy"]) < 0.15
 
 
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("width", [4, 24], ids=["coefficient form", "row form"])
 def test_a_task_of_equal_labels_leaves_the_others_their_noise(width, optimized):
     rng, task = np.random.default_rng(0), np.repeat(range(4), 60)

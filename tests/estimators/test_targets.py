@@ -55,7 +55,7 @@ def fit(y, target="real", weights=None, table=X, **settings):
     return AdaptiveMTLRegressor(target, **settings).fit(table, labels, TASK, weights)
 
 
-@pytest.fixture(scope="module", params=slow_among(CASES, "trials", "lives"))
+@pytest.fixture(scope="module", params=slow_among(CASES, "trials", "lives", "fan", "percent"))
 def case(request):
     target, y, *rest = CASES[request.param]
     return fit(y, target), y, *rest
@@ -107,6 +107,7 @@ def test_it_draws_suggests_updates_and_explains(case):
     assert grouped.fit(table[KNOWN], y[KNOWN]).score(table, y) > 0.1
 
 
+@pytest.mark.slow
 def test_a_line_on_a_columns_own_scale_carries_on():
     table = np.exp(X)
     table[5, 0], y = 1e6, table.sum(axis=1) + NOISE / 5
@@ -143,6 +144,7 @@ def test_counts_of_any_dispersion():
     assert 0.6 < found.sum() / rates.sum() < 1.5
 
 
+@pytest.mark.slow
 def test_censored_labels_are_scored_by_their_order():
     model, rows = fit(CENSORED, "censored"), TASK == 2
     expected = best_skill(CENSORED[rows], model.predict(X[rows], 2))

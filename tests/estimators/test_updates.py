@@ -39,9 +39,7 @@ COLUMNS = {
 
 @pytest.mark.parametrize(
     "name",
-    slow_among(
-        COLUMNS, "a wider range", "a constant category", "a blank number", "blank, then numbers"
-    ),
+    slow_among(COLUMNS, *sorted(COLUMNS.keys() - {"a new level", "blank, then levels"})),
 )
 def test_a_new_kind_of_row_is_learnt(name, tmp_path):
     X, truth = pd.DataFrame({"value": VALUE, "new": COLUMNS[name]}), VALUE / 5 + EFFECT * IS_LATE

@@ -32,6 +32,7 @@ def test_left_out_predictions_are_an_exact_gaussian_processs():
         assert_allclose(found[out], exact, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_the_report_foresees_the_score_and_finds_what_was_planted():
     y = X @ [1, -1, 0.5, 0] + TASK / 4 + NOISE / 2
     model = fit(y + 5 * np.isin(np.arange(1200), [7, 50]))

@@ -133,6 +133,7 @@ def test_label_space_predicts_and_leaves_out_as_a_dense_gaussian_does(float64):
         assert_allclose(variance[0, row], c[row, row] - c[row, rest] @ inverse @ c[row, rest] - 1)
 
 
+@pytest.mark.slow
 def test_a_new_task_is_conditioned_on_the_others_as_in_a_dense_gaussian(float64):
     problem = oracle.tiny(form="row", atoms="isotropic")
     sites = linked_sites(problem.design)
