@@ -1,4 +1,4 @@
-"""The examples of the released docs, at commit 2381fd0, still run. Never edit them."""
+"""The examples of each release's docs still run. Never edit them."""
 
 from pathlib import Path
 
@@ -7,12 +7,11 @@ from matplotlib import pyplot as plt
 
 from tests.test_docs import PAGES, examples
 
+FILES = sorted(Path(__file__).with_name("examples").glob("*/*.txt"))
 TODAY = ["\n".join(examples(page)) for page in PAGES]
 
 
-@pytest.mark.parametrize(
-    "file", sorted(Path(__file__).with_name("examples").iterdir()), ids=lambda file: file.stem
-)
+@pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}-{file.stem}")
 def test_a_released_example_runs(file, tmp_path, monkeypatch):
     program = file.read_text(encoding="utf-8")
     if any(program in page for page in TODAY):
