@@ -193,7 +193,10 @@ def plot_forecast(
     """
     from matplotlib import pyplot as plt
 
-    kinds, rows = model.table_kinds_.among_features(), model._read_labels(X, y, task, None)
+    kinds, rows = (
+        model.table_kinds_.among_features(),
+        model._read_labels(X, model._numbers(y), task, None),
+    )
     if not (columns := kinds.positions(Index)) or hasattr(model, "outputs_"):
         raise ValueError("This needs one output, and a column whose kind is 'time'.")
     column = columns[0] if kinds.time_column is None else kinds.time_column

@@ -1,6 +1,5 @@
 import gc
 import os
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from ssmtl_jax._core import devices
+from ssmtl_jax._core.compiling import make_room
 from ssmtl_jax.datasets import data_dir
 
 UNOPTIMIZED = "jax_disable_most_optimizations"
@@ -42,11 +42,8 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="module", autouse=True)
 def room_for_programs():
-    """Each compiled program maps memory, and a process dies once it has about 65,000 mappings."""
-    yield
-    mappings = Path("/proc/self/maps")
-    if mappings.exists() and mappings.read_bytes().count(b"\n") > 40_000:
-        jax.clear_caches()
+    """The estimators make room for themselves, but not for tests of the pure functions."""
+    make_room()
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar, dataclass_transform
@@ -157,6 +158,10 @@ def in_blocks(function: Callable[[PyTree], PyTree], rows: PyTree, size: int) -> 
     if not isinstance(count, int) or count <= 2 * size:
         return function(rows)
     num_blocks = math.ceil(count / size)
+    if not is_traced(rows, jax.device_put(0)):
+        blocks = [slice(start, start + size) for start in range(0, count, size)]
+        parts = [function(jax.tree.map(operator.itemgetter(block), rows)) for block in blocks]
+        return jax.tree.map(lambda *part: np.concatenate(part), *parts)
 
     def cut(leaf: Array) -> Array:
         padding = [(0, num_blocks * size - count)] + [(0, 0)] * (leaf.ndim - 1)

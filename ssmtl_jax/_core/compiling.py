@@ -6,6 +6,7 @@ compilation. At LLVM's level 1 they compile in half the time, and run as fast.
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -62,6 +63,16 @@ def lean_jit(
 def safe_jit(function: Callable[..., Any], **static: Any) -> Callable[..., Any]:
     """`jax.jit`, fully optimized but for the fusions that a CPU can get wrong."""
     return lean_jit(function, (), **static)
+
+
+def make_room() -> None:
+    """Forget all compiled programs if they have taken up half of Linux's memory mappings.
+
+    Each maps some, and a process is ended at the limit. Those still in use compile again.
+    """
+    limit, mappings = Path("/proc/sys/vm/max_map_count"), Path("/proc/self/maps")
+    if limit.exists() and 2 * mappings.read_bytes().count(b"\n") > int(limit.read_text()):
+        jax.clear_caches()
 
 
 @functools.cache

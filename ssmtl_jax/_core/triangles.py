@@ -5,15 +5,35 @@ SciPy needs no compilation for a new size, and skips the zeros, which halves the
 
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import einsum, matmul
-from ssmtl_jax._core.linalg import inverse_cholesky
+from ssmtl_jax._core.linalg import cholesky, inverse_cholesky
 from ssmtl_jax._core.shapes import Array
 
 Stack = Float[Array, "matrices n n"]
 
 # LAPACK reads memory by columns, so it is given each matrix's transpose, and sees an upper one.
+
+
+def factor(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The L of LLᵀ, or NaN if it is not positive definite. It may overwrite the matrix."""
+    if not isinstance(matrix, np.ndarray):
+        return cholesky(matrix)
+    from scipy.linalg import get_lapack_funcs
+
+    upper, has_failed = get_lapack_funcs("potrf", (matrix,))(matrix.T, overwrite_a=True)
+    return np.full_like(matrix, np.nan) if has_failed else upper.T
+
+
+def solve(lower: Float[Array, "n n"], values: Float[Array, "n m"]) -> Float[Array, "n m"]:
+    """L⁻¹ · values."""
+    if not isinstance(lower, np.ndarray):
+        return solve_triangular(lower, values, lower=True)
+    from scipy import linalg
+
+    return linalg.solve_triangular(lower, values, lower=True, check_finite=False)
 
 
 def inverse_factors(matrices: Stack) -> Stack:
@@ -22,10 +42,9 @@ def inverse_factors(matrices: Stack) -> Stack:
         return inverse_cholesky(matrices)
     from scipy.linalg import get_lapack_funcs
 
-    factor, invert = get_lapack_funcs(("potrf", "trtri"), (matrices,))
+    invert = get_lapack_funcs("trtri", (matrices,))
     for matrix in matrices:
-        upper, has_failed = factor(matrix.T, overwrite_a=True)
-        matrix.T[:] = np.nan if has_failed else invert(upper, overwrite_c=True)[0]
+        matrix.T[:] = invert(factor(matrix).T, overwrite_c=True)[0]
     return matrices
 
 

@@ -16,6 +16,7 @@ from ssmtl_jax._core.concordance import somers_d
 from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax._scoring.others import read_metric, scorer_of_rows
+from ssmtl_jax.columns.targets import read_written
 from ssmtl_jax.data import targets
 from ssmtl_jax.data.columns import as_column, check_aligned, read_weights
 from ssmtl_jax.data.ids import read_task_ids
@@ -98,6 +99,9 @@ class TaskScorer:
         num_rows, names = len(predictions[0]), getattr(model, "outputs_", range(len(predictions)))
         ids, index = read_task_ids(groups, num_rows, getattr(model, "tasks_", ()))
         weights, found = read_weights(sample_weight, num_rows), {}
+        if not hasattr(model, "classes_"):
+            formats = dict(getattr(model, "target_formats_", ()))
+            y = read_written(y, getattr(model, "unlabeled", self.unlabeled), formats)[0]
         ends = model._label_ends(y) if isinstance(model, _ReadsLabelParts) else None
         if ends is not None and (ends[:, 0] < ends[:, 1]).any():
             by_task = self._of_censored(ends, predictions[0], weights, index)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import pad_to
+from ssmtl_jax._core.compiling import make_room
 from ssmtl_jax._core.moments import correlations
 from ssmtl_jax._core.shapes import Array, Mask, TaskMatrix
 from ssmtl_jax.adaptive import additive
@@ -152,6 +153,7 @@ class AdaptiveModel:
     def predictor(self) -> Predictor:
         """The model as a JAX function."""
         self.check_trained()
+        make_room()
         training = self.training
         voters = tuple(member.voter(training) for member in self.members)
         if self.shapes is not None:

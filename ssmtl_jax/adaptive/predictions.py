@@ -1,14 +1,13 @@
-"""Class probabilities, the means and quantiles of numbers, and draws of labels. On the host."""
+"""Class probabilities, and the means and quantiles of numbers. On the host."""
 
 import functools
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float
 
-from ssmtl_jax._core.shapes import Array, Key, Scalar
+from ssmtl_jax._core.shapes import Array, Scalar
 from ssmtl_jax.adaptive.additive import Family
 from ssmtl_jax.adaptive.additive.families import Latents
 from ssmtl_jax.adaptive.additive.scores import class_summary
@@ -51,8 +50,8 @@ def predict_classes(model: AdaptiveModel, tasks: Tasks) -> list[Prediction]:
     predictor, predictions = model.predictor, []
     summaries = Query(model, tasks).summarize(class_summary, predictor.targets.ranks)
     for output, count in enumerate(predictor.targets.class_counts):
-        log_chances, means, variances = np.moveaxis(summaries[:, :, output, :, :count], 2, 0)
-        chances, mean = predictor.average(np.exp(log_chances)), predictor.average(means)
+        chances, means, variances = np.moveaxis(summaries[:, :, output, :, :count], 2, 0)
+        chances, mean = predictor.average(chances), predictor.average(means)
         deviation = np.sqrt(predictor.average(variances + (means - mean) ** 2))
         chances, shown = chances / chances.sum(axis=1, keepdims=True), positive_classes(count)
         predictions.append(Prediction(chances, mean[:, shown], deviation[:, shown]))
@@ -99,15 +98,6 @@ def _survival(family: Family, mean: Latents, variance: Latents, task: Scalar, y:
     return jax.vmap(lambda one: family.survival(mean, variance, task, one))(y)
 
 
-def draw_labels(query: Query, key: Key, count: int) -> Shaped[Array, "rows outputs count"]:
-    """Joint draws of new labels: numbers in their units, or positions among the classes."""
-    predictor = query.model.predictor
-    draws = np.moveaxis(query.draw(new_label, key, count)[..., 0], 0, 2)
-    if predictor.targets.has_classes:
-        return draws.astype(np.int32)
-    return predictor.targets.decode(draws, predictor.place(query.position))
-
-
 def _averaged(query: Query, by_member: Array) -> Float[Array, "rows outputs k"]:
     predictor = query.model.predictor
     return predictor.targets.decode(predictor.average(by_member), predictor.place(query.position))
@@ -117,11 +107,3 @@ def _quantiles(
     family: Family, mean: Latents, variance: Latents, task: Scalar, levels: Array
 ) -> Array:
     return jax.vmap(lambda level: family.quantile(mean, variance, task, level))(levels)
-
-
-def new_label(family: Family, key: Key, f: Latents, task: Scalar, classes: Array) -> Array:
-    """(1,): a number as the family has it, or a position among the `classes`. Traceable."""
-    if not len(classes):
-        return jnp.reshape(family.sample(key, f, task), 1).astype(f.dtype)
-    log_chances = jax.vmap(family.log_prob, (None, 0, None))(f, classes.clip(0), task)
-    return jax.random.categorical(key, jnp.where(classes < 0, -jnp.inf, log_chances))[None]

@@ -16,7 +16,7 @@ from ssmtl_jax._core.shapes import Array, Key, Positions, Scalar
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.families import Latents
 from ssmtl_jax.adaptive.additive.inputs import Rows, as_cells
-from ssmtl_jax.adaptive.additive.scores import class_summary
+from ssmtl_jax.adaptive.additive.scores import class_chances
 from ssmtl_jax.adaptive.additive.sites import ByLatent
 from ssmtl_jax.adaptive.encoding import Encoding
 from ssmtl_jax.adaptive.preparation import row_loadings
@@ -29,9 +29,6 @@ Loadings = Float[Array, "rows factors"]
 
 Summary = Callable[[additive.Family, Latents, Latents, Scalar, Array], Array]
 """Of one label: from its family, its latent means and variances, its task, and some arguments."""
-
-Outcome = Callable[[additive.Family, Key, Latents, Scalar, Array], Array]
-"""Likewise, from a key and one draw of its latent values."""
 
 _ROWS_AT_ONCE = 2048
 
@@ -132,30 +129,6 @@ class Predictor:
     def average(self, by_voter: Any) -> Array:
         return sum(voter.weight * own for voter, own in zip(self.voters, by_voter, strict=True))
 
-    def draw(
-        self,
-        outcome: Outcome,
-        key: Key,
-        x: Encoded,
-        position: Positions,
-        placed: Loadings,
-        count: int,
-    ) -> Float[Array, "count rows outputs k"]:
-        """Each draw is from one voter, which is chosen by its weight."""
-        choice_key, key = jax.random.split(key)
-        weights = jnp.array([voter.weight for voter in self.voters])
-        chosen = jax.random.choice(choice_key, len(weights), (count, 1, 1, 1), p=weights)
-        given = *self.places_and_offsets(x, position), self.targets.real_ranks, key, outcome, count
-        seen = self.rows(x, position, placed)
-        # One copy of the features serves all voters, and the host's is let go.
-        features = jax.device_put(seen[0].features)
-        seen = [dataclasses.replace(rows, features=features) for rows in seen]
-        pairs = enumerate(zip(self.voters, seen, strict=True))
-        return sum(  # type: ignore[return-value]
-            jnp.where(chosen == number, _draw(voter.posterior, voter.family, rows, *given), 0)
-            for number, (voter, rows) in pairs
-        )
-
     def places_and_offsets(self, x: Encoded, position: Positions) -> tuple[Array, Array]:
         """What the family is told of each cell, and what is added to its latent values."""
         offsets = self.targets.offsets(self.encoding.log_exposure(x)).astype(self.encoding.dtype)
@@ -180,16 +153,8 @@ def expectation(
 ) -> Array:
     """Each class's probability, or with no `classes` the mean of a number."""
     if len(classes):
-        return jnp.exp(class_summary(family, mean, variance, task, classes)[0])
+        return class_chances(family, mean, variance, task, classes)
     return jnp.reshape(family.mean(mean, variance, task), 1)
-
-
-def _expected_outcome(
-    family: additive.Family, key: Key, f: Latents, task: Scalar, classes: Array
-) -> Array:
-    if len(classes):
-        return jnp.exp(jax.vmap(family.log_prob, (None, 0, None))(f, classes.clip(0), task))
-    return jnp.reshape(family.mean(f, jnp.zeros_like(f), task), 1)
 
 
 def _summarize(
@@ -222,37 +187,25 @@ def _each_cell(
     return values.reshape(*offset.shape, *values.shape[1:])
 
 
-@functools.partial(safe_jit, static_argnames=("outcome", "count"))
-@full_precision
 def _draw(
-    posterior: additive.Posterior | ShapePosterior,
-    family: additive.Family,
-    rows: Rows,
-    place: Array,
-    offset: Array,
-    classes: Array,
-    key: Key,
-    outcome: Outcome,
-    count: int,
-) -> Array:
-    latent_key, key = jax.random.split(key)
-    points = posterior.points(rows)
-    latents = posterior.sample(latent_key, points, count)
-    classes = classes.astype(latents.dtype)[as_cells(points).output]
+    voter: Voter, key: Key, rows: Rows, place: Array, offset: Array, classes: Array, count: int
+) -> Float[Array, "count rows outputs k"]:
+    """Of each class's probability, or of a number's mean."""
+    points = voter.posterior.points(rows)
+    latents = voter.posterior.sample(key, points, count)
+    classes = jnp.asarray(classes, latents.dtype)[as_cells(points).output]
 
-    def one_draw(given: tuple[Key, Array]) -> Array:
-        cells = (
-            jax.random.split(given[0], offset.size),
-            (given[1] + offset.ravel()).T,
-            place.ravel(),
-            classes,
-        )
-        each_cell = jax.vmap(functools.partial(outcome, family))
-        return in_blocks(lambda block: each_cell(*block), cells, 8 * _ROWS_AT_ONCE).reshape(
-            *offset.shape, -1
-        )
+    def one_cell(f: Latents, task: Scalar, classes: Array) -> Array:
+        if len(classes):
+            return jnp.exp(jax.vmap(voter.family.log_prob, (None, 0, None))(f, classes, task))
+        return jnp.reshape(voter.family.mean(f, jnp.zeros_like(f), task), 1)
 
-    return jax.lax.map(one_draw, (jax.random.split(key, count), latents))
+    def one_draw(values: ByLatent) -> Array:
+        cells = (values + offset.ravel()).T, place.ravel(), classes
+        found = in_blocks(lambda block: jax.vmap(one_cell)(*block), cells, 8 * _ROWS_AT_ONCE)
+        return found.reshape(*offset.shape, -1)
+
+    return jax.lax.map(one_draw, latents)
 
 
 @safe_jit
@@ -270,10 +223,17 @@ def _predict(model: Predictor, x: Encoded, position: Positions) -> Any:
 @functools.partial(safe_jit, static_argnames="count")
 @full_precision
 def _sample(model: Predictor, key: Key, x: Encoded, position: Positions, count: int) -> Any:
-    placed = _place_new_tasks(model, x, position)
-    return model.as_predictions(
-        model.draw(_expected_outcome, key, x, position, placed, count), position
+    """Each draw is from one voter, which is chosen by its weight."""
+    choice_key, key = jax.random.split(key)
+    weights = jnp.array([voter.weight for voter in model.voters])
+    chosen = jax.random.choice(choice_key, len(weights), (count, 1, 1, 1), p=weights)
+    given = *model.places_and_offsets(x, position), model.targets.ranks, count
+    seen = model.rows(x, position, _place_new_tasks(model, x, position))
+    values = sum(
+        jnp.where(chosen == number, _draw(voter, key, rows, *given), 0)
+        for number, (voter, rows) in enumerate(zip(model.voters, seen, strict=True))
     )
+    return model.as_predictions(values, position)
 
 
 def _place_new_tasks(model: Predictor, x: Encoded, position: Positions) -> Loadings:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import bucket, group_rows
-from ssmtl_jax._core.shapes import Array, Key, Positions
+from ssmtl_jax._core.finite import require_finite
+from ssmtl_jax._core.shapes import Array, Positions
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points
 from ssmtl_jax.adaptive.additive.pieces import TILE
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate
-from ssmtl_jax.adaptive.predictor import Loadings, Outcome, Predictor, Summary
+from ssmtl_jax.adaptive.predictor import Loadings, Predictor, Summary
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.features.table import Encoded
@@ -100,19 +100,7 @@ class Query:
             if answers is None:
                 answers = np.empty((len(values), len(asked), *values.shape[2:]))
             answers[:, block] = values[:, : len(block)]
-        return answers
-
-    def draw(self, outcome: Outcome, key: Key, count: int) -> Float[Array, "count rows outputs k"]:
-        num_rows, training = self.tasks.num_rows, self.model.training
-        cells = (num_rows + training.labeled.num_rows) * self.num_outputs
-        limits.check_memory(
-            24.0 * cells * count * training.targets.family.num_latents,
-            f"Making {count:,} joint draws of {num_rows:,} rows",
-            "Ask for fewer draws at a time, each time with another random_state.",
-        )
-        size = bucket(num_rows, 64) if num_rows < 2048 else -(-num_rows // 1024) * 1024
-        encoded = self.encode(np.arange(num_rows), size)
-        return np.asarray(self.model.predictor.draw(outcome, key, *encoded, count))[:, :num_rows]
+        return require_finite(answers, "predictions")
 
     def _order(self, index: Positions) -> tuple[Int[Array, " padded"], int]:
         """An order for rows of these tasks, and the length of its runs of one task."""

@@ -32,6 +32,14 @@ GROWN = 0.1
 """New values are worth new features once they lie this share of a column's range beyond it."""
 
 
+class UnreadableCell(ValueError):
+    """Its `cause` holds for any column, and its `remedy` for one of X."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause} {remedy}".strip())
+        self.cause = cause
+
+
 @dataclasses.dataclass(frozen=True)
 class Cells:
     """One column of a table.
@@ -88,10 +96,11 @@ class Cells:
             row = int(
                 np.isin(index, [n for n, value in enumerate(values) if value is None]).argmax()
             )
-            raise ValueError(
+            raise UnreadableCell(
                 f"Column {self.name} holds {what}, but {texts[index[row]]!r} in row {row} is "
-                "written otherwise. Write it as the others are, or make it a blank. If the column "
-                "is a category, name it in categorical_features."
+                "written otherwise.",
+                "Write it as the others are, or make it a blank. If the column is a category, name "
+                "it in categorical_features.",
             )
         return np.array(values, np.float64)[index]
 

@@ -13,11 +13,13 @@ from ssmtl_jax.columns.vector import Vector
 
 _MOST_REMEMBERED = 200_000
 _WORTH_A_BAR = 256
+_FIRST_SAFE_VERSION = 6
+_INSTALL = f"pip install 'sentence-transformers>={_FIRST_SAFE_VERSION}'"
 
 
 @dataclasses.dataclass(frozen=True)
 class Embedded(Vector):
-    """Each text becomes a vector of length one. It needs `pip install sentence-transformers`.
+    """Each text becomes a vector of length one. It needs sentence-transformers 6 or later.
 
     No column is taken for this unasked. Each distinct text is embedded once in a process.
 
@@ -65,10 +67,17 @@ def _embed(model: str, texts: list[str]) -> Float[Array, "texts width"]:
 def _loaded(model: str) -> tuple[Any, dict[str, np.ndarray]]:
     """The encoder, and the vectors that it has given."""
     try:
-        from sentence_transformers import SentenceTransformer
+        import sentence_transformers
     except ImportError as error:
-        raise ImportError("Embedding text needs: pip install sentence-transformers") from error
+        raise ImportError(f"Embedding text needs: {_INSTALL}") from error
+    version = sentence_transformers.__version__
+    if int(version.split(".")[0]) < _FIRST_SAFE_VERSION:
+        raise ImportError(
+            f"sentence-transformers {version} runs any code in a model's folder, which a saved "
+            f"file can name. Upgrade it: {_INSTALL}"
+        )
     # Safetensors hold no code, where a pickle of weights could.
-    return SentenceTransformer(
+    encoder = sentence_transformers.SentenceTransformer(
         model, trust_remote_code=False, model_kwargs={"use_safetensors": True}
-    ), {}
+    )
+    return encoder, {}

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ssmtl_jax._core.shapes import Column
-from ssmtl_jax.columns.base import FEW_LEVELS, Cells
+from ssmtl_jax.columns.base import FEW_LEVELS, Cells, UnreadableCell
 from ssmtl_jax.columns.number import Number, plain_number
 
 # One locale for each way of writing 1,234,567.8.
@@ -119,10 +119,11 @@ class Quantity(Number):
         for rival in rivals:
             for text, first, second in zip(shapes, readings[best], readings[rival], strict=True):
                 if None not in (first, second) and first != second:
-                    raise ValueError(
+                    raise UnreadableCell(
                         f"In column {cells.name}, {text!r} may be {first:g} or {second:g}, and no "
-                        "cell says which. Read the file with decimal= and thousands=, or give the "
-                        f"column the kind Quantity(locale={best!r}) or Quantity(locale={rival!r})."
+                        "cell says which.",
+                        "Read the file with decimal= and thousands=, or give the column the kind "
+                        f"Quantity(locale={best!r}) or Quantity(locale={rival!r}).",
                     )
         return best
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ssmtl_jax._core.arrays import is_sparse, is_traced, namespace, to_dense
+from ssmtl_jax._core.arrays import einsum, is_sparse, is_traced, namespace, to_dense
 from ssmtl_jax._core.devices import rowwise
 from ssmtl_jax._core.shapes import Array, Column, Table
 from ssmtl_jax._core.steps import soft_steps
@@ -168,7 +168,8 @@ def _interpolated(
     gaps = jnp.diff(knots)
     slopes = jnp.diff(scores) / jnp.where(gaps > 0, gaps, np.inf)
     ramps = values[:, :, None].clip(knots[:, :-1], knots[:, 1:]) - knots[:, :-1]
-    return scores[:, 0] + jnp.sum(slopes * ramps, axis=2)
+    # As a product and a sum, jaxlib 0.10.2 gets this wrong under a plain `jit` (jax#39103).
+    return scores[:, 0] + einsum("nk,rnk->rn", slopes, ramps)
 
 
 @rowwise

@@ -25,6 +25,7 @@ _DAYS = (
 _CLOCKS = "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
 _MONTHS = "%b %Y", "%B %Y", "%Y %b", "%b-%Y", "%m/%Y", "%Y/%m", "%YM%m", _QUARTER
 _OFFSET = r"(?<=\d)\s?(?:Z|UTC|GMT|[+-]\d\d:?\d\d)$"
+_FAR_YEAR = r"(?!1[7-9]|2[01])\d{4}"
 _SAMPLE = 200
 
 
@@ -158,11 +159,26 @@ def _days(texts: list[str], form: str, zone: str | None = None) -> Column:
         written, form = pd.Series(100 * year + 3 * quarter - 2).map("{:.0f}".format), "%Y%m"
     has_offset = written.str.contains(r":\d\d.*" + _OFFSET).to_numpy(bool)
     local = written.mask(has_offset, written[has_offset].str.replace(_OFFSET, "", regex=True))
-    if form == ISO:
-        local = local.where(local.str.match(r"\d{4}-\d\d"))  # pandas would take 2024 for a date.
+    # pandas would take 2024 for a date, and read "today" and "now" from the clock.
+    local = local.where(local.str.contains(r"^\d{4}-\d\d" if form == ISO else r"\d"))
     times = pd.to_datetime(local, format=form, errors="coerce", utc=True).dt.tz_localize(None)
     if zone is not None and has_offset.any():
         instants = pd.to_datetime(written[has_offset], format="mixed", errors="coerce", utc=True)
         times[has_offset] = instants.dt.tz_convert(zone).dt.tz_localize(None)
     moments = times.to_numpy()
-    return (moments - np.zeros((), moments.dtype)) / np.timedelta64(1, "D")
+    days = (moments - np.zeros((), moments.dtype)) / np.timedelta64(1, "D")
+    # pandas 2 holds only the years 1677 to 2262, and tables end open spells with 31/12/9999.
+    is_far = np.isnan(days) & local.str.contains(_FAR_YEAR, na=False).to_numpy(bool)
+    days[is_far] = [_far_days(text, form) for text in local[is_far]]
+    return days
+
+
+def _far_days(text: str, form: str) -> float:
+    try:
+        if form == ISO:
+            moment = datetime.datetime.fromisoformat(text)
+        else:
+            moment = datetime.datetime.strptime(text, form)
+    except ValueError:
+        return np.nan
+    return (moment.replace(tzinfo=None) - datetime.datetime(1970, 1, 1)) / datetime.timedelta(1)

@@ -13,7 +13,8 @@ from ssmtl_jax.data.columns import missing_entries
 from ssmtl_jax.data.names import tidy
 
 BLANK_WORDS = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "nat", "?", "-", ".", "none"}
-BLANK_WORDS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "--", "—", "–"}
+BLANK_WORDS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#spill!", "#calc!"}
+BLANK_WORDS |= {"#error!", "--", "—", "–"}
 BLANK_WORDS |= {"unknown", "missing", "not available", "not applicable", "no data", "n.a.", ".."}
 """What stands for no value among numbers or dates. Among levels, each is a level."""
 

@@ -1,5 +1,6 @@
 """Stops a fit whose features include its own target."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ _MANY_VALUES = 10
 _MANY_OUTSIDE_COMMONEST = 30
 
 
-def refuse_target_among_features(X: Any, y: Any, tasks: Tasks, skipped: set[int]) -> None:
+def refuse_target_among_features(
+    X: Any, y: Any, tasks: Tasks, skipped: set[int], feature_number: Callable[[int], int]
+) -> None:
     """A column may equal the labels by merit, so it must also show that it is a copy of them.
 
     It does so by its name, by being blank where they are, or in a frame by more than chance allows.
@@ -39,7 +42,10 @@ def refuse_target_among_features(X: Any, y: Any, tasks: Tasks, skipped: set[int]
         )
         compared = tables.as_table(tables.take_rows(X, rows))
         for j in set(range(table.shape[1])) - skipped if len(counts) > 1 else ():
-            if not _equals(tables.column_at(compared, j), keys):
+            cells = tables.column_at(compared, j)
+            if column.classes is None and isinstance(cells[0], str):
+                cells = tasks.column(feature_number(j))[rows]  # as read, since y has been too
+            if not _equals(cells, keys):
                 continue
             is_blank = missing_entries(tables.column_at(table, j))
             is_masked = 2 * is_blank.sum() > np.sum(~column.labeled) >= _FEWEST

@@ -13,6 +13,7 @@ from ssmtl_jax._core.shapes import (
     Positions,
 )
 from ssmtl_jax._core.warnings import warn
+from ssmtl_jax.data.cells import BLANK_WORDS
 from ssmtl_jax.data.codes import is_code_for_no_target
 from ssmtl_jax.data.columns import (
     as_column,
@@ -25,11 +26,12 @@ from ssmtl_jax.data.names import one_spelling
 UNLABELED = -1
 """The class index of a row that has no label."""
 
-_MISSING_WORDS = {"", "nan", "-1", "-1.0", "na", "n/a", "#n/a", "<na>", "null", "?", "-"}
-_MISSING_WORDS |= {"unlabeled", "unlabelled"}
 _CODES = {-9, 255, *(sign * (10**digits - 1) for sign in (1, -1) for digits in range(2, 7))}
 # These are often real classes, but not where most rows have them.
-_DOUBTFUL_WORDS = {"unknown", "missing"}
+_DOUBTFUL_WORDS = {"unknown", "missing", "not available", "not applicable", "no data"}
+# As classes, "none" and "Nat" are ordinary words, unless they are spelt as Python spells a blank.
+_MISSING_WORDS = BLANK_WORDS - _DOUBTFUL_WORDS - {"none", "nat"}
+_MISSING_WORDS |= {"-1", "-1.0", "unlabeled", "unlabelled"}
 
 
 def read_classes(
@@ -147,6 +149,18 @@ def _as_fitted(classes: np.ndarray, fitted: np.ndarray) -> np.ndarray:
     return spelt[place]
 
 
+def with_ordered_classes(seen: np.ndarray, ordered: Any, unlabeled: Any) -> np.ndarray:
+    """The `seen` classes, sorted, and then those that only the setting `ordered` names."""
+    seen = np.sort(seen)
+    if np.ndim(ordered) != 1 or not len(seen):
+        return seen
+    named = as_column(ordered, "ordered")
+    named = _as_fitted(with_one_type(named[~marked_entries(named, unlabeled)], "ordered"), seen)
+    others = [name for name in dict.fromkeys(named.tolist()) if name not in seen.tolist()]
+    is_alike = (named.dtype.kind == "U") == (seen.dtype.kind == "U")
+    return np.r_[seen, np.array(others)] if others and is_alike else seen
+
+
 def with_declared_classes(
     classes: np.ndarray, labels: Positions, y: Any, unlabeled: Any
 ) -> tuple[np.ndarray, Positions]:
@@ -218,17 +232,18 @@ def marked_entries(column: Column, unlabeled: Any) -> Mask:
 
 def check_markers(classes: list[Any], unlabeled: Any, counts: Any = None) -> None:
     """Refuse a class that looks like a marker of unlabeled rows, unless told that none is."""
-    if unlabeled is None or set(classes) == {"+", "-"}:
+    is_scale = {"+", "-"} <= set(classes) and all(str(name).strip("+-/0") == "" for name in classes)
+    if unlabeled is None or is_scale:  # such as --, -, + and ++
         return
     words = {name: name.strip().lower() for name in classes if isinstance(name, str)}
-    suspects: list[Any] = [name for name, word in words.items() if word in _MISSING_WORDS]
+    suspects: list[Any] = [n for n, word in words.items() if word in _MISSING_WORDS or n == "NaT"]
     if not words and (
         others := [
             abs(name) for name in classes if name not in _CODES and _as_number(name) is not None
         ]
     ):
         suspects += [name for name in classes if name in _CODES and abs(name) > 3 * max(others)]
-    if len(classes) > 2 and -1 in classes:
+    if -1 in classes and set(classes) - {-1, 1}:
         suspects.append(-1)
     doubtful = [name for name, word in words.items() if word in _DOUBTFUL_WORDS or name == "None"]
     if doubtful and counts is not None and len(classes) > 2:

@@ -18,7 +18,7 @@ from ssmtl_jax.adaptive.training import Recipe
 from ssmtl_jax.data.ledger import Mode
 from ssmtl_jax.data.matrices import declared_orders, output_ranks, side_by_side
 from ssmtl_jax.data.settings import read_tails
-from ssmtl_jax.data.targets import class_ranks
+from ssmtl_jax.data.targets import class_ranks, recode, with_ordered_classes
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.estimators.adaptive_base import AdaptiveEstimator
 from ssmtl_jax.estimators.base import MultitaskClassifier
@@ -63,8 +63,9 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
 
     Attributes:
         tasks_: (tasks,), the sorted task ids.
-        classes_: (classes,), sorted, whatever `ordered` says. For a label matrix, this and
-            `label_distributions_` are lists by output.
+        classes_: (classes,), sorted, whatever `ordered` says. After them come the
+        unseen_classes_: those that `ordered` names, but no label has yet. A label matrix has none,
+            and its `classes_` and `label_distributions_` are lists by output.
         column_kinds_: What each column was taken for.
         feature_importances_: (columns,), for those of `column_kinds_`. They sum to one, and are
             computed on each access; see `explain.importances`.
@@ -116,6 +117,19 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
         if not isinstance(self.family, additive.Family | None):
             raise ValueError(f"family must be an adaptive.additive.Family, not {self.family!r}.")
 
+    def _read_training(self, X: Any, y: Any, task: Any, row_ids: Any = None) -> Tasks:
+        tasks = super()._read_training(X, y, task, row_ids)
+        self.__dict__.pop("unseen_classes_", None)
+        if tasks.outputs is not None:
+            return tasks
+        self.classes_ = self._with_unseen(tasks.classes)
+        return dataclasses.replace(tasks, classes=self.classes_)
+
+    def _with_unseen(self, seen: np.ndarray) -> np.ndarray:
+        classes = with_ordered_classes(seen, self.ordered, self.unlabeled)
+        self.unseen_classes_ = classes[len(seen) :].tolist()
+        return classes
+
     def _recipe(self, y: Any, tasks: Tasks) -> Recipe:
         self.declared_orders_ = declared_orders(y)
         return Recipe("classes", self._ranks(tasks), self.family)
@@ -128,10 +142,16 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
 
     def _ready_for(self, y: Any, tasks: Tasks, mode: Mode) -> adaptive.AdaptiveModel:
         classes = fitting.known_classes(self.model_, tasks, self.unlabeled)
-        if _count(classes) == _count(self.model_.labeled.classes):
-            return self.model_
-        if mode == "withdraw":
+        has_more = _count(classes) > _count(self.model_.labeled.classes)
+        if has_more and mode == "withdraw":
             raise ValueError("y holds a class that no label has, so there is none to withdraw.")
+        if tasks.outputs is None:
+            is_seen = ~np.isin(classes, getattr(self, "unseen_classes_", []))
+            is_seen[recode(np.arange(len(tasks.classes)), tasks.classes, classes)] = True
+            classes = self._with_unseen(classes[is_seen])
+            has_more = not np.array_equal(classes, self.classes_)
+        if not has_more:
+            return self.model_
         self.declared_orders_ = self.declared_orders_ | declared_orders(y)
         self.classes_ = classes if tasks.outputs is None else list(classes)
         ranks = self._ranks(dataclasses.replace(tasks, classes=classes))

@@ -15,8 +15,8 @@ from ssmtl_jax._core.arrays import is_sparse
 from ssmtl_jax._core.shapes import Array, Positions
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.adaptive import additive, fitting
+from ssmtl_jax.adaptive.draws import draw_labels
 from ssmtl_jax.adaptive.inspection import importance, structure
-from ssmtl_jax.adaptive.predictions import draw_labels
 from ssmtl_jax.adaptive.queries import Query
 from ssmtl_jax.adaptive.training import Recipe
 from ssmtl_jax.columns.base import Cells
@@ -71,7 +71,7 @@ class AdaptiveEstimator(AnyTableEstimator):
         """
         self._check_settings()
         with self._all_or_nothing():
-            views = self._decide_columns(X, self.views, task)
+            views, y = self._decide_columns(X, self.views, task), self._first_numbers(y)
             tasks = self._read_training(X, self._first_part(y), task, row_ids)
             tasks = self._checked(tasks, X, y, sample_weight)
             recipe = dataclasses.replace(
@@ -112,6 +112,7 @@ class AdaptiveEstimator(AnyTableEstimator):
         check_is_fitted(self)
         with self._all_or_nothing():
             self._decide_silent_columns(X)
+            y = self._numbers(y, settles=True)
             tasks = self._read_as_fitted(X, y, task, sample_weight, row_ids)
             model = self._ready_for(y, tasks, mode)
             model = adaptive.update(model, tasks, mode=mode, progress=self.progress)

@@ -13,9 +13,11 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ssmtl_jax import limits
+from ssmtl_jax._core.compiling import make_room
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax.columns.table import ColumnKinds
+from ssmtl_jax.columns.targets import read_written
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import as_column, check_aligned
 from ssmtl_jax.data.ids import locate_ids
@@ -76,6 +78,7 @@ class MultitaskEstimator(BaseEstimator):
     @contextlib.contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """Keep the earlier fit if this one fails or is interrupted."""
+        make_room()
         earlier = dict(vars(self))
         try:
             yield
@@ -90,6 +93,20 @@ class MultitaskEstimator(BaseEstimator):
     def _vouched_columns(self, X: Any) -> set[int]:
         """Those that are no features, or whose kind the user has named."""
         return set(self.table_kinds_.apart)
+
+    def _numbers(self, y: Any, settles: bool = False) -> Any:
+        """A regressor's `y`, read in the formats of its earlier labels. It `settles` new ones."""
+        if not self._regression:
+            return y
+        y, formats = read_written(y, self.unlabeled, dict(getattr(self, "target_formats_", ())))
+        if settles and formats:
+            self.target_formats_ = list(formats.items())
+        return y
+
+    def _first_numbers(self, y: Any) -> Any:
+        """The same for a new fit."""
+        self.__dict__.pop("target_formats_", None)
+        return self._numbers(y, settles=True)
 
     def _read(self, X: Any, y: Any, task: Any, row_ids: Any) -> Tasks:
         check_aligned(X=X, y=y, task=task, row_ids=row_ids)
@@ -119,7 +136,8 @@ class MultitaskEstimator(BaseEstimator):
             y = self._unless_blank(y, tables.checked_table(X)[0].shape[0])
         self.__dict__.pop("tasks_", None)
         tasks = self._read(X, y, task, row_ids)
-        refuse_target_among_features(X, y, tasks, self._vouched_columns(X))
+        vouched = self._vouched_columns(X)
+        refuse_target_among_features(X, y, tasks, vouched, self.table_kinds_.feature_number)
         if tasks.outputs is None and not (self._regression or self._starts_without_labels):
             first, *others = np.unique(tasks.labels[tasks.labeled])
             if not others:

@@ -87,14 +87,14 @@ class _NOTAM2(AnyTableEstimator):
         """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
         with self._all_or_nothing():
             views = self._decide_columns(X, self.views, task)
-            return self._fit(self._read_training(X, y, task), views)
+            return self._fit(self._read_training(X, self._first_numbers(y), task), views)
 
     def add_tasks(self, X: Any, y: Any = None, task: Any = None) -> Self:
         """Add tasks that were not in the fit, from their rows and any labels, with no new chains.
 
         The stored draws are conditioned on them, and say the same of the other tasks as before.
         """
-        tasks = self._read_labels(X, y, task, None)
+        tasks = self._read_labels(X, self._numbers(y), task, None)
         if (is_known := tasks.index < len(self.tasks_)).any():
             raise ValueError(
                 f"The model already has the task {tasks.ids.item(tasks.index[is_known][0])!r}. "

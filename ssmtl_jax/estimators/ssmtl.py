@@ -14,6 +14,7 @@ from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import float_dtype, is_sparse, row_blocks
 from ssmtl_jax._core.compiling import lean_jit
 from ssmtl_jax._core.devices import local_devices
+from ssmtl_jax._core.finite import require_finite
 from ssmtl_jax._core.shapes import (
     Array,
     Matrix,
@@ -311,7 +312,7 @@ class SSMTLClassifier(MultitaskClassifier):
             if walk is not None:
                 chances = walk.average(chances).astype(np.float64)
                 chances = chances / chances.sum(axis=1, keepdims=True)
-            found.append(chances)
+            found.append(require_finite(chances, "probabilities"))
         return found if hasattr(self, "outputs_") else found[0]
 
     def _logits(self, table: Matrix, task: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from ssmtl_jax.data.columns import missing_entries
 from ssmtl_jax.data.settings import check_count
 from ssmtl_jax.explain.grids import read_grid
 from ssmtl_jax.explain.seasons import time_part
-from ssmtl_jax.explain.subject import Subject, read_subject, trained_model, with_interval
+from ssmtl_jax.explain.subject import read_subject, trained_model, with_interval
 from ssmtl_jax.explain.tasks import find_task
 
 _MOST_PARTS = 100
@@ -44,13 +44,13 @@ def importances(
         [2, 0, 1]
     """
     check_count("count", count, 1, _MOST_PARTS)
-    fitted, quantity, unit = read_subject(model, output, of_class)
+    fitted, quantity, unit = subject = read_subject(model, output, of_class)
     kinds, names = model.table_kinds_.among_features(), list(model.column_kinds_)
     shares = importance.shares(fitted, kinds)
     top = np.argsort(-shares, kind="stable")[:count]
-    found = with_interval(effects.typical_changes(fitted, kinds, top, quantity), level)
+    changes = effects.typical_changes(fitted, kinds, top, quantity)
+    found = with_interval(changes, level, (0, subject.change_bounds[1]))
     columns = {"column": [names[j] for j in top], "share": shares[top]} | found
-    columns["low"] = found["low"].clip(0)
     return Table(columns, "Which columns matter", f"Typical change in {unit}")
 
 
@@ -80,15 +80,13 @@ def effect(
         Up to 15 of a number's values and any blank, or a category's 24 commonest levels. Each
         `value` has how many `rows` lie nearest, and an `estimate`, `low` and `high`.
     """
-    fitted, quantity, unit = read_subject(model, output, of_class)
+    fitted, quantity, unit = subject = read_subject(model, output, of_class)
     tasks = model._read_query(X, task)
     grid = read_grid(model, X, tasks, column)
     if part is not None:
         if by_task is not False:
             raise ValueError("For one task's trend or season, pass that task's rows as X.")
-        return time_part(
-            Subject(fitted, quantity, unit), tasks, grid.feature, grid.name, part, level
-        )
+        return time_part(subject, tasks, grid.feature, grid.name, part, level)
     columns: dict[str, Any] = {"value": grid.shown, "rows": grid.counts(tasks.order)}
     groups = [tasks.order]
     if by_task is not False:
@@ -105,9 +103,8 @@ def effect(
     centring = np.eye(len(grid.rows)) - grid.shares
     found = effects.curves(fitted, tasks, groups, grid.part, grid.rows, centring, quantity)
     title = f"The effect of {grid.name}" + ("" if by_task is False else " in each task")
-    return Table(
-        columns | with_interval(found, level), title, f"Change in {unit}", "curves", str(grid.name)
-    )
+    columns |= with_interval(found, level, subject.change_bounds)
+    return Table(columns, title, f"Change in {unit}", "curves", str(grid.name))
 
 
 def breakdown(
@@ -131,6 +128,7 @@ def breakdown(
     Returns:
         For each `part`, the row's `value`; the `estimate`, `low` and `high` of what it adds; and
         how much of that is `shared` with the average task, and how much is this task's `own`.
+        A label matrix has a last part for the row's known outputs, whose interval is blank.
     """
     check_count("count", count, 1, _MOST_PARTS)
     if len(shape := tables.as_table(row).shape) != 2 or shape[0] != 1:
@@ -139,7 +137,7 @@ def breakdown(
     predicted = expectations(Query(fitted, tasks))[0]
     if of_class is None and predicted.shape[0] == 1 and predicted.shape[1] > 2:
         of_class = model.classes_.item(predicted.argmax())
-    _, quantity, unit = read_subject(model, output, of_class)
+    _, quantity, unit = subject = read_subject(model, output, of_class)
     kinds, names = model.table_kinds_, list(model.column_kinds_)
     own_kinds, donors = kinds.among_features(), importance.typical_rows(fitted, 64).features
     changes = importance.squared_changes(fitted, own_kinds, tasks.subset(np.zeros(64, int)), donors)
@@ -150,10 +148,11 @@ def breakdown(
     )
     places, table = np.delete(np.arange(kinds.width), kinds.apart)[top], tables.as_table(row)
     cells = [_cell(tables.column_at(table, place)) for place in places.tolist()]
+    bounds = np.transpose([subject.bounds, *[subject.change_bounds] * (len(total.mean) - 1)])
     columns: dict[str, Any] = {
         "part": ["typical row", "task", *(names[j] for j in top), *["other columns"] * has_rest],
         "value": [None, tasks.ids.item(tasks.index[0]), *cells, *[None] * has_rest],
-        **with_interval(total, level),
+        **with_interval(total, level, (bounds[0], bounds[1])),
         "shared": shared,
         "own": total.mean - shared,
     }

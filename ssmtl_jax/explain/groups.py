@@ -75,7 +75,7 @@ def group_means(
     check_count("count", count, 20, _MOST_DRAWS)
     read_tails(level)
     counted, what = _what_counts(subject, above, below)
-    tasks = model._read_as_fitted(X, y, task)
+    tasks = model._read_as_fitted(X, model._numbers(y), task)
     tasks = with_fitted_classes(subject.model, tasks) if tasks.labeled.any() else tasks
     names, group = _task_groups(tasks) if by is None else read_groups(by, X, tasks.num_rows)
     sizes, number = np.bincount(group), subject.quantity.output
@@ -91,6 +91,9 @@ def group_means(
     key = jax.random.key(check_random_state(random_state).randint(2**31 - 1))
     populations = draw_populations(Query(subject.model, tasks), number, group, key, count)
     draws = np.column_stack([of_groups(counted(values)) for values in populations])
+    if not (is_finite := np.isfinite(draws).all(axis=1)).all():
+        row = np.argmax(~is_finite[group])
+        raise ValueError(f"The statistic is not finite in the group of row {row}.")
 
     labels = _as_values(subject, tasks)
     observed = _statistic(statistic, group, weights, ~np.isnan(labels))(counted(labels))

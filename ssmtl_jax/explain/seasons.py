@@ -54,7 +54,8 @@ def time_part(
         centred = np.tile(weights - weights.mean(axis=0), len(some)) / len(some)
         made = dataclasses.replace(made, features=features)
         found.append(contrast(subject.model, made, centred, subject.quantity)[1:])
-    columns = {"value": shown} | with_interval(Estimates(*np.mean(found, axis=0)), level)
+    estimates = Estimates(*np.mean(found, axis=0))
+    columns = {"value": shown} | with_interval(estimates, level, subject.change_bounds)
     title = f"The trend in {name}" if part == "trend" else f"The season of a {part} in {name}"
     return Table(columns, title, f"Change in {subject.unit}", "curves", str(name))
 

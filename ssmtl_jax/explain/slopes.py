@@ -89,7 +89,7 @@ def contrasts(
     Returns:
         For each other `value`, how many `rows` have it, and an `estimate`, `low` and `high`.
     """
-    fitted, quantity, unit = read_subject(model, output, of_class)
+    fitted, quantity, unit = subject = read_subject(model, output, of_class)
     tasks = model._read_query(X, task)
     grid = read_grid(model, X, tasks, column)
     values = grid.shown.tolist()
@@ -103,7 +103,8 @@ def contrasts(
     found = effects.curves(fitted, tasks, [tasks.order], grid.part, grid.rows, sums, quantity)
     columns = {"value": grid.shown[others], "rows": grid.counts()[others]}
     title = f"Each value of {grid.name} against {values[base]}"
-    return Table(columns | with_interval(found, level), title, f"Change in {unit}")
+    columns |= with_interval(found, level, subject.change_bounds)
+    return Table(columns, title, f"Change in {unit}")
 
 
 def _varies(values: np.ndarray) -> bool:

@@ -18,6 +18,19 @@ class Subject(NamedTuple):
     quantity: Quantity
     unit: str
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The least and the most that the prediction can be."""
+        targets = self.model.training.targets
+        low, high = (0, 1) if targets.has_classes else targets.bounds[:, self.quantity.output]
+        return low, high
+
+    @property
+    def change_bounds(self) -> tuple[float, float]:
+        """The same for a difference of two predictions."""
+        low, high = self.bounds
+        return low - high, high - low
+
 
 def trained_model(estimator: Any) -> AdaptiveModel:
     if not isinstance(estimator, AdaptiveEstimator):
@@ -48,9 +61,14 @@ def read_subject(estimator: Any, output: Any, of_class: Any) -> Subject:
     return Subject(model, Quantity(number, position), unit)
 
 
-def with_interval(found: Estimates, level: float) -> dict[str, np.ndarray]:
-    mean, margin = np.ravel(found.mean), ndtri(read_tails(level)[1]) * np.sqrt(found.variance)
-    return {"estimate": mean, "low": mean - margin.ravel(), "high": mean + margin.ravel()}
+def with_interval(
+    found: Estimates, level: float, bounds: tuple[Any, Any] = (-np.inf, np.inf)
+) -> dict[str, np.ndarray]:
+    """Normal intervals, cut off at the `bounds` of what is possible."""
+    mean = np.ravel(found.mean)
+    margin = ndtri(read_tails(level)[1]) * np.sqrt(np.ravel(found.variance))
+    ends = {"estimate": mean, "low": mean - margin, "high": mean + margin}
+    return {name: values.clip(*bounds) for name, values in ends.items()}
 
 
 def _position(name: Any, names: list[Any], argument: str) -> int:

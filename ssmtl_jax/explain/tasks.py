@@ -24,12 +24,13 @@ def task_offsets(
     Returns:
         For each `task`, its `labels`, and an `estimate`, `low` and `high`.
     """
-    fitted, quantity, unit = read_subject(model, output, of_class)
+    fitted, quantity, unit = subject = read_subject(model, output, of_class)
     found, labeled = effects.offsets(fitted, quantity), fitted.labeled
     counts = np.bincount(
         labeled.index[labeled.has_label[:, quantity.output]], None, len(labeled.ids)
     )
-    columns = {"task": labeled.ids, "labels": counts} | with_interval(found, level)
+    columns = {"task": labeled.ids, "labels": counts}
+    columns |= with_interval(found, level, subject.change_bounds)
     table = Table(columns, "How the tasks differ from the average one", f"Offset in {unit}")
     return table.take(np.argsort(-found.mean, kind="stable"))
 

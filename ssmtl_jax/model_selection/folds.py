@@ -11,12 +11,12 @@ from ssmtl_jax._core.shapes import (
     Mask,
     Positions,
 )
+from ssmtl_jax.columns.targets import entries_with_labels
 from ssmtl_jax.data.columns import as_column, check_aligned
 from ssmtl_jax.data.ids import read_task_ids
 from ssmtl_jax.data.matrices import is_matrix, output_columns, side_by_side
 from ssmtl_jax.data.settings import check_choice, check_count
 from ssmtl_jax.data.tables import take_rows, take_tasks
-from ssmtl_jax.data.targets import labeled_entries
 from ssmtl_jax.data.wrappers import refuse_wrapper_that_counts_marker
 
 
@@ -87,7 +87,8 @@ class TaskKFold(BaseCrossValidator):
         values = read_labels(y, np.shape(X)[0])
         _, index = read_task_ids(self._tasks(X, groups), len(values))
         columns = values.reshape(len(values), -1).T
-        rows = np.flatnonzero(np.any([labeled_entries(own, self.unlabeled) for own in columns], 0))
+        has_label = [entries_with_labels(own, self.unlabeled) for own in columns]
+        rows = np.flatnonzero(np.any(has_label, axis=0))
         rng = check_random_state(self.random_state)
         if self.hold_out == "tasks":
             names, own = np.unique(index[rows], return_inverse=True)

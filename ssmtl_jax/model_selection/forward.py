@@ -6,9 +6,9 @@ import numpy as np
 
 from ssmtl_jax._core.shapes import Mask, Positions
 from ssmtl_jax.columns.table import read_times
+from ssmtl_jax.columns.targets import entries_with_labels
 from ssmtl_jax.data.columns import check_aligned
 from ssmtl_jax.data.settings import check_count
-from ssmtl_jax.data.targets import labeled_entries
 from ssmtl_jax.model_selection.folds import TaskKFold, read_labels
 
 
@@ -46,7 +46,7 @@ class ForwardKFold(TaskKFold):
         check_aligned(X=X, y=y, groups=groups)
         times = read_times(X, self.time_column)
         columns = read_labels(y, len(times)).reshape(len(times), -1).T
-        is_labeled = np.any([labeled_entries(own, self.unlabeled) for own in columns], axis=0)
+        is_labeled = np.any([entries_with_labels(own, self.unlabeled) for own in columns], axis=0)
         if np.isnan(times[is_labeled]).any():
             raise ValueError(f"Column {self.time_column!r} is blank in a labeled row. Drop those.")
         distinct, position = np.unique(times[is_labeled], return_inverse=True)

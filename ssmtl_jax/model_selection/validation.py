@@ -16,6 +16,7 @@ from ssmtl_jax._core.shapes import (
 )
 from ssmtl_jax._display.table import Table
 from ssmtl_jax._scoring import TaskScorer, final_step, takes_task, task_scorer
+from ssmtl_jax.columns.targets import read_written
 from ssmtl_jax.data.columns import with_one_type
 from ssmtl_jax.data.ids import read_task_ids
 from ssmtl_jax.data.settings import check_choice, check_count
@@ -54,7 +55,7 @@ def task_cross_val_predict(
         fitted = _fit_on(model, X, y, task, cv._teaching(folds, fold))
         predicted = getattr(fitted, method)(X, **options)
         if method == "predict_proba":
-            predicted = _on_all_classes(predicted, fitted.classes_, values, cv.unlabeled)
+            predicted = _on_all_classes(predicted, fitted, values, cv.unlabeled)
         else:
             predicted = [predicted]
         parts.append([own[turns == fold] for own in predicted])
@@ -194,6 +195,8 @@ def _fit_on(model: Any, X: Any, y: Any, task: Any, is_known: Mask) -> Any:
     values = read_labels(y, len(is_known))
     if takes_task(final_step(model).fit):
         return clone(model).fit(X, _only(y, values, is_known), **_options(model, task))
+    if not is_classifier(model):
+        values = read_labels(read_written(y, "auto", {})[0], len(is_known))
     known = with_one_type(values[is_known].ravel(), "y").reshape(-1, *values.shape[1:])
     return clone(model).fit(take_rows(X, np.flatnonzero(is_known)), known)
 
@@ -215,14 +218,20 @@ def _only(y: Any, values: np.ndarray, is_kept: np.ndarray) -> Any:
     return kept
 
 
-def _on_all_classes(chances: Any, fitted: Any, values: np.ndarray, unlabeled: Any) -> list[Any]:
-    """For each output. A class that one fold's fit never saw has probability zero."""
+def _on_all_classes(chances: Any, model: Any, values: np.ndarray, unlabeled: Any) -> list[Any]:
+    """For each output, in the columns of a fit on all labels.
+
+    A class that this fold's `model` does not have has probability zero.
+    """
+    fitted, unseen = model.classes_, getattr(final_step(model), "unseen_classes_", [])
     if values.ndim == 1:
         chances, fitted, values = [chances], [fitted], values[:, None]
     found = []
     for own, classes, column in zip(chances, fitted, values.T, strict=True):
-        seen = read_classes(column, np.ones(len(column), bool), unlabeled)[0]
-        if len(seen) > len(classes):
-            own = own @ np.eye(len(seen))[recode(np.arange(len(classes)), classes, seen)]
+        wanted = read_classes(column, np.ones(len(column), bool), unlabeled)[0]
+        if unseen:
+            wanted = np.r_[wanted, classes[np.isin(classes, unseen) & ~np.isin(classes, wanted)]]
+        if len(wanted) >= len(classes):
+            own = own @ np.eye(len(wanted))[recode(np.arange(len(classes)), classes, wanted)]
         found.append(own)
     return found

@@ -5,7 +5,7 @@ Its functions work under `jit`, `vmap` and `grad`.
 
 from ssmtl_jax._core.arrays import static
 from ssmtl_jax.adaptive.additive.config import Config
-from ssmtl_jax.adaptive.additive.evidence import log_evidence, settle
+from ssmtl_jax.adaptive.additive.evidence import log_evidence
 from ssmtl_jax.adaptive.additive.families import (
     Bernoulli,
     Count,
@@ -29,7 +29,7 @@ from ssmtl_jax.adaptive.additive.kernels import (
     Triples,
 )
 from ssmtl_jax.adaptive.additive.learnable import fixed
-from ssmtl_jax.adaptive.additive.learning import State, fit, init, step
+from ssmtl_jax.adaptive.additive.learning import State, fit, init, settle, step
 from ssmtl_jax.adaptive.additive.posterior import Posterior
 from ssmtl_jax.adaptive.additive.sites import Labels
 from ssmtl_jax.adaptive.additive.solvers import Exact, Solver

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ssmtl_jax._core.arrays import matmul, namespace, static
+from ssmtl_jax._core.arrays import matmul, namespace, project, static
 from ssmtl_jax._core.shapes import Array, Column, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
-from ssmtl_jax.adaptive.additive.inputs import Cells, Points, Rows, Sources
+from ssmtl_jax.adaptive.additive.inputs import Cells, Points, Rows, Sources, share_a_row
 from ssmtl_jax.adaptive.additive.kernels import Gram, Kernel, WeightedFeatures
 from ssmtl_jax.adaptive.additive.learnable import Learnable, fixed
 from ssmtl_jax.adaptive.additive.outputs import Outputs, first_outputs, log_heavy_tails
@@ -79,6 +79,11 @@ class Covariance(Learnable):
     def under(self, *relations: int) -> Bool[Array, " relations"]:
         """The `Selection` of all terms under these relations."""
         return np.isin(np.arange(self.log_scales.shape[1]), relations)
+
+    def only(self, *relations: int) -> "Covariance":
+        """With no variance under any other relation. It has the same shapes, so shares programs."""
+        log_scales = namespace(self).where(self.under(*relations), self.log_scales, -np.inf)
+        return dataclasses.replace(self, log_scales=log_scales)
 
     @property
     def row_root(self) -> Float[Array, "outputs rank"]:
@@ -153,21 +158,32 @@ class Covariance(Learnable):
             return self._between_rows(a, b, selected & (self.typical_scales > 0))
         if isinstance(a, Rows) or isinstance(b, Rows) or self.outputs is None:
             raise TypeError("Cells go with cells, under a covariance that has outputs.")
-        rules = self(a.rows, b.rows, selected)[a.row][:, b.row]
-        total = rules * self.outputs.rules[a.output][:, b.output]
+        return self.between_cells(a, b, self(a.rows, b.rows, selected))
+
+    def between_cells(
+        self, a: Cells, b: Cells, between_rows: Float[Array, "rows others"]
+    ) -> Float[Array, "n m"]:
+        """From K between the cells' rows."""
+        assert self.outputs is not None
+        xp = namespace(self, a, b, between_rows)
+        rules = xp.asarray(between_rows)[a.row][:, b.row]
+        total = rules * xp.asarray(self.outputs.rules)[a.output][:, b.output]
         if a.has_row_effects and b.has_row_effects:
-            is_same = a.rows.identity[a.row, None] == b.rows.identity[b.row]  # type: ignore[index]
-            root = jnp.asarray(self.row_root)
-            total += is_same * matmul(root[a.output], root[b.output].T)
+            root = xp.asarray(self.row_root)
+            total += share_a_row(a, b) * project(root[a.output], root[b.output].T)
         return total
 
     def diagonal(self, points: Points) -> Column:
         if isinstance(points, Rows):
             return jax.vmap(lambda row: self(row[None], row[None])[0, 0])(points)
+        return self.cell_variances(points, self.diagonal(points.rows))
+
+    def cell_variances(self, cells: Cells, of_rows: Column) -> Column:
+        """From K's diagonal within the cells' rows."""
         assert self.outputs is not None
-        rules = self.diagonal(points.rows)[points.row]
-        beyond = jnp.sum(self.row_root**2, axis=1)[points.output] * points.has_row_effects
-        return rules * self.outputs.rules.diagonal()[points.output] + beyond
+        xp = namespace(self, cells, of_rows)
+        rules = xp.asarray(of_rows)[cells.row] * xp.diagonal(self.outputs.rules)[cells.output]
+        return rules + xp.sum(self.row_root**2, axis=1)[cells.output] * cells.has_row_effects
 
     def _between_rows(self, a: Rows, b: Rows, selected: np.ndarray) -> Float[Array, "n m"]:
         task_factors = jnp.exp(2 * jnp.take(self.log_task_scales, a.task, mode="clip"))

@@ -1,9 +1,8 @@
 """Rows and cells as the kernels see them. All traceable."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ssmtl_jax._core.arrays import namespace, pytree, static
 from ssmtl_jax._core.shapes import Array, Positions, Scalar
@@ -64,13 +63,19 @@ def as_cells(points: Points) -> Cells:
     return Cells(points, xp.arange(points.task.shape[0]), xp.zeros_like(points.task))
 
 
+def share_a_row(a: Cells, b: Cells) -> Bool[Array, "n m"]:
+    assert a.rows.identity is not None
+    assert b.rows.identity is not None
+    return a.rows.identity[a.row, None] == b.rows.identity[b.row]
+
+
 def place(points: Points) -> Positions:
     """What a family is told of each point: its task, or in a label matrix its output."""
     return points.output if isinstance(points, Cells) else points.task
 
 
 def joined(first: Rows, second: Rows) -> Rows:
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), first, second)
+    return jax.tree.map(lambda *parts: namespace(parts).concatenate(parts), first, second)
 
 
 @pytree

@@ -17,7 +17,9 @@ from ssmtl_jax.adaptive.additive.ascent import Adam, Vector
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.covariance import Covariance, typical_covariance
 from ssmtl_jax.adaptive.additive.families import Family
+from ssmtl_jax.adaptive.additive.fixed_point import settled_sites
 from ssmtl_jax.adaptive.additive.inputs import Rows, Sources, as_cells
+from ssmtl_jax.adaptive.additive.posterior import Posterior
 from ssmtl_jax.adaptive.additive.sites import (
     Labels,
     Sites,
@@ -39,12 +41,14 @@ class State:
     Attributes:
         covariance: The terms, with their hyperparameters.
         family: The likelihood, with its own.
-        sites: The labels' Gaussian stand-ins.
+        labels: Those that it last saw, and
+        sites: their Gaussian stand-ins.
         failed: Whether a step was not finite. The state then stays as it was before.
     """
 
     covariance: Covariance
     family: Family
+    labels: Labels
     sites: Sites
     failed: Scalar
     step_sizes: Float[Array, " hyperparameters"]
@@ -56,13 +60,36 @@ class State:
         return {"covariance": self.covariance.learnt(), "family": self.family.learnt()}
 
     def with_hyperparameters(self, values: dict[str, PyTree]) -> "State":
-        """A copy with these `values`. Any key may be left out. `settle` then moves the sites."""
-        parts = {name: getattr(self, name).with_learnt(part) for name, part in values.items()}
-        return dataclasses.replace(self, **parts)
+        """A copy with these `values`, and with the sites that suit them. Keys may be left out."""
+        return settle(self.labels, _with_values(self, values))
+
+    def posterior(self) -> Posterior:
+        """Of any rows' latent values, given the labels. Traceable and differentiable."""
+        return exact.condition(self.covariance, self.labels.rows, self.sites)
 
     def log_prior(self) -> Scalar:
         """Of the hyperparameters, up to a constant."""
         return self.covariance.log_prior() + self.family.log_prior()
+
+
+def _with_values(state: State, values: dict[str, PyTree]) -> State:
+    parts = {name: getattr(state, name).with_learnt(part) for name, part in values.items()}
+    return dataclasses.replace(state, **parts)
+
+
+@safe_jit
+@full_precision
+def settle(labels: Labels, state: State) -> State:
+    """`state`, with the sites that suit its hyperparameters and these `labels`. Traceable.
+
+    They are differentiated at their fixed point, so memory does not grow with the sweeps that it
+    takes to get there. If they do not settle, the result's `failed` is set.
+    """
+    kernel, rate = state.covariance(labels.rows, labels.rows), state.covariance.config.site_rate
+    sites, has_settled = settled_sites(kernel, state.family, labels, state.sites, rate)
+    return dataclasses.replace(
+        state, labels=labels, sites=sites, failed=state.failed | ~has_settled
+    )
 
 
 @partial(safe_jit, static_argnames="config")
@@ -90,7 +117,7 @@ def begin(
     given = rows[spread], sources, family, terms
     covariance, family, sizes = _start(*given, config=config, dtype=labels.y.dtype)
     sites = first_sites(family, labels)
-    return State(covariance, family, sites, np.False_, sizes, Adam.at_rest(sizes))
+    return State(covariance, family, labels, sites, np.False_, sizes, Adam.at_rest(sizes))
 
 
 @partial(pieces.piece, options=BRIEF, static_argnames=("config", "dtype"))
@@ -132,7 +159,7 @@ def advance(labels: Labels, state: State) -> State:
     progress = xp.minimum(state.adam.count / max(config.num_steps, 1), 1)
     rate = config.learning_rate * (1 - (1 - _LAST_RATE) * xp.sin(np.pi / 2 * progress) ** 2)
     values = flat_vector(state.hyperparameters) + rate * state.step_sizes * adam.direction
-    moved = state.with_hyperparameters(shaped_like(values, state.hyperparameters))
+    moved = _with_values(state, shaped_like(values, state.hyperparameters))
     if moved.family.is_gaussian:
         sites = first_sites(moved.family, labels)
 
@@ -142,8 +169,9 @@ def advance(labels: Labels, state: State) -> State:
         (values, sites, adam),
         (flat_vector(state.hyperparameters), state.sites, state.adam),
     )
-    moved = state.with_hyperparameters(shaped_like(values, state.hyperparameters))
-    return dataclasses.replace(moved, sites=sites, failed=state.failed | ~is_finite, adam=adam)
+    moved = _with_values(state, shaped_like(values, state.hyperparameters))
+    failed = state.failed | ~is_finite
+    return dataclasses.replace(moved, labels=labels, sites=sites, failed=failed, adam=adam)
 
 
 def restarted(state: State) -> State:
@@ -188,7 +216,7 @@ def fit(
         >>> rows, sources = additive.from_features(x, np.arange(24) % 3, num_tasks=3)
         >>> labels = additive.Labels(rows, np.sin(2 * x[:, 0]), np.ones(24), np.zeros(24))
         >>> state = additive.fit(labels, sources, additive.Gaussian())
-        >>> mean, _ = additive.condition(state.covariance, rows, state.sites).marginals(rows)
+        >>> mean, _ = state.posterior().marginals(rows)
         >>> bool(np.abs(mean[0] - labels.y).max() < 0.1)
         True
     """

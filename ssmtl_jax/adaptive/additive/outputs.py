@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import matmul, namespace
+from ssmtl_jax._core.arrays import namespace, project
 from ssmtl_jax._core.shapes import Array, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.learnable import Learnable
@@ -45,7 +45,7 @@ class Outputs(Learnable):
         xp = namespace(self)
         factors = xp.exp(self.scales) / self._lengths
         identity = xp.eye(len(factors), dtype=factors.dtype)
-        return factors[:, None] * (matmul(self.loadings, self.loadings.T) + identity) * factors
+        return factors[:, None] * (project(self.loadings, self.loadings.T) + identity) * factors
 
     def row_root(self, typical_scale: Scalar) -> ByOutput:
         """F, with S = FFᵀ."""

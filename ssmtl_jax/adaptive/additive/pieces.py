@@ -16,12 +16,13 @@ import numpy as np
 from jaxtyping import Float
 
 from ssmtl_jax._core import devices
-from ssmtl_jax._core.arrays import flat_vector, full_precision, is_traced
-from ssmtl_jax._core.compiling import BUSY, LEAN, Options, cpu_options, lean_jit
-from ssmtl_jax._core.shapes import Array, Column, PyTree
+from ssmtl_jax._core.arrays import flat_vector, full_precision, is_traced, shaped_like
+from ssmtl_jax._core.compiling import BRIEF, BUSY, LEAN, Options, cpu_options, lean_jit
+from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.covariance import Covariance
-from ssmtl_jax.adaptive.additive.inputs import Points, Rows
+from ssmtl_jax.adaptive.additive.inputs import Cells, Points, Rows, as_cells, share_a_row
+from ssmtl_jax.adaptive.additive.outputs import Outputs
 
 TILE = 192
 
@@ -72,11 +73,22 @@ def repeat(step: Callable[[PyTree], PyTree], count: Any, start: PyTree) -> PyTre
     return functools.reduce(lambda value, _: step(value), range(count), start)
 
 
+def with_rows(array: Array, start: Scalar, rows: Array) -> Array:
+    """`array`, with these `rows` from the position `start` on. In pieces it is overwritten."""
+    if not in_pieces(array, start, rows):
+        return jax.lax.dynamic_update_slice_in_dim(array, rows, start, 0)
+    array[start : start + len(rows)] = rows
+    return array
+
+
 def gram(covariance: Covariance, a: Points, b: Points | None = None) -> Float[Array, "n m"]:
     """K between two sets of points, or within one."""
     other = a if b is None else b
     if not _has_tiles(covariance, a, other):
         return _whole_gram(covariance, a, other)
+    if isinstance(a, Cells) and isinstance(other, Cells):
+        between_rows = gram(covariance, a.rows, None if b is None else other.rows)
+        return covariance.between_cells(a, other, between_rows).astype(covariance.dtype)
     assert isinstance(a, Rows)
     assert isinstance(b, Rows | None)
     matrix = np.empty((len(a.task), len((b or a).task)), covariance.dtype)
@@ -94,11 +106,13 @@ def cross_and_variances(
     """K between the two, and its diagonal within the points that are `asked` about."""
     if not _has_tiles(covariance, labeled, asked):
         return _cross_and_variances(covariance, labeled, asked)
-    assert isinstance(asked, Rows)
     # Whole tiles cost less than another program's compilation.
-    tiles = _over_tiles(_gram, BUSY, covariance, asked, None, only_diagonal=True)
-    own = np.concatenate([tile.diagonal() for *_, tile in tiles])
-    return gram(covariance, labeled, asked), own[: len(asked.task)]
+    rows = as_cells(asked).rows
+    tiles = _over_tiles(_gram, BUSY, covariance, rows, None, only_diagonal=True)
+    own = np.concatenate([tile.diagonal() for *_, tile in tiles])[: len(rows.task)]
+    if isinstance(asked, Cells):
+        own = covariance.cell_variances(asked, own).astype(own.dtype)
+    return gram(covariance, labeled, asked), own
 
 
 def pull_back(
@@ -107,8 +121,8 @@ def pull_back(
     """From a symmetric gradient in K, that in the covariance's learnt fields, as one vector."""
     if not _has_tiles(covariance, points, points):
         return _whole_pull_back(covariance, points, points, slope)
-
-    assert isinstance(points, Rows)
+    if isinstance(points, Cells):
+        return _pull_back_through_outputs(covariance, points, slope)
 
     def tile_of_slope(rows: slice, columns: slice) -> list[Array]:
         part, tile = slope[rows, columns], np.zeros((TILE, TILE), slope.dtype)
@@ -117,6 +131,38 @@ def pull_back(
 
     tiles = _over_tiles(_pull_back, LEAN, covariance, points, None, tile_of_slope)
     return np.sum([vector for *_, vector in tiles], axis=0)
+
+
+def _pull_back_through_outputs(
+    covariance: Covariance, cells: Cells, slope: Float[Array, "n n"]
+) -> Float[Array, " hyperparameters"]:
+    """The cells' K is the rows' K times B, plus S within a row. See `outputs`."""
+    from scipy import sparse
+
+    assert covariance.outputs is not None
+
+    def summed(values: Float[Array, "n n"], index: Positions, count: int) -> Array:
+        summing = sparse.eye_array(count, dtype=slope.dtype, format="csr")[index].T
+        return (summing @ (summing @ values).T).astype(slope.dtype)
+
+    rules, num_rows = covariance.outputs.rules, len(cells.rows.task)
+    in_rows = summed(slope * rules[cells.output][:, cells.output], cells.row, num_rows)
+    factors = gram(covariance, cells.rows)[cells.row][:, cells.row], share_a_row(cells, cells)
+    in_b, in_s = (summed(slope * factor, cells.output, len(rules)) for factor in factors)
+    without = dataclasses.replace(covariance, outputs=None)
+    of_rows = shaped_like(pull_back(without, cells.rows, in_rows), without.learnt())
+    row_scale = covariance.unit * covariance.config.row_scale
+    of_outputs = _outputs_slope(covariance.outputs, row_scale, in_b, in_s * cells.has_row_effects)
+    return flat_vector(of_rows | {"outputs": of_outputs.learnt()})
+
+
+@functools.partial(piece, options=BRIEF)
+def _outputs_slope(outputs: Outputs, row_scale: Scalar, in_b: Array, in_s: Array) -> Outputs:
+    def objective(outputs: Outputs) -> Scalar:
+        root = outputs.row_root(row_scale)
+        return (in_b * outputs.rules + in_s * (root @ root.T)).sum()
+
+    return jax.grad(objective)(outputs)
 
 
 def _gram(covariance: Covariance, a: Points, b: Points) -> Array:
@@ -137,8 +183,8 @@ _whole_gram, _whole_pull_back = piece(_gram, BUSY), piece(_pull_back)
 
 
 def _has_tiles(covariance: Covariance, a: Points, b: Points) -> bool:
-    """A label matrix's cells share their rows, and one row is too little to fill a tile."""
-    return isinstance(b, Rows) and in_pieces(covariance, a, b) and len(b.task) > 1
+    """One row is too little to fill a tile."""
+    return in_pieces(covariance, a, b) and len(as_cells(b).rows.task) > 1
 
 
 def _over_tiles(
@@ -179,12 +225,13 @@ def _on_leaves(function: Callable[..., Array], structures: tuple, options: Optio
 
 
 def _for_tiles(covariance: Covariance) -> Covariance:
-    """Without what only its prior reads, and with plain types, so that fits share the programs."""
+    """With only what K between rows needs, in plain types, so that fits share the programs."""
     emphasis = np.broadcast_to(covariance.sources.emphasis, (len(covariance.terms), 3))
-    sources = dataclasses.replace(covariance.sources, emphasis=emphasis, caution=1.0)
-    return jax.tree.map(
-        np.asarray, dataclasses.replace(covariance, sources=sources, config=_DEFAULT)
+    sources = dataclasses.replace(
+        covariance.sources, emphasis=emphasis, caution=1.0, output_loadings=None
     )
+    plain = dataclasses.replace(covariance, outputs=None, sources=sources, config=_DEFAULT)
+    return jax.tree.map(np.asarray, plain)
 
 
 def _cut(rows: Rows) -> list[tuple[slice, list[Array]]]:

@@ -19,6 +19,8 @@ from ssmtl_jax.adaptive.additive.learning import State, prior_with_slope
 from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, over_labels, site_evidence
 from ssmtl_jax.adaptive.additive.solvers import exact
 
+Classes = Float[Array, " classes"]
+
 _LOG_SHARPNESS = np.linspace(-0.6, 1, 33, dtype=np.float32)
 # The left-out likelihood is smooth in the sharpness, so it is interpolated from these.
 _TRIED_LOG_SHARPNESS = np.array([0, -0.55, -0.25, 0.3, 0.65, 0.95], np.float32)
@@ -53,24 +55,36 @@ def _log_odds(log_chances: Float[Array, "*batch classes"]) -> Float[Array, "*bat
     return log_chances - jnp.where(is_top, top_rest, jnp.log1p(-jnp.exp(others)))
 
 
+def _class_log_chances(
+    family: Family, mean: Latents, variance: Latents, task: Scalar, classes: Classes
+) -> tuple[Float[Array, "nodes classes"], Float[Array, " nodes"]]:
+    """Each class's log probability at each node of the quadrature, and the nodes' weights."""
+    latents, weights = family.at_nodes(mean, variance)
+    each_class = jax.vmap(family.log_prob, (None, 0, None))
+    return jax.vmap(each_class, (0, None, None))(latents, classes, task), weights
+
+
+def class_chances(
+    family: Family, mean: Latents, variance: Latents, task: Scalar, classes: Classes
+) -> Classes:
+    """For one row, the probabilities of some or all `classes`. Traceable and differentiable."""
+    log_chances, weights = _class_log_chances(family, mean, variance, task, classes)
+    return matmul(weights, jnp.exp(log_chances))
+
+
 def class_summary(
-    family: Family,
-    mean: Latents,
-    variance: Latents,
-    task: Scalar,
-    classes: Float[Array, " classes"],
+    family: Family, mean: Latents, variance: Latents, task: Scalar, classes: Classes
 ) -> Float[Array, "3 classes"]:
-    """For one row: each class's log probability, and the mean and variance of its log odds.
+    """For one row and all `classes`: each one's probability, and its log odds' mean and variance.
 
     Traceable.
     """
-    latents, weights = family.at_nodes(mean, variance)
-    each_class = jax.vmap(family.log_prob, (None, 0, None))
-    log_chances = jax.vmap(each_class, (0, None, None))(latents, classes, task)
+    log_chances, weights = _class_log_chances(family, mean, variance, task, classes)
     log_odds = _log_odds(log_chances)
     centre = matmul(weights, log_odds)
-    overall = jax.nn.logsumexp(log_chances + jnp.log(weights)[:, None], axis=0)
-    return jnp.stack([overall, centre, matmul(weights, (log_odds - centre) ** 2)])
+    return jnp.stack(
+        [matmul(weights, jnp.exp(log_chances)), centre, matmul(weights, (log_odds - centre) ** 2)]
+    )
 
 
 def score(labels: Labels, state: State, has_classes: bool) -> tuple[Family, Scores]:

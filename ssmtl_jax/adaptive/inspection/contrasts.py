@@ -7,19 +7,20 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ssmtl_jax._core.arrays import bucket, full_precision, is_sparse, matmul, pad_to, to_dense
-from ssmtl_jax._core.compiling import safe_jit
+from ssmtl_jax._core.arrays import is_sparse, pad_to, to_dense
+from ssmtl_jax._core.finite import require_finite
 from ssmtl_jax._core.shapes import Array, Column, Mask, Positions, Scalar, Table
-from ssmtl_jax.adaptive.additive import Family, Posterior
-from ssmtl_jax.adaptive.additive.inputs import AVERAGE_TASK, Cells, Points, Rows
+from ssmtl_jax.adaptive.additive import Family
+from ssmtl_jax.adaptive.additive.families import Latents
+from ssmtl_jax.adaptive.additive.inputs import AVERAGE_TASK, Cells, Points
+from ssmtl_jax.adaptive.additive.pieces import piece
+from ssmtl_jax.adaptive.additive.sites import ByLatent
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
 from ssmtl_jax.adaptive.predictor import expectation
 from ssmtl_jax.adaptive.queries import Query
-from ssmtl_jax.adaptive.shapes.posterior import ShapePosterior
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
 
@@ -78,17 +79,23 @@ def contrast(
     place = predictor.place(query.position)
     centre, scale = targets.centres[place, output], targets.scales[place, output]
     x, position, placed = query.encode(np.arange(count), BLOCK)
-    given = (
-        *(grid[:, output] for grid in predictor.places_and_offsets(x, position)),
-        pad_to(weights * scale, bucket(len(weights), 64), BLOCK).astype(dtype),
-        targets.ranks[output, quantity.position : quantity.position + 1].astype(dtype),
-        output,
-    )
-    by_member = []
+    told, offset = (grid[:, output] for grid in predictor.places_and_offsets(x, position))
+    rank = targets.ranks[output, quantity.position : quantity.position + 1].astype(dtype)
+    sums, by_member = pad_to(weights * scale, len(weights), BLOCK).astype(dtype), []
     for voter, rows in zip(predictor.voters, predictor.rows(x, position, placed), strict=True):
-        values, variance = _linearized(voter.posterior, voter.family, rows, *given)
-        values = centre + scale * np.asarray(values)[:count]
-        by_member.append((values, weights @ values, np.maximum(variance[: len(weights)], 0)))
+        points: Points = rows
+        of_rules = points
+        if predictor.encoding.has_outputs:
+            points = Cells(rows, np.arange(BLOCK), np.full(BLOCK, output))
+            # Made-up rows are copies of one another, so a row's own effect cancels in a difference.
+            of_rules = dataclasses.replace(points, has_row_effects=False)
+        mean, variance = map(np.asarray, voter.posterior.marginals(points))
+        values, slopes = _with_slopes(voter.family, mean + offset, variance, told, rank)
+        values = centre + scale * require_finite(values[:count], "predictions")
+        values = values.clip(*targets.bounds[:, output])
+        variance = voter.posterior.variances_of_sums(of_rules, sums * slopes.T[:, None])
+        variance = require_finite(np.asarray(variance), "variances of estimates").clip(0)
+        by_member.append((values, weights @ values, variance))
     values, means, variances = map(np.array, zip(*by_member, strict=True))
     mean = predictor.average(means)
     return Contrasts(
@@ -96,32 +103,13 @@ def contrast(
     )
 
 
-@safe_jit
-@full_precision
-def _linearized(
-    posterior: Posterior | ShapePosterior,
-    family: Family,
-    rows: Rows,
-    place: Positions,
-    offset: Column,
-    weights: Float[Array, "sums rows"],
-    rank: Float[Array, " _"],
-    output: Scalar,
-) -> tuple[Column, Float[Array, " sums"]]:
-    points: Points = rows
-    of_rules = points
-    if isinstance(posterior.points(rows), Cells):
-        points = Cells(rows, jnp.arange(len(place)), jnp.full_like(place, output))
-        # Made-up rows are copies of one another, so what is a row's own cancels in a difference.
-        of_rules = dataclasses.replace(points, has_row_effects=False)
-    mean, variance = posterior.marginals(points)
-    predict = jax.value_and_grad(
-        lambda f, spread, task: expectation(family, f, spread, task, rank)[0]
-    )
-    values, slopes = jax.vmap(predict)((mean + offset).T, variance.T, place)
+@piece
+def _with_slopes(
+    family: Family, mean: ByLatent, variance: ByLatent, place: Positions, rank: Float[Array, " _"]
+) -> tuple[Column, Float[Array, "rows latents"]]:
+    """The predictions, and their gradients in the latent means."""
 
-    def one_latent(latent: Array) -> Array:
-        sums = weights * slopes[:, latent]
-        return jnp.sum(matmul(sums, posterior.joint(of_rules, latent[None])[0]) * sums, axis=1)
+    def predict(f: Latents, spread: Latents, task: Scalar) -> Scalar:
+        return expectation(family, f, spread, task, rank)[0]
 
-    return values, jax.lax.map(one_latent, jnp.arange(len(mean))).sum(axis=0)
+    return jax.vmap(jax.value_and_grad(predict))(mean.T, variance.T, place)

@@ -5,6 +5,7 @@ drawn jointly for some thousands of rows. Any other row follows one of those in 
 task, which overstates a little how much a group's rows move together.
 """
 
+import itertools
 from collections.abc import Iterator
 
 import jax
@@ -13,14 +14,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ssmtl_jax import limits
-from ssmtl_jax._core.arrays import bucket, full_precision, host_rng, in_blocks
-from ssmtl_jax._core.compiling import safe_jit
+from ssmtl_jax._core.arrays import host_rng
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Scalar
 from ssmtl_jax.adaptive.additive import Family
 from ssmtl_jax.adaptive.additive.families import Latents
 from ssmtl_jax.adaptive.additive.inputs import Points, as_cells
+from ssmtl_jax.adaptive.draws import labels_given_latents
 from ssmtl_jax.adaptive.inspection.reshaping import reshaped
-from ssmtl_jax.adaptive.predictions import new_label
 from ssmtl_jax.adaptive.predictor import Voter
 from ssmtl_jax.adaptive.queries import Query
 
@@ -30,7 +30,7 @@ _LEADERS = 2**14
 _FEWEST_LEADERS_A_CELL = 4
 _VALUES_AT_ONCE = 2**23
 _FEWEST_DRAWS_AT_ONCE = 16
-_ROWS_AT_ONCE = 2**14
+_ROW_VALUES_AT_ONCE = 2**21
 
 
 def draw_populations(
@@ -66,30 +66,25 @@ def _draw_rows(
     advice = "Pass a few groups' rows at a time."
     limits.check_memory(24.0 * cells * len(predictor.voters), "Estimating these groups", advice)
     leaders, leader = _choose_leaders(group, query.position)
-    padded, place = (
-        np.resize(np.arange(num_rows), bucket(num_rows, 64)),
-        predictor.place(query.position),
-    )
-    about_rows = jax.device_put(
-        (
-            leader[padded],
-            np.full(len(padded), output) if predictor.encoding.has_outputs else place[padded],
-            None if parts is None else parts[padded].astype(dtype),
-        )
-    )
+    place, classes = predictor.place(query.position), targets.real_ranks[output]
+    told = np.full(num_rows, output) if predictor.encoding.has_outputs else place
+    parts = None if parts is None else parts.astype(dtype)
     centres, scales = targets.centres[place, output], targets.scales[place, output]
     moments = query.summarize(_moments, np.zeros(0))[:, :, output].astype(dtype)
     points = query.points(leaders * query.num_outputs + output)
     shares = np.cumsum([0, *(voter.weight for voter in predictor.voters)])
     counts = np.diff(np.round(count * shares / shares[-1])).astype(int)
+    at_once = max(_ROW_VALUES_AT_ONCE // moments[0].size, 1)
     for number, voter in enumerate(predictor.voters):
         latent_key, label_key = jax.random.split(jax.random.fold_in(key, number))
-        given = jax.device_put((voter.family, targets.real_ranks[output], moments[number, padded]))
-        changes = _latent_changes(voter, latent_key, points[number], count)
-        for draw, change in zip(range(counts[number]), changes, strict=False):
-            scores = change.T / np.resize(moments[number, leaders, 1], change.T.shape)
-            drawn = np.asarray(_draw_labels(label_key, draw, scores, *given, *about_rows))
-            yield (centres + scales * drawn[:num_rows]).clip(*targets.bounds[:, output])
+        means, deviations = moments[number].swapaxes(0, 1)
+        changes = _latent_changes(voter, latent_key, points[number], int(counts[number]))
+        for start in range(0, counts[number], at_once):
+            batch = np.array([*itertools.islice(changes, min(at_once, counts[number] - start))])
+            latents = means + batch.mT[:, leader] * (deviations / deviations[leaders[leader]])
+            given = jax.random.fold_in(label_key, start), latents, told, classes, parts
+            drawn = labels_given_latents(voter.family, *given)
+            yield from (centres + scales * drawn).clip(*targets.bounds[:, output])
 
 
 def _choose_leaders(
@@ -124,27 +119,5 @@ def _latent_changes(
     at_once = max(min(count, _VALUES_AT_ONCE // size), _FEWEST_DRAWS_AT_ONCE)
     while True:
         key, own_key = jax.random.split(key)
-        draws = np.asarray(voter.posterior.sample(own_key, points, at_once))
+        draws = voter.posterior.sample_for_host(own_key, points, at_once)
         yield from (draws - draws.mean(axis=0)) * (at_once / (at_once - 1)) ** 0.5
-
-
-@safe_jit
-@full_precision
-def _draw_labels(
-    key: Key,
-    draw: Scalar,
-    scores: Float[Array, "leaders latents"],
-    family: Family,
-    classes: Int[Array, " classes"],
-    moments: Float[Array, "rows 2 latents"],
-    leader: Positions,
-    place: Positions,
-    parts: Float[Array, "rows parts"] | None,
-) -> Column:
-    def one_row(key: Key, f: Latents, task: Scalar, y: Array | None) -> Scalar:
-        new = new_label(family, key, f, task, classes.astype(f.dtype))[0]
-        return new if y is None else jnp.where(jnp.isnan(y[0]), new, family.given(key, f, y, task))
-
-    keys = jax.random.split(jax.random.fold_in(key, draw), len(leader))
-    cells = keys, moments[:, 0] + moments[:, 1] * scores[leader], place, parts
-    return in_blocks(lambda block: jax.vmap(one_row)(*block), cells, _ROWS_AT_ONCE)

@@ -1,12 +1,12 @@
 """The logits that the experts have agreed on, as a function of any rows. All traceable."""
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import einsum, namespace, project, pytree
+from ssmtl_jax._core.arrays import namespace, project, pytree
 from ssmtl_jax._core.shapes import Array, Key
 from ssmtl_jax.adaptive.additive.inputs import Points, Rows, as_cells
+from ssmtl_jax.adaptive.additive.prior_draws import normals
 from ssmtl_jax.adaptive.additive.sites import ByLatent
 from ssmtl_jax.features.neighbour_graph import NeighbourGraph
 
@@ -39,10 +39,18 @@ class ShapePosterior:
         count = len(self.slopes.T[latents])
         return namespace(root).broadcast_to(project(root, root.T), (count, len(root), len(root)))
 
+    def variances_of_sums(
+        self, rows: Points, weights: Float[Array, "latents sums rows"]
+    ) -> Float[Array, " sums"]:
+        return (project(weights, _root(rows)) ** 2).sum(axis=(0, 2))
+
     def sample(self, key: Key, rows: Points, count: int) -> Float[Array, "count latents rows"]:
-        mean, root = jnp.asarray(self.marginals(rows)[0]), _root(rows)
-        noise = jax.random.normal(key, (count, len(mean), root.shape[1]), mean.dtype)
-        return mean + einsum("clk,rk->clr", noise, root)
+        mean, root = self.marginals(rows)[0], _root(rows)
+        noise = normals(key, (count, len(mean), root.shape[1]), mean.dtype)
+        return mean + project(noise, root.T)
+
+    def sample_for_host(self, key: Key, rows: Points, count: int) -> Float[Array, "count _ rows"]:
+        return np.asarray(self.sample(key, rows, count))
 
 
 def _root(rows: Points) -> Float[Array, "rows k"]:

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.special import log_ndtr, logsumexp, ndtr, ndtri
 
 from ssmtl_jax._core.arrays import group_rows, row_blocks
+from ssmtl_jax._core.finite import require_finite
 from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, TaskMatrix
 from ssmtl_jax.data.settings import read_tails
 from ssmtl_jax.notam2.inputs.scaled import ScaledViews
@@ -172,7 +173,7 @@ class Draws:
         blocks = self._signals(x.inferred(self.infers_views), task := np.asarray(task))
         summaries = ((rows, summary(signal, task[rows])) for rows, signal in blocks)
         positions, results = map(np.concatenate, zip(*summaries, strict=True))
-        return results[np.argsort(positions)]
+        return require_finite(results[np.argsort(positions)], "predictions")
 
     def in_units(self, weights: Float[Array, "*batch weights"]) -> Float[Array, "*batch weights"]:
         """Convert weights for standardized targets to the units of y."""

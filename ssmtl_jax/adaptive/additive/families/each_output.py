@@ -50,3 +50,6 @@ class EachOutput(Wrapper):
 
     def quantile(self, mean: Latents, variance: Latents, task: Scalar, level: Scalar) -> Scalar:
         return self._of(task).quantile(mean, variance, 0, level)
+
+    def survival(self, mean: Latents, variance: Latents, task: Scalar, y: Scalar) -> Scalar:
+        return self._of(task).survival(mean, variance, 0, y)

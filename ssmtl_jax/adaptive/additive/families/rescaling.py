@@ -35,6 +35,12 @@ class Rescaled(Wrapper):
     def sample(self, key: Key, f: Latents, task: Scalar) -> Scalar:
         return self.inner.sample(key, self.centre + self.scale * f, task)
 
+    def given(self, key: Key, f: Latents, y: Array, task: Scalar) -> Scalar:
+        return self.inner.given(key, self.centre + self.scale * f, y, task)
+
+    def survival(self, mean: Latents, variance: Latents, task: Scalar, y: Scalar) -> Scalar:
+        return self.inner.survival(*self._moments(mean, variance), task, y)
+
     def mean(self, mean: Latents, variance: Latents, task: Scalar) -> Scalar:
         return self.inner.mean(*self._moments(mean, variance), task)
 

@@ -3,26 +3,26 @@
 import dataclasses
 from collections.abc import Callable
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core import triangles
+from ssmtl_jax._core import devices, triangles
 from ssmtl_jax._core.arrays import (
     full_precision,
     like,
-    matmul,
     namespace,
     padded_numbers,
     project,
     pytree,
 )
 from ssmtl_jax._core.compiling import safe_jit
-from ssmtl_jax._core.shapes import Array, Scalar
+from ssmtl_jax._core.shapes import Array, Key, Scalar
 from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.covariance import Covariance
 from ssmtl_jax.adaptive.additive.families import Family
 from ssmtl_jax.adaptive.additive.inputs import Points
-from ssmtl_jax.adaptive.additive.posterior import Draws, Posterior
+from ssmtl_jax.adaptive.additive.posterior import Draws, Posterior, draw_posterior
 from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, settle_sites
 
 Whitening = Float[Array, "#latents rows rows"]
@@ -105,10 +105,21 @@ class ExactPosterior(Posterior):
     def joint(self, rows: Points, latents: Array = ...) -> Float[Array, "latents rows rows"]:
         return like(_joint(self, rows, self.sites.systems(latents)), self.duals)
 
+    def variances_of_sums(
+        self, rows: Points, weights: Float[Array, "latents sums rows"]
+    ) -> Float[Array, " sums"]:
+        return _variances_of_sums(self, rows, weights)
+
     def means_given(self, pulls: Draws) -> Callable[[Points], Draws]:
         site_means = pulls / self.sites.precision[..., None]
-        duals = matmul(self.whitening.mT, matmul(self.whitening, site_means))
-        return lambda rows: matmul(self.covariance(rows, self.labeled), duals)
+        duals = project(self.whitening.mT, project(self.whitening, site_means))
+        return lambda rows: project(pieces.gram(self.covariance, rows, self.labeled), duals)
+
+    def sample_for_host(self, key: Key, rows: Points, count: int) -> Float[Array, "count _ rows"]:
+        if not pieces.in_pieces():
+            return super().sample_for_host(key, rows, count)
+        with devices.one_blas_thread():
+            return draw_posterior(jax.device_get(self), key, rows, count)
 
 
 @pieces.whole_or_in_pieces
@@ -124,6 +135,15 @@ def _joint(posterior: ExactPosterior, rows: Points, systems: Array) -> Array:
     cross = pieces.gram(posterior.covariance, posterior.labeled, rows)
     known = triangles.products(posterior.whitening[systems], cross)
     return pieces.gram(posterior.covariance, rows) - project(known.mT, known)
+
+
+@pieces.whole_or_in_pieces
+def _variances_of_sums(posterior: ExactPosterior, rows: Points, weights: Array) -> Array:
+    """The sums are taken first, so no latent value needs a covariance of the rows."""
+    prior = project(weights, pieces.gram(posterior.covariance, rows)) * weights
+    cross = project(weights, pieces.gram(posterior.covariance, rows, posterior.labeled))
+    known = project(cross, posterior.whitening.mT)
+    return prior.sum(axis=(0, 2)) - (known**2).sum(axis=(0, 2))
 
 
 @safe_jit

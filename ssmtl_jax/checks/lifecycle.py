@@ -1,0 +1,49 @@
+"""Checks that a stored or updated model agrees with a fresh one."""
+
+import copy
+import pickle
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from sklearn.base import clone
+
+from ssmtl_jax import storage
+from ssmtl_jax.adaptive.additive import Family
+from ssmtl_jax.checks.cases import NUM_LABELED
+from ssmtl_jax.checks.trial import Trial, check, require, require_close, require_rising
+
+
+@check()
+def a_stored_model_predicts_the_same(trial: Trial) -> None:
+    copies = [pickle.loads(pickle.dumps(trial.model))]
+    # A file holds no code, so it cannot hold a user's family.
+    if not any(isinstance(own, Family) for own in trial.model.get_params().values()):
+        with tempfile.TemporaryDirectory() as folder:
+            storage.save(trial.model, Path(folder, "model"))
+            copies.append(storage.load(Path(folder, "model")))
+    for model in copies:
+        found = trial.estimate(model, trial.X)
+        require_close(found, trial.estimates, 1e-3 * trial.spread, "it predicts the same")
+
+
+@check("update")
+def an_updated_model_is_like_a_fresh_one(trial: Trial) -> None:
+    """A few labels keep the hyperparameters, and taking them back must leave no trace."""
+    last = slice(NUM_LABELED - 4, NUM_LABELED)
+    model = copy.copy(trial.model).update(trial.X[last], trial.complete[last], mode="withdraw")
+    fresh = clone(trial.estimator).fit(trial.X, trial.first_labels(last.start))
+    gap = np.abs(trial.estimate(model, trial.X) - trial.estimate(fresh, trial.X)).mean()
+    require_close(gap, 0, 0.1 * trial.spread, "withdrawn labels leave no trace")
+    model.update(trial.X[last], trial.complete[last])
+    gap = np.abs(trial.estimate(model, trial.X) - trial.estimates).mean()
+    require_close(gap, 0, 0.15 * trial.spread, "added labels count as in a fit")
+
+
+@check("suggest")
+def suggestions_are_new_and_worth_something(trial: Trial) -> None:
+    picks, gains = trial.model.suggest(trial.X, count=5, return_gain=True)
+    require(len(np.unique(picks, axis=0)) == 5, "they are five different ones")
+    require(picks.reshape(5, -1)[:, 0] >= NUM_LABELED, "none has a label")
+    require_rising("gains are shares of the variance", 0, gains, gains.sum(), 1)
+    require(gains > 0, "each has a gain")
