@@ -22,13 +22,13 @@ sets = $(if $(DATA),--data $(DATA))
 # Compiled programs are kept between runs. Benchmarks compile afresh.
 KEEP_COMPILED := demo reproduce-landmine reproduce-mat reproduce-notam2 notam2-uncertainty \
 	compare compare-tables compare-targets compare-panels compare-classes compare-groups \
-	studies trust cold-start test
+	studies trust cold-start test test-checks
 $(KEEP_COMPILED): export JAX_COMPILATION_CACHE_DIR ?= $(CURDIR)/.jax_cache
 $(KEEP_COMPILED): export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0.05
 
 .PHONY: self-check demo reproduce-landmine reproduce-mat reproduce-notam2 notam2-uncertainty compare \
 	compare-tables compare-targets compare-panels compare-classes compare-groups studies trust \
-	cold-start bench test test-shapes test-slow lint
+	cold-start bench test test-checks test-shapes test-slow lint
 
 self-check: $(call needs,experiments)
 	@"$(PYTHON)" -m ssmtl_jax.self_check
@@ -95,8 +95,11 @@ test-shapes: $(call needs,test)
 		'tests/released/test_format_2.py::test_it_does_what_it_did_also_once_stored_again' \
 		'tests/released/test_format_2.py::test_it_takes_the_whole_table_with_more_labels[real]'
 
+test-checks: $(call needs,test)
+	"$(PYTHON)" -m pytest -n 2 --dist loadgroup -m checks tests/test_checks.py
+
 test-slow: $(call needs,test)
-	"$(PYTHON)" -m pytest -n 2 -m slow
+	"$(PYTHON)" -m pytest -n 2 --dist loadgroup -m slow
 
 lint: $(call needs,lint)
 	"$(PYTHON)" -m ruff check .

@@ -46,6 +46,7 @@ def test_links_lead_somewhere(page):
         ".notam2",
         ".datasets",
         ".self_check",
+        ".checks",
     ],
 )
 def test_every_public_name_is_in_the_reference(module):

@@ -128,7 +128,8 @@ def covering_cases(targets: Iterable[Target] = TARGETS) -> list[Case]:
 
     From target to target the shapes are dealt differently, so that they meet one another too.
     """
-    deals = itertools.cycle(list(itertools.permutations(["time", "wide", "text", "views"]))[::5])
+    orders = list(itertools.permutations(["time", "wide", "text", "views"]))
+    deals = (orders[7 * number % len(orders)] for number in itertools.count())
     cases = []
     for number, (target, (first, second, *rest)) in enumerate(zip(targets, deals, strict=False)):
         # The columns of y cannot be both a label's parts and several outputs.

@@ -23,7 +23,7 @@ from ssmtl_jax.estimators import (
 Simulator = Callable[[Column, np.random.Generator], Any]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Target:
     """What is needed to check one kind of target.
 

@@ -93,7 +93,7 @@ class Check:
         return self.function.__name__
 
     def applies_to(self, case: Case) -> bool:
-        return hasattr(type(case.target.estimator), self.needs)
+        return callable(getattr(case.target.estimator, self.needs, None))
 
 
 def check(needs: str = "predict") -> Callable[[Callable[[Trial], None]], Check]:

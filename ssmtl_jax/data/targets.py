@@ -150,9 +150,12 @@ def _as_fitted(classes: np.ndarray, fitted: np.ndarray) -> np.ndarray:
 
 
 def with_ordered_classes(seen: np.ndarray, ordered: Any, unlabeled: Any) -> np.ndarray:
-    """The `seen` classes, sorted, and then those that only the setting `ordered` names."""
+    """The `seen` classes, sorted, and then those that only the setting `ordered` names.
+
+    One class alone gets no others, since a model could not yet learn from it.
+    """
     seen = np.sort(seen)
-    if np.ndim(ordered) != 1 or not len(seen):
+    if np.ndim(ordered) != 1 or len(seen) < 2:
         return seen
     named = as_column(ordered, "ordered")
     named = _as_fitted(with_one_type(named[~marked_entries(named, unlabeled)], "ordered"), seen)

@@ -28,6 +28,7 @@ from ssmtl_jax.notam2.inputs import likeness
 from ssmtl_jax.notam2.inputs.views import fit_to_kinds
 from ssmtl_jax.notam2.modelling.design import with_labels
 from ssmtl_jax.notam2.posterior import calibration
+from ssmtl_jax.notam2.posterior.classes import class_intervals
 from ssmtl_jax.notam2.sampling import diagnostics, new_tasks, sampler
 from ssmtl_jax.relations.rows import TaskMeans
 from ssmtl_jax.storage.records import for_estimator, parts
@@ -204,16 +205,18 @@ class NOTAM2Classifier(MultitaskClassifier, _NOTAM2):
     def predict_interval(self, X: Any, task: Any = None, level: float = 0.9) -> np.ndarray:
         """A central interval (rows, 2) for the probability of the second class.
 
-        With more classes it is (rows, classes, 2), for each class against the rest.
+        With more classes it is (rows, classes, 2), and holds what `predict_proba` gives.
         """
         tasks = self._read_query(X, task)
-        x, bounds = self.scaler_(tasks), []
-        for draws in self._draws_for(tasks):
-            bounds.append(draws.interval(x, tasks.index, level))
-            if (sharpness := self.sharpness_) is not None:
-                shift = calibration.log_odds_parts(draws, x, tasks.index) @ (sharpness - 1)
-                bounds[-1] = expit(logit(bounds[-1]) + shift[:, None])
-        return bounds[0] if len(bounds) == 1 else np.stack(bounds, axis=1)
+        x, by_class = self.scaler_(tasks), self._draws_for(tasks)
+        if len(by_class) > 1:
+            chances = self._probabilities(tasks, by_class)
+            return class_intervals(by_class, x, tasks.index, chances, level)
+        bounds = by_class[0].interval(x, tasks.index, level)
+        if (sharpness := self.sharpness_) is not None:
+            shift = calibration.log_odds_parts(by_class[0], x, tasks.index) @ (sharpness - 1)
+            bounds = expit(logit(bounds) + shift[:, None])
+        return bounds
 
     def _fit(self, tasks: Tasks, views: dict[Any, list[int]] | None) -> Self:
         super()._fit(tasks, views)
@@ -230,8 +233,8 @@ class NOTAM2Classifier(MultitaskClassifier, _NOTAM2):
         labels = recode(tasks.labels, tasks.classes, self.classes_)
         return dataclasses.replace(tasks, labels=labels, classes=self.classes_)
 
-    def _probabilities(self, tasks: Tasks) -> np.ndarray:
-        x, problems = self.scaler_(tasks), self._draws_for(tasks)
+    def _probabilities(self, tasks: Tasks, problems: Any = None) -> np.ndarray:
+        x, problems = self.scaler_(tasks), problems or self._draws_for(tasks)
         if (sharpness := self.sharpness_) is None:
             return class_probabilities(np.stack([d.log_odds(x, tasks.index) for d in problems], 1))
         both = np.stack([calibration.log_odds_parts(d, x, tasks.index) for d in problems], 1)

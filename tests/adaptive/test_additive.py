@@ -14,10 +14,11 @@ from scipy import stats
 from scipy.special import expit, logit
 
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import families, scores
+from ssmtl_jax.adaptive.additive import families, scores, sites
 from ssmtl_jax.adaptive.additive.covariance import typical_covariance
 from ssmtl_jax.adaptive.additive.inputs import Rows, Sources
 from ssmtl_jax.adaptive.additive.solvers import Inducing, exact, inducing
+from tests.marks import slow_among
 
 RNG = np.random.default_rng(0)
 X, TASK = RNG.normal(size=(24, 2)), np.arange(24, dtype=np.int32) // 8
@@ -131,7 +132,7 @@ def test_class_probabilities_agree_with_monte_carlo(family, count):
     each = jax.vmap(jax.vmap(family.log_prob, (None, 0, None)), (0, None, None))
     chances = np.exp(jax.jit(each)(draws, classes, 0))
     found = jax.jit(scores.class_summary)(family, mean, variance, 0, classes)
-    assert_allclose(np.exp(found[0]), chances.mean(axis=0), atol=0.01)
+    assert_allclose(found[0], chances.mean(axis=0), atol=0.01)
     assert_allclose(found[1], logit(chances).mean(axis=0), atol=0.03)
     assert_allclose(np.sqrt(found[2]), logit(chances).std(axis=0), atol=0.08)
 
@@ -265,8 +266,9 @@ FAMILIES = {
 }
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(
+    "name", slow_among(FAMILIES, *sorted(FAMILIES.keys() - {"censored", "bernoulli"}))
+)
 def test_each_family_agrees_with_nuts(name):
     family, y, log_likelihood = FAMILIES[name]
     labels, sources = problem(y)
@@ -404,3 +406,20 @@ def test_a_class_site_is_never_surer_than_its_likelihood():
     state = additive.fit(dataclasses.replace(labels, weight=weight), sources, additive.Bernoulli())
     assert (state.sites.precision[0] <= weight / 4 + 1e-4).all()
     assert (state.sites.pull[0, weight == 0] == 0).all()
+
+
+@pytest.mark.parametrize("name", ["gaussian", "bernoulli"])
+def test_new_hyperparameters_bring_their_own_sites(name):
+    family, y = (additive.Gaussian(), Y) if name == "gaussian" else FAMILIES[name][:2]
+    labels, sources = problem(y)
+    start = additive.init(labels, sources, family, terms=[additive.Term(additive.Matern())])
+    values = jax.tree.map(lambda value: value + 0.7, start.hyperparameters)
+    state = start.with_hyperparameters(values)
+    kernel = np.asarray(state.covariance(labels.rows, labels.rows), float)
+    mean, variance = state.posterior().marginals(labels.rows)
+    if name == "gaussian":
+        wanted = kernel - kernel @ np.linalg.solve(kernel + np.eye(24), kernel)
+        assert_allclose(variance[0], wanted.diagonal(), rtol=1e-3)
+    moved = sites.move(state.family, labels, state.sites, mean, variance, 1.0)
+    assert_allclose(moved.pull, state.sites.pull, atol=5e-3)
+    assert np.abs(start.sites.pull - state.sites.pull).max() > 0.05

@@ -144,7 +144,6 @@ def test_one_new_task_after_another_seldom_compiles(compilations):
 
 
 @pytest.mark.data("landmine")
-@pytest.mark.slow
 def test_landmine_with_20_labels():
     data = load_landmine()
     y = data.hide_labels(20)

@@ -48,8 +48,14 @@ def dense_posterior(posterior, points):
 
 
 def check(posterior, points, sums, count=2000):
-    draws = np.asarray(posterior.sample(jax.random.key(0), points, count))[:, 0]
     mean, covariance = dense_posterior(posterior, points)
+    for sample in (posterior.sample, posterior.sample_for_host):
+        check_draws(
+            np.asarray(sample(jax.random.key(0), points, count))[:, 0], mean, covariance, sums
+        )
+
+
+def check_draws(draws, mean, covariance, sums):
     deviations = np.sqrt(covariance.diagonal())
     assert np.abs((draws.mean(axis=0) - mean) / deviations).mean() < 0.1
     assert_allclose(draws.std(axis=0), deviations, rtol=0.15)
@@ -100,6 +106,7 @@ def test_equal_rows_draw_related_classes():
 
 @pytest.mark.slow
 def test_in_blocks_and_with_several_outputs(monkeypatch, optimized):
+    monkeypatch.setattr(prior_draws, "_BLOCKS_DRAWN_WHOLE", 1)
     monkeypatch.setattr(prior_draws, "SHARED_BLOCK", 192)
     monkeypatch.setattr(prior_draws, "OWN_BLOCK", 48)
     table, y = simulate(300)

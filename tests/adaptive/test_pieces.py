@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from ssmtl_jax import explain
 from ssmtl_jax._core import triangles
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive import learning, pieces
@@ -51,6 +52,34 @@ def test_more_labels_compile_no_kernel_again(compilations, host):
             X, task
         )
         assert count == 300 or not compilations
+
+
+def test_other_sizes_of_label_matrix_or_of_groups_compile_nothing(compilations, host):
+    rng = np.random.default_rng(0)
+    X, task = rng.normal(size=(700, 3)), np.arange(700) % 4
+    for rows, labeled in ((400, 45), (700, 55), (550, 100)):
+        compilations.clear()
+        y = np.where(np.arange(rows)[:, None] < labeled, X[:rows, :2], np.nan)
+        model = AdaptiveMTLRegressor().fit(X[:rows], y, task[:rows])
+        explain.group_means(model, X[:rows], y, task[:rows], output=0, count=20)
+        # How many loadings the outputs have goes by their labels, and is at most eight.
+        assert rows == 400 or len(compilations) <= 3 * (labeled == 100), compilations
+
+
+def test_a_label_matrix_in_pieces_equals_one_program(float64, host):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(70, 2)), rng.normal(size=(70, 3))
+    model = AdaptiveMTLRegressor().fit(X, np.where(y > -1, y + X[:, :1], np.nan), np.arange(70) % 3)
+    posterior = model.predictor().voters[0].posterior
+    covariance, cells = jax.device_get((posterior.covariance, posterior.labeled))
+    slope = rng.normal(size=(len(cells.row),) * 2)
+
+    def answers(covariance):
+        pulled = pieces.pull_back(covariance, cells, slope + slope.T)
+        return pulled, *pieces.cross_and_variances(covariance, cells, cells)
+
+    for found, wanted in zip(answers(covariance), jax.jit(answers)(covariance), strict=True):
+        assert_allclose(found, wanted, rtol=1e-6, atol=1e-8)
 
 
 def test_a_batchs_outlook_equals_conditioning_the_dense_covariance():

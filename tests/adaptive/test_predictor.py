@@ -19,8 +19,6 @@ from tests.released import test_format_2
 from tests.released.format_2 import inputs
 
 KEY = jax.random.key(0)
-STORED = [name for name in test_format_2.ADAPTIVE if name not in ("unlabeled", "family")]
-QUICK = ("real", "wide", "matrix-classes", "views", "count")
 
 
 def assert_close(found, wanted, tolerance):
@@ -32,32 +30,6 @@ def stored(name):
     model, given = test_format_2.read(f"{name}.ssmtl"), inputs(name, rows=180)
     asked = {key: given[key] for key in ("X", "task") if key in given}
     return model, asked, getattr(model, "predict_proba", model.predict)(**asked)
-
-
-@pytest.mark.parametrize("name", [*QUICK, *slow(*(name for name in STORED if name not in QUICK))])
-def test_it_gives_what_the_estimator_does(name):
-    model, asked, wanted = stored(name)
-    assert_close(
-        jax.jit(lambda p, *arrays: p(*arrays))(model.predictor(), *model.encode(**asked)),
-        wanted,
-        2e-3,
-    )
-
-
-@pytest.mark.parametrize(
-    "name", ["inducing", "iterative", "binary", "count", "matrix-classes", "views"]
-)
-@pytest.mark.slow
-def test_its_draws_average_to_that(name):
-    model, asked, wanted = stored(name)
-    draws = model.predictor().sample(KEY, *model.encode(**asked), 400)
-    for drawn, mean in zip(*(jax.tree.leaves(tree) for tree in (draws, wanted)), strict=True):
-        assert drawn.shape == (400, *mean.shape)
-        assert (np.abs(drawn.mean(axis=0) - mean) < 0.3 * drawn.std(axis=0) + 0.02).all()
-    assert model.predict_draws(**asked, count=3).shape[:: len(model.predict(**asked).shape)] == (
-        180,
-        3,
-    )
 
 
 @pytest.mark.parametrize("name", ["moons", *slow("groupings", "inducing", "iterative")])

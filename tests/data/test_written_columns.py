@@ -195,3 +195,15 @@ def test_lists_of_numbers_are_levels_and_rs_row_names_are_ignored():
     names = [n // 8 + 1 + (n % 8 + 1) / 10 for n in range(120)]
     kinds = decide_kinds(pd.DataFrame({"lines": lines, "rownames": names, "id": names}), [], {})
     assert [kinds[j].name for j in range(3)] == ["category", "ignored", "number"]
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%Y-%m-%d"])
+def test_no_date_is_read_from_the_clock_and_far_ones_are_read(form):
+    days = pd.date_range("2021-01-01", periods=40).strftime(form).tolist()
+    kind = columns.Time().settled(columns.Cells(np.array(days, object), "'day'"))
+    for word in ("today", "now"):
+        with pytest.raises(ValueError, match=f"'{word}' in row 40"):
+            kind.read(columns.Cells(np.array([*days, word], object), "'day'"))
+    last = form.replace("%d", "31").replace("%m", "12").replace("%Y", "9999")
+    found = kind.read(columns.Cells(np.array([*days, last], object), "'day'"))
+    assert found[-1] == np.datetime64("9999-12-31").astype(int)

@@ -1,6 +1,5 @@
 """The adaptive classifier on tables as they come. Most fits have one shape, so one compilation."""
 
-import pickle
 from pathlib import Path
 
 import numpy as np
@@ -102,14 +101,6 @@ def test_calibration_sharpens_clear_classes_and_leaves_noise_alone():
     clear, noise = (LATENT > 0).astype(int), np.random.default_rng(2).integers(2, size=ROWS)
     assert loss(clear) < 0.9 * loss(clear, sharpness_spread=0.001)
     assert loss(noise) < loss(noise, sharpness_spread=0.001) + 0.005
-
-
-def test_files_and_pickles_keep_the_order(ordered, tmp_path):
-    sj.save(ordered, tmp_path / "model")
-    for copy in (sj.load(tmp_path / "model"), pickle.loads(pickle.dumps(ordered))):
-        assert_array_equal(copy.predict_interval(TABLE), ordered.predict_interval(TABLE))
-        again = copy.update(TABLE[:1], GRADES[:1]).predict_proba(TABLE)
-        assert_allclose(again, ordered.label_distributions_, atol=1e-3)
 
 
 @pytest.mark.parametrize("most_exact", [1000, 100])

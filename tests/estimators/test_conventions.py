@@ -12,7 +12,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import check_estimator, estimator_checks_generator
 
 from ssmtl_jax import estimators
 from ssmtl_jax.model_selection import TaskKFold, task_scorer
@@ -75,6 +75,20 @@ def test_the_checks_that_need_no_fit(model):
         checks.check_requires_y_none,
     ):
         check(name(model), model)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("model", MODELS[:3], ids=name)
+def test_some_checks_that_fit(model):
+    wanted = "dtypes", "fit_idempotent", "pickle", "dont_overwrite", "n_features_in", "nan_inf"
+    found = [
+        (estimator, check)
+        for estimator, check in estimator_checks_generator(model)
+        if any(part in getattr(check, "func", check).__name__ for part in wanted)
+    ]
+    assert len(found) > 5
+    for estimator, check in found:
+        check(estimator)
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(3, 4)], ids=["all", "one"])

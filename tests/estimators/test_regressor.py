@@ -102,19 +102,6 @@ def test_a_task_with_four_times_the_noise_gets_wider_intervals():
     assert 0.86 < quiet < 0.94
 
 
-def test_quantiles_and_draws_describe_one_distribution(model):
-    rows = TABLE[:40]
-    quantiles, draws = (
-        model.predict_quantiles(rows, quantiles=[0.05, 0.5, 0.95]),
-        model.predict_draws(rows, count=500),
-    )
-    assert_allclose(quantiles[:, ::2], model.predict_interval(rows), atol=1e-5)
-    assert_allclose(
-        (draws[..., None] < quantiles[:, None]).mean(axis=(0, 1)), [0.05, 0.5, 0.95], atol=0.015
-    )
-    assert_allclose(draws.mean(axis=1), model.predict(rows), atol=0.08)
-
-
 def test_unseen_levels_tasks_and_blanks_widen_the_interval_and_stay_sensible(model):
     width = np.ptp(model.predict_interval(TABLE), axis=1).mean()
     assert np.ptp(model.predict_interval(TABLE.assign(site=99)), axis=1).mean() > width

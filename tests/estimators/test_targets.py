@@ -1,15 +1,11 @@
 """Amounts, shares, gross errors, uneven noise, trials, censoring, known errors and weights."""
 
-import copy
-
-import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 from scipy.special import expit
 
-import ssmtl_jax as sj
 from ssmtl_jax import explain
 from ssmtl_jax.estimators import AdaptiveMTLRegressor
 from ssmtl_jax.model_selection import task_cross_val_score, task_scorer
@@ -61,7 +57,7 @@ def case(request):
     return fit(y, target), y, *rest
 
 
-def test_it_finds_the_likelihood_and_the_means(case, tmp_path):
+def test_it_finds_the_likelihood_and_the_means(case):
     model, y, means, likelihood, low, high = case
     found, ends = model.predict(X, TASK), model.predict_interval(X, TASK)
     assert model.likelihood_ == likelihood
@@ -72,8 +68,6 @@ def test_it_finds_the_likelihood_and_the_means(case, tmp_path):
         assert 0.83 < np.mean(((ends[:, 0] <= y) & (y <= ends[:, 1]))[~KNOWN]) < 0.97
     if y.ndim == 1 and low == 0:
         assert_allclose(found[KNOWN].sum(), y[KNOWN].sum(), rtol=0.02)
-    sj.save(model, tmp_path / "model")
-    assert_allclose(sj.load(tmp_path / "model").predict(X, TASK), found, rtol=1e-4, atol=1e-5)
 
 
 def best_skill(y, means):
@@ -86,25 +80,12 @@ def best_skill(y, means):
 
 
 @pytest.mark.slow
-def test_it_draws_suggests_updates_and_explains(case):
-    model, y, means, likelihood, low, high = case
-    draws, found = model.predict_draws(X[:30], TASK[:30], 2000), model.predict(X[:30], TASK[:30])
-    assert low <= draws.min() < draws.max() <= high
-    assert np.median(np.abs(draws.mean(axis=1) - found) / draws.std(axis=1)) < 0.06
-    middle = np.median(draws)
-    survival = model.predict_survival(X[:30], TASK[:30], times=[middle])[:, 0]
-    assert_allclose(survival, np.mean(draws > middle, axis=1), atol=0.06)
-    assert_allclose(jax.jit(model.predictor())(*model.encode(X[:30], TASK[:30])), found, 1e-3, 1e-3)
-    assert 0 in explain.importances(model, 2)["column"]
+def test_the_report_states_the_skill_of_the_true_means(case):
+    model, y, means, *_ = case
     report = explain.report(model, compare=False)
     least, estimate = report.scores["low"][0], report.scores["estimate"][0]
     assert least - 0.02 < best_skill(y[KNOWN], means[KNOWN]) < estimate + 0.12
     assert 0.84 < report.calibration["observed"][2] < 0.97
-    rows = model.suggest(X, TASK, count=4)
-    assert copy.copy(model).update(X[rows], y[rows], TASK[rows]).likelihood_ == likelihood
-    grouped = AdaptiveMTLRegressor(model.target, task_column=[3, 4])
-    table = np.c_[X, TASK, ROWS % 7]
-    assert grouped.fit(table[KNOWN], y[KNOWN]).score(table, y) > 0.1
 
 
 @pytest.mark.slow

@@ -1,5 +1,8 @@
 """Defaults and kinds of column for embeddings and other wide tables."""
 
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,3 +49,9 @@ def test_texts_without_a_common_word_go_by_their_meaning(tmp_path, monkeypatch):
     assert len(asked) == len(set(asked)) <= 13
     sj.save(model, tmp_path / "model")
     assert_allclose(sj.load(tmp_path / "model").predict_proba(table), model.predict_proba(table))
+
+
+def test_a_version_that_would_run_a_models_code_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", SimpleNamespace(__version__="5.7.0"))
+    with pytest.raises(ImportError, match="sentence-transformers>=6"):
+        columns.Embedded(model="a/folder").settled(columns.Cells(np.array(["a"]), "'text'"))

@@ -108,11 +108,11 @@ def test_the_walk_helps_on_digits():
 
 
 @pytest.mark.data("landmine")
-@pytest.mark.slow
-def test_landmine_sharing_beats_single_tasks_and_finds_the_terrains(tmp_path):
+@pytest.mark.parametrize("trials", [1, pytest.param(4, marks=pytest.mark.slow)])
+def test_landmine_sharing_beats_single_tasks_and_finds_the_terrains(trials, tmp_path):
     single = protocol.PROPOSED._replace(prior="independent")
     variants = [protocol.PROPOSED, single]
-    run = protocol.run(load_landmine(), [140], 4, tmp_path, protocol.Settings(), variants)
+    run = protocol.run(load_landmine(), [140], trials, tmp_path, protocol.Settings(), variants)
     assert (run.auc(protocol.PROPOSED, 140) > run.auc(single, 140)).all()
     within, between = report.group_sharing(run.sharing[140], landmine.TERRAINS)
     assert min(map(np.mean, within)) > 1.5 * between.mean()

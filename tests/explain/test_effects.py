@@ -1,6 +1,5 @@
 """Explanations against planted truths, and against what `predict` itself gives."""
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +8,6 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from ssmtl_jax import explain
-from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.inspection import contrasts
 from ssmtl_jax.adaptive.queries import Query
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor, SSMTLClassifier
@@ -115,12 +113,13 @@ def test_a_variance_is_that_of_the_posteriors_draws(fitted):
     assert_allclose(found.variance, np.var(values @ weights[0]), rtol=0.07)
 
 
-@pytest.mark.slow
-def test_intervals_cover_the_planted_effects_and_offsets():
+@pytest.mark.parametrize(
+    ("draws", "most"), [(3, 1), pytest.param(20, 0.98, marks=pytest.mark.slow)]
+)
+def test_intervals_cover_the_planted_effects_and_offsets(draws, most):
     covered = {name: [] for name in (*CURVES, "offsets")}
-    for seed in range(20):
+    for seed in range(draws):
         X, model, levels = planted(seed)
-        assert {*explain.importances(model, 3)["column"]} == {*CURVES}
         for name, curve in CURVES.items():
             found = explain.effect(model, X, name)
             truth = curve(found["value"])
@@ -130,7 +129,7 @@ def test_intervals_cover_the_planted_effects_and_offsets():
         truth = levels[found["task"]] - levels.mean()
         covered["offsets"] += [*((found["low"] < truth) & (truth < found["high"]))]
     print(rates := {name: np.mean(own) for name, own in covered.items()})
-    assert all(0.82 < rates[name] < 0.98 for name in ("line", "kind", "offsets"))
+    assert all(0.82 < rates[name] <= most for name in ("line", "kind", "offsets"))
     assert rates["step"] > 0.6  # A jump is smoothed, so the points beside it are missed.
 
 
@@ -190,38 +189,6 @@ def test_the_words_that_matter_lead_in_a_wide_sparse_table():
     assert sorted(np.argsort(-model.feature_importances_)[:5]) == list(range(100, 105))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("shape", ["inducing", "groupings", "matrix", "views", "counts"])
-def test_every_shape_of_model_is_explained(shape):
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.normal(size=(600, 3)), columns=list("abc"))
-    X["site"], X["rater"] = np.arange(600) % 6, rng.integers(5, size=600)
-    y, options = X.a + X.site / 3 + 0.3 * rng.normal(size=600), {}
-    settings = {"task_column": "site", "config": additive.Config(max_exact_labels=256)}
-    if shape == "groupings":
-        settings["task_column"] = ["site", "rater"]
-    elif shape == "matrix":
-        y, options = (
-            pd.DataFrame({"first": -y, "second": y}).mask(rng.random((600, 2)) < 0.4),
-            {"output": "second"},
-        )
-    elif shape == "views":
-        X.loc[::5, ["b", "c"]], settings["views"] = np.nan, [["a"], ["b", "c"]]
-    elif shape == "counts":
-        X["hours"] = rng.uniform(1, 3, 600)
-        y = rng.poisson(np.exp(y / 2) * X.hours)
-        settings |= {"target": "count", "exposure_column": "hours"}
-    model = AdaptiveMTLRegressor(**settings).fit(X, y)
-    assert model.feature_importances_.argmax() == 0
-    assert explain.task_offsets(model, **options)["task"][[0, -1]].tolist() == [5, 0]
-    curve = explain.effect(model, X, "a", **options)
-    assert curve["low"][-1] > 1
-    assert (curve["high"] - curve["low"]).max() < 0.4 * np.ptp(curve["estimate"])
-    parts = explain.breakdown(model, X.iloc[[5]], **options)
-    assert_allclose(parts["estimate"].sum(), model.predict(X.iloc[[5]]).ravel()[-1], atol=2e-3)
-    assert explain.report(model, X).scores["lead_low"][2] > 0
-
-
 def test_the_papers_weights_come_in_the_columns_units():
     X, y, task, _ = problems.table()
     X = X * np.geomspace(1, 100, X.shape[1]) + 7
@@ -237,12 +204,3 @@ def test_the_papers_weights_come_in_the_columns_units():
     model = SSMTLClassifier().fit(X, y, task)
     assert np.abs(model.centres_[:, None] - X).max(axis=2).min(axis=1).max() < 1e-3
     assert not hasattr(model, "original_intercept_")
-
-
-@pytest.mark.slow
-def test_intervals_do_not_depend_on_how_xla_fuses_their_program(fitted):
-    _, model, _ = fitted
-    compiled = explain.importances(model, 1)
-    with jax.disable_jit():
-        step_by_step = explain.importances(model, 1)
-    assert_allclose(compiled["low"], step_by_step["low"], rtol=1e-3)

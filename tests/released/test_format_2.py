@@ -63,9 +63,7 @@ def test_it_does_what_it_did_also_once_stored_again(file, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    slow_among(
-        ADAPTIVE, "iterative", "inducing", "wide", "views", "moons", "matrix-classes", "words"
-    ),
+    slow_among(ADAPTIVE, *sorted(set(ADAPTIVE) - {"real", "unlabeled", "family"})),
 )
 def test_it_takes_the_whole_table_with_more_labels(name, tmp_path):
     file = f"{name}.pickle" if name == "family" else f"{name}.ssmtl"

@@ -18,7 +18,7 @@ from tests.released.test_format_2 import stored_again
 RECORDED = dict(np.load(FOLDER / "recorded.npz"))
 FILES = sorted(path.name for path in FOLDER.iterdir() if path.suffix in (".ssmtl", ".pickle"))
 ADAPTIVE = [name for name, case in CASES.items() if case.estimator.startswith("Adaptive")]
-QUICK_TO_UPDATE = {"censored", "forecast", "own"}
+QUICK_TO_UPDATE = {"real", "own"}
 
 pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle")
 
@@ -43,6 +43,10 @@ def assert_as_recorded(model, stem):
         if stem == "iterative" and what.startswith("predict_interval"):
             # As in format 2, its variances come from draws that turn with the last bit.
             assert np.abs((seen[what] - wanted) / np.diff(wanted)).max() < 0.03
+        elif stem == "notam2-classes" and what.startswith("predict_interval"):
+            # Its intervals left out its probabilities, which was a fault.
+            assert (seen[what][..., 0] <= seen["predict_proba0"]).all()
+            assert (seen[what][..., 1] >= seen["predict_proba0"]).all()
         elif wanted.dtype.kind == "f":
             assert_allclose(seen[what], wanted, rtol=2e-4, atol=1e-3, err_msg=what)
         else:

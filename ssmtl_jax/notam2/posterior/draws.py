@@ -170,10 +170,14 @@ class Draws:
         self, x: ScaledViews, task: Positions, summary: Callable[[Signal, np.ndarray], np.ndarray]
     ) -> np.ndarray:
         """Apply `summary(signal, task)` to blocks of the rows, and join the results in order."""
-        blocks = self._signals(x.inferred(self.infers_views), task := np.asarray(task))
+        blocks = self.signals(x, task := np.asarray(task))
         summaries = ((rows, summary(signal, task[rows])) for rows, signal in blocks)
         positions, results = map(np.concatenate, zip(*summaries, strict=True))
         return require_finite(results[np.argsort(positions)], "predictions")
+
+    def signals(self, x: ScaledViews, task: Positions) -> Iterator[tuple[Array, Signal]]:
+        """Blocks of the rows, by their numbers, each with its signal."""
+        return self._signals(x.inferred(self.infers_views), task)
 
     def in_units(self, weights: Float[Array, "*batch weights"]) -> Float[Array, "*batch weights"]:
         """Convert weights for standardized targets to the units of y."""

@@ -10,10 +10,10 @@ from jax.scipy.special import betainc, gammainc, gammaln, ndtr
 from jaxtyping import Float
 
 from ssmtl_jax._core.shapes import Array, Key, Scalar
-from ssmtl_jax.adaptive.additive.families.base import Family, Latents, bisect
+from ssmtl_jax.adaptive.additive.families.base import Family, Latents
 from ssmtl_jax.adaptive.additive.learnable import fixed
 
-_BISECTIONS = 40
+_PRECISION = 1e-6  # of a large quantile, as a share of it
 _MOST_LOG_SHAPE = 10.0  # Past this, float32 loses the gamma functions.
 _NEARLY_NORMAL = 1e5  # Past this rate, float32 is too coarse for Poisson's sampler.
 
@@ -79,10 +79,10 @@ class Count(Family):
         """Of the negative binomial that has the predictive mean and variance."""
         rate = self.mean(mean, variance, task)
         shape = 1 / jnp.expm1(variance[0] + jax.nn.softplus(-self.log_shape))
+        deviation = jnp.sqrt(rate) * jnp.sqrt(1 + rate / shape)
 
         def cumulative(count: Scalar) -> Scalar:
             # Past 1,000, float32 loses the beta function. A gamma with three equal moments will do.
-            deviation = jnp.sqrt(rate + rate**2 / shape)
             score, order = (
                 (count + 0.5 - rate) / deviation,
                 (2 * deviation / (1 + 2 * rate / shape)) ** 2,
@@ -92,10 +92,18 @@ class Count(Family):
             near = betainc(shape, jnp.minimum(count, 1000) + 1, shape / (shape + rate))
             return jnp.where(count > 1000, far, near)
 
-        # By Markov's inequality, the quantile is at most rate / (1 - level).
-        ends = jnp.zeros_like(rate), rate / (1 - level) + 1
-        count = bisect(lambda x: cumulative(jnp.floor(x)) < level, *ends, _BISECTIONS)
-        return jnp.round(count)
+        def halve(ends: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
+            middle = jnp.floor((ends[0] + ends[1]) / 2)
+            is_low = cumulative(middle) < level
+            return jnp.where(is_low, middle, ends[0]), jnp.where(is_low, ends[1], middle)
+
+        def are_apart(ends: tuple[Scalar, Scalar]) -> Scalar:
+            return ends[1] - ends[0] > jnp.maximum(1, _PRECISION * ends[1])
+
+        # By Cantelli's inequality, the quantile lies between these.
+        low = jnp.maximum(jnp.floor(rate - deviation * jnp.sqrt(1 / level - 1)), 0) - 1
+        high = jnp.ceil(rate + deviation * jnp.sqrt(level / (1 - level)))
+        return jax.lax.while_loop(are_apart, halve, (low, high))[1]
 
 
 def _log_beta(a: Scalar, b: Scalar) -> Scalar:
