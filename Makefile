@@ -99,7 +99,8 @@ test-checks: $(call needs,test)
 	"$(PYTHON)" -m pytest -n 2 --dist loadgroup -m checks tests/test_checks.py
 
 test-slow: $(call needs,test)
-	"$(PYTHON)" -m pytest -n 2 --dist loadgroup -m slow
+	"$(PYTHON)" -m pytest -n 2 -m slow
+	"$(PYTHON)" -m pytest -n 2 --dist loadgroup -m covering tests/test_checks.py
 
 lint: $(call needs,lint)
 	"$(PYTHON)" -m ruff check .

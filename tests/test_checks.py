@@ -18,7 +18,7 @@ from tests.conftest import UNOPTIMIZED
 
 QUICK = "two classes", "real"
 MARKS = {Case(own): () if own.name in QUICK else (pytest.mark.checks,) for own in TARGETS + PAPERS}
-MARKS |= dict.fromkeys(checks.covering_cases(), (pytest.mark.slow,))
+MARKS |= dict.fromkeys(checks.covering_cases(), (pytest.mark.covering,))
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 trial_of = functools.lru_cache(1)(checks.Trial)

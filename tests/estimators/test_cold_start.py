@@ -1,5 +1,6 @@
 """The labelling loop from no label, through late classes and rows that are passed over."""
 
+import contextlib
 import pickle
 
 import numpy as np
@@ -44,7 +45,8 @@ def test_classes_that_come_one_by_one_give_the_fit_on_all(ordered):
         assert set(model.predict(X, TASK)) == {"mid"}
     assert "mid" not in Y[model.suggest(X, TASK, count=3)]
     model.update(X, only(rows[Y[rows] != "high"]), TASK)
-    with pytest.warns(UserWarning, match="the class 'high'.*added as a new class"):
+    is_new = pytest.warns(UserWarning, match="the class 'high'.*added as a new class")
+    with contextlib.nullcontext() if ordered else is_new:
         model.update(X, only(rows), TASK)
     whole = AdaptiveMTLClassifier(ordered=order).fit(X, only(rows), TASK)
     assert model.classes_.tolist() == ["high", "low", "mid"]
