@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 from jaxtyping import Shaped
 
-from ssmtl_jax._core.shapes import Array
+from ssmtl_jax._core.shapes import Array, Positions
 from ssmtl_jax._display.axes import BLUE, RED, Axes, axes_or_new, name_ticks, plain
 from ssmtl_jax.columns import Index, Time
-from ssmtl_jax.data.columns import check_aligned
+from ssmtl_jax.data.columns import as_column, check_aligned, missing_entries
 from ssmtl_jax.data.ids import locate_ids
-from ssmtl_jax.data.tasks import make_tasks
+from ssmtl_jax.data.targets import recode
+from ssmtl_jax.data.tasks import Tasks, make_tasks
 
 _MAX_HINTON_TASKS = 40
 _MAX_PANELS = 12
+_NO_SIDE = 2
+_NO_SIGN = 0.2  # A correlation nearer zero than this is drawn without one.
 
 
 def plot_learning_curves(
@@ -96,32 +99,56 @@ def plot_sharing(model: Any, *, cluster: bool | None = None, ax: Axes | None = N
     return ax
 
 
-def plot_view_inclusion(model: Any, *, ax: Axes | None = None) -> Axes:
-    """A fitted NOTAM² estimator's probability that each view is used, beside its prior."""
+def plot_view_inclusion(model: Any, *, of_class: Any = None, ax: Axes | None = None) -> Axes:
+    """A fitted NOTAM² estimator's probability that each view is used, beside its prior.
+
+    Args:
+        of_class: The class to show, against the rest. Default: the mean over the classes.
+    """
     ax, names = axes_or_new(ax), model.views_
-    ax.barh(range(len(names)), model.view_inclusion_, color=BLUE)
-    ax.axvline(0.5, color="0.3", linestyle="--", linewidth=1)
+    used = model.view_inclusion_ if of_class is None else model._draws_of(of_class).view_inclusion
+    ax.barh(range(len(names)), used, color=BLUE)
+    prior = 1 - getattr(model, "spike_probability", 0.5)
+    ax.axvline(prior, color="0.3", linestyle="--", linewidth=1)
     name_ticks(ax.yaxis, names)
-    ax.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5), title="Use of the views")
+    ax.set(
+        xlim=(0, 1), ylim=(len(names) - 0.5, -0.5), title=_for_class("Use of the views", of_class)
+    )
     ax.set_xlabel("Posterior probability (dashed: prior)")
     return ax
 
 
-def plot_view_links(model: Any, *, ax: Axes | None = None) -> Axes:
-    """The probability that two views' features are tied one to one, red for opposite signs.
+def plot_view_links(model: Any, *, of_class: Any = None, ax: Axes | None = None) -> Axes:
+    """The probability that two views' features are tied one to one.
 
-    Only a probability near one is a finding: unrelated views stay near one half.
+    One half means that the labels say nothing. A likelier link is blue, or red for opposite signs,
+    if the views' correlation is clearly not zero. `of_class` is as in `plot_view_inclusion`.
     """
-    ax, links = axes_or_new(ax), np.asarray(model.view_links_)
-    signed = np.where(np.eye(len(links)), np.nan, np.copysign(links, model.view_correlations_))
-    ax.imshow(signed, cmap="RdBu", vmin=-1.2, vmax=1.2)
-    for row, column in np.argwhere(~np.isnan(signed) & (len(links) <= 10)):
+    from matplotlib.colors import to_rgb
+
+    ax, links, correlations = (
+        axes_or_new(ax),
+        np.asarray(model.view_links_),
+        model.view_correlations_,
+    )
+    if of_class is not None:
+        draws = model._draws_of(of_class)
+        links, correlations = draws.link_probabilities, draws.mean_view_correlations
+    is_pair = ~np.eye(len(links), dtype=bool)
+    signs = np.sign(correlations) * (is_pair & (links > 0.5) & (np.abs(correlations) > _NO_SIGN))
+    hues = np.array([to_rgb(colour) for colour in (RED, "0.4", BLUE)])[signs.astype(int) + 1]
+    ax.imshow(np.dstack([hues, links * is_pair]))
+    for row, column in np.argwhere(is_pair & (len(links) <= 10)):
         colour = "white" if links[row, column] > 0.7 else "black"
         ax.text(column, row, f"{links[row, column]:.2f}", ha="center", va="center", color=colour)
     _name_both_axes(ax, model.views_)
-    ax.set_xlabel(_with_colour_key("Probability", signed))
-    ax.set_title("Links between views (near 0.5: no finding)")
+    ax.set_xlabel("Probability (0.5: no finding)\nBlue: alike. Red: opposed. Grey: no clear sign")
+    ax.set_title(_for_class("Links between views", of_class))
     return ax
+
+
+def _for_class(title: str, of_class: Any) -> str:
+    return title if of_class is None else plain(f"{title}: {of_class}")
 
 
 def plot_task(
@@ -130,6 +157,7 @@ def plot_task(
     probability: Callable[[np.ndarray], Array] | None = None,
     *,
     labeled: Array | None = None,
+    classes: Sequence[Any] | None = None,
     title: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -140,11 +168,14 @@ def plot_task(
         y: (rows,), of two classes. Rows with NaN or None are grey.
         probability: Maps points (n, 2) to the probability of the second class (n,).
         labeled: (rows,), which rows to ring. Default: those with a label, if some have none.
+        classes: The two classes, sorted, for a task whose labels show only one. Without them a
+            lone 0, 1, -1, False or True is drawn as usual, and any other class in black.
     """
     from matplotlib.colors import ListedColormap
 
     check_aligned(X=X, labeled=labeled)
-    tasks = make_tasks(X, y)
+    has_label = y is not None and not missing_entries(as_column(y, "y")).all()
+    tasks = make_tasks(X, y if has_label else None)
     points, ax = tasks.features, axes_or_new(ax)
     if points.shape[1] != 2 or tasks.labels.max() > 1:
         raise ValueError(f"plot_task needs two features and two classes; X is {points.shape}.")
@@ -155,14 +186,25 @@ def plot_task(
         ax.contourf(*grid, values, [0, 0.5, 1], cmap=ListedColormap([RED, BLUE]), alpha=0.1)
         if values.min() < 0.5 < values.max():
             ax.contour(*grid, values, [0.5], colors="black", linewidths=1)
-    for label, colour, marker in ((-1, "0.6", "."), (0, RED, "o"), (1, BLUE, "*")):
-        across, up = points[tasks.labels == label].T
+    labels = _sides(tasks, classes)
+    styles = (-1, "0.6", "."), (0, RED, "o"), (1, BLUE, "*"), (_NO_SIDE, "black", "s")
+    for label, colour, marker in styles[: 3 + (_NO_SIDE in labels)]:
+        across, up = points[labels == label].T
         ax.scatter(across, up, s=14, c=colour, marker=marker, linewidths=0.3)
     ringed = tasks.labeled & ~tasks.labeled.all() if labeled is None else np.asarray(labeled)
     ax.scatter(points[ringed, 0], points[ringed, 1], s=70, facecolors="none", edgecolors="black")
     if title is not None:
         ax.set_title(plain(title))
     return ax
+
+
+def _sides(tasks: Tasks, classes: Sequence[Any] | None) -> Positions:
+    """Each row's class: 0 or 1, -1 without a label, and `_NO_SIDE` if it could be either."""
+    if classes is not None and tasks.labeled.any():
+        return recode(tasks.labels, tasks.classes, np.asarray(classes))
+    if len(tasks.classes) != 1:
+        return tasks.labels
+    return np.where(tasks.labeled, {-1: 0, 0: 0, 1: 1}.get(tasks.classes.item(0), _NO_SIDE), -1)
 
 
 def _square(matrix: Array, names: Sequence[Any] | None) -> np.ndarray:

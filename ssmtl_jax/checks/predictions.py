@@ -47,7 +47,10 @@ def intervals_are_nested_about_the_estimate(trial: Trial) -> None:
     narrow, wide = (_interval(trial, level) for level in (0.5, 0.99))
     low, high = trial.bounds
     require_rising("a 99% interval holds the 50% one", low, wide[0], *narrow, wide[1], high)
-    require_rising("it holds the estimate", low, wide[0], trial.estimates, wide[1], high)
+    # A row that is almost surely zero has a mean above its whole interval.
+    kept = wide[0] < wide[1]
+    require(kept.mean() > 0.5, "most intervals have a width")
+    require_rising("it holds the estimate", wide[0, kept], trial.estimates[kept], wide[1, kept])
 
 
 @check("predict_interval")

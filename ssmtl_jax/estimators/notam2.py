@@ -14,21 +14,24 @@ from sklearn.utils.validation import check_is_fitted
 from ssmtl_jax import notam2
 from ssmtl_jax._core.shapes import Array, Column
 from ssmtl_jax._core.warnings import warn
+from ssmtl_jax._display.table import Table
 from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax.columns import Category, Ignored, Number, Text, Vector
 from ssmtl_jax.data.codes import usual_ranges, without_codes
 from ssmtl_jax.data.extremes import warn_of_unlike_targets
 from ssmtl_jax.data.multiclass import class_probabilities, one_versus_rest
-from ssmtl_jax.data.settings import check_choice, check_count
+from ssmtl_jax.data.settings import check_choice, check_count, read_tails
 from ssmtl_jax.data.targets import recode
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.estimators.any_table import AnyTableEstimator
 from ssmtl_jax.estimators.base import MultitaskClassifier
 from ssmtl_jax.notam2.inputs import likeness
+from ssmtl_jax.notam2.inputs.names import coefficient_names
 from ssmtl_jax.notam2.inputs.views import fit_to_kinds
 from ssmtl_jax.notam2.modelling.design import with_labels
 from ssmtl_jax.notam2.posterior import calibration
 from ssmtl_jax.notam2.posterior.classes import class_intervals
+from ssmtl_jax.notam2.posterior.draws import end_to_end
 from ssmtl_jax.notam2.sampling import diagnostics, new_tasks, sampler
 from ssmtl_jax.relations.rows import TaskMeans
 from ssmtl_jax.storage.records import for_estimator, parts
@@ -50,6 +53,8 @@ class _NOTAM2(AnyTableEstimator):
         atoms: "auto", "full" or "isotropic".
         truncation: The number of atoms.
         rank: The rank of the task relations that are learnt from labels.
+        links: False ties no view to another. For this, `spike_probability`, `alpha_prior`,
+            `sigma2_prior` and `beta_prior`, see `notam2.Settings`.
         num_chains: How many chains to run.
         num_warmup: Sweeps of each chain that tune the sampler.
         num_samples: Sweeps that are used. Default: 1,000, or 2,500 for classes.
@@ -66,6 +71,7 @@ class _NOTAM2(AnyTableEstimator):
         sharing_: (tasks, tasks), the posterior mean of the tasks' correlations.
         view_inclusion_: (views,), the probability that each view is used.
         view_links_: (views, views), the probability that two views' features are tied one to one.
+            It is one half where the labels say nothing.
         view_correlations_: (views, views), the posterior mean, which gives the links' signs.
         draws_: A list of `notam2.Draws`: one, or one for each of more than two classes. The
             summaries above are averaged over it.
@@ -78,6 +84,11 @@ class _NOTAM2(AnyTableEstimator):
     atoms: Any = "auto"
     truncation: int = 20
     rank: int = 3
+    links: bool = notam2.Settings.links
+    spike_probability: float = notam2.Settings.spike_probability
+    alpha_prior: Any = notam2.Settings.alpha_prior
+    sigma2_prior: Any = notam2.Settings.sigma2_prior
+    beta_prior: Any = notam2.Settings.beta_prior
     num_chains: int = 4
     num_warmup: int = 250
     num_samples: int | None = None
@@ -88,7 +99,10 @@ class _NOTAM2(AnyTableEstimator):
         """Fit on `X` (rows, columns), `y` (rows,) with NaN or None for no label, and `task`."""
         with self._all_or_nothing():
             views = self._decide_columns(X, self.views, task)
-            return self._fit(self._read_training(X, self._first_numbers(y), task), views)
+            self._fit(self._read_training(X, self._first_numbers(y), task), views)
+            named = coefficient_names(self.scaler_, self.table_kinds_, X)
+            self.named_coefficients_ = [(position, *rest) for position, rest in named.items()]
+        return self
 
     def add_tasks(self, X: Any, y: Any = None, task: Any = None) -> Self:
         """Add tasks that were not in the fit, from their rows and any labels, with no new chains.
@@ -109,7 +123,8 @@ class _NOTAM2(AnyTableEstimator):
         return self
 
     def _fit(self, tasks: Tasks, views: dict[Any, list[int]] | None) -> Self:
-        settings = notam2.Settings(self.mode, self.atoms, self.truncation, self.rank)
+        names = (field.name for field in dataclasses.fields(notam2.Settings))
+        settings = notam2.Settings(**{name: getattr(self, name) for name in names})
         check_count("num_chains", self.num_chains)
         check_count("num_warmup", self.num_warmup, 0)
         if self.num_samples is not None:
@@ -142,8 +157,9 @@ class _NOTAM2(AnyTableEstimator):
         self.views_ = list(self.scaler_.names)
         self.view_inclusion_ = np.mean([draws.view_inclusion for draws in self.draws_], axis=0)
         self.view_links_ = np.mean([draws.link_probabilities for draws in self.draws_], axis=0)
-        self.view_correlations_ = np.mean([d.view_correlations for d in self.draws_], (0, 1, 2))
+        self.view_correlations_ = np.mean([d.mean_view_correlations for d in self.draws_], axis=0)
         self.sharing_ = np.mean([draws.task_correlations for draws in self.draws_], axis=0)
+        self.labeled_rows_ = tasks.order[tasks.labeled[tasks.order]]
         self.task_means_ = parts(likeness.mean_rows(self.scaler_, tasks), "means counts scatter")
         return self
 
@@ -180,9 +196,50 @@ class _NOTAM2(AnyTableEstimator):
         ]
 
     def to_arviz(self, problem: int = 0) -> Any:
-        """`draws_[problem]` for ArviZ, with the names of the tasks and views."""
+        """`draws_[problem]` for ArviZ, with the names of the tasks and views.
+
+        Its log likelihood, for `arviz.loo`, names each label by its row's position in X.
+        """
         check_is_fitted(self)
-        return self.draws_[problem].to_arviz(self.tasks_.tolist(), self.views_)
+        rows = getattr(self, "labeled_rows_", None)
+        return self.draws_[problem].to_arviz(self.tasks_.tolist(), self.views_, rows)
+
+    def coefficients(self, level: float = 0.9, *, of_class: Any = None) -> Table:
+        """Each task's coefficients: the change in y, or in the probit, for one more of a column.
+
+        A category's are for each level against the average row. Counts of words are left out.
+
+        Args:
+            of_class: Of more than two, the one whose coefficients against the rest to give.
+
+        Returns:
+            For each `task`, `view` and `column`, an `estimate`, `low` and `high`.
+        """
+        check_is_fitted(self)
+        if not getattr(self, "named_coefficients_", None):
+            raise ValueError("This fit kept no coefficient that has a column's name and unit.")
+        positions, views, names = map(list, zip(*self.named_coefficients_, strict=True))
+        weights = end_to_end(self._draws_of(of_class).weights)[..., 1:][..., positions]
+        weights = weights / np.concatenate(self.scaler_.scales)[positions]
+        if (units := getattr(self, "target_units_", None)) is not None:
+            weights = weights * units[1][:, None]
+        low, high = np.quantile(weights, read_tails(level), axis=0)
+        ends = {"estimate": weights.mean(axis=0), "low": low, "high": high}
+        columns = {
+            "task": np.repeat(self.tasks_, len(names)),
+            "view": [self.views_[view] for view in views] * len(self.tasks_),
+            "column": names * len(self.tasks_),
+        }
+        unit = f"Change in {'y' if self._regression else 'the probit'} for one more unit"
+        return Table(columns | {k: v.ravel() for k, v in ends.items()}, "Coefficients", unit, "")
+
+    def _draws_of(self, of_class: Any) -> notam2.Draws:
+        """Those of one class against the rest, if there are over two."""
+        classes = [] if self._regression else self.classes_.tolist()
+        allowed = classes if len(classes) > 2 else [None, *classes[1:]]
+        if of_class not in allowed:
+            raise ValueError(f"of_class must be one of {allowed[:30]}, not {of_class!r}.")
+        return self.draws_[allowed.index(of_class) if len(classes) > 2 else 0]
 
     def _warn_if_slow(self, design: notam2.Design, num_problems: int) -> None:
         sweeps = self.num_warmup + (self.num_samples or sampler.default_num_samples(design))
@@ -276,7 +333,12 @@ class NOTAM2Regressor(RegressorMixin, _NOTAM2):
         self.target_units_ = np.zeros((2, 0)) if self.target_scaling == "task" else None
         tasks = self._as_fitted(tasks)
         warn_of_unlike_targets(tasks.labels[tasks.labeled], tasks.index[tasks.labeled], tasks.ids)
-        return super()._fit(tasks, views)
+        super()._fit(tasks, views)
+        if (units := self.target_units_) is not None:
+            (draws,), scales = self.draws_, units[1, tasks.index[self.labeled_rows_]]
+            in_units = draws.log_likelihood - np.log(scales, dtype=np.float32)
+            self.draws_ = [dataclasses.replace(draws, log_likelihood=in_units)]
+        return self
 
     def _problems(self, tasks: Tasks) -> Any:
         return [tasks.labels]

@@ -1,6 +1,7 @@
 """The estimator for the semi-supervised multitask learner of Liu et al."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, Self
 
 import jax
@@ -35,7 +36,8 @@ from ssmtl_jax.features.linear import linear_design, taskwise_products
 from ssmtl_jax.features.scaling import column_scaler
 from ssmtl_jax.ssmtl import em
 from ssmtl_jax.ssmtl.graph import Walk, random_walk
-from ssmtl_jax.ssmtl.likelihood import class_likelihoods
+from ssmtl_jax.ssmtl.likelihood import Likelihood, class_likelihoods
+from ssmtl_jax.ssmtl.order import in_turn, turns_by_data
 from ssmtl_jax.ssmtl.outputs import output_likelihoods
 from ssmtl_jax.ssmtl.priors import Independent, Pooled, Prior, SoftDP, sharing_matrix
 from ssmtl_jax.ssmtl.sharding import shard
@@ -88,7 +90,8 @@ class SSMTLClassifier(MultitaskClassifier):
         random_state: Seeds the choice of centres.
 
     Attributes:
-        tasks_: (tasks,), the sorted task ids. This is also the soft DP's order.
+        tasks_: (tasks,), the sorted task ids.
+        turns_: (tasks,), each one's place in the soft DP's order: the most labels come first.
         classes_: (classes,).
         coef_: (tasks, weights) on the standardized features or the basis, or (tasks, classes,
             weights) beyond two classes.
@@ -101,6 +104,7 @@ class SSMTLClassifier(MultitaskClassifier):
         output_sharing_: (outputs, outputs), `sharing_` between them, averaged over tasks.
         label_distributions_: (rows, classes), for the training rows, using the graph.
         results_: The `FitResult` of each binary problem, with its history and status.
+        prior_: The prior that they maximized, together with `likelihoods`.
 
     Example:
         >>> X, task = [[-1.0], [1.0], [-2.0], [2.0]], ["a", "a", "b", "b"]
@@ -156,6 +160,30 @@ class SSMTLClassifier(MultitaskClassifier):
         refuse_codes(tasks.features, tasks.feature_names, usual)
         return tasks
 
+    def likelihoods(self, X: Any, y: Any, task: Any = None) -> list[Likelihood]:
+        """The `Likelihood` behind each of `results_`, given the table and labels of the fit.
+
+        Example:
+            >>> import ssmtl_jax as sj
+            >>> X, y = [[-1.0], [1.0], [-2.0], [2.0]], ["no", "yes", None, None]
+            >>> model = SSMTLClassifier(basis="linear").fit(X, y)
+            >>> (likelihood,), (result,) = model.likelihoods(X, y), model.results_
+            >>> sj.laplace(likelihood, model.prior_, result.params).covariance.shape
+            (1, 2, 1, 2)
+        """
+        tasks = self._read_query(X, task, y=y, row_ids=None)
+        fitted = self.classes_ if hasattr(self, "outputs_") else [self.classes_]
+        if not all(map(np.array_equal, tasks.output_classes, fitted)) or not tasks.sizes.all():
+            raise ValueError("These rows lack some of the fit's tasks or classes. Pass its table.")
+        has_walk = self._suited_to(tasks.features.shape[1])[1]
+        return list(self._likelihoods(tasks, self._scaled(tasks), has_walk)[0])
+
+    @property
+    def prior_(self) -> Prior:
+        check_is_fitted(self)
+        hidden_weights = 1 + self.coef_.shape[-1] - self.results_[0].params.shape[1]
+        return self._make_prior(hidden_weights, getattr(self, "turns_", None))
+
     @property
     def original_coef_(self) -> Float[Array, "tasks ... columns"]:
         self._require_basis("linear", "Each weight belongs to one of centres_.")
@@ -180,42 +208,32 @@ class SSMTLClassifier(MultitaskClassifier):
     def _fit(self, tasks: Tasks) -> Self:
         self._check_parameters()
         basis, has_walk, width = self._suited_to(tasks.features.shape[1])
-        used = tasks if has_walk else tasks.subset(tasks.labeled)
         problems = positive_classes(tasks.most_classes)
-        self._check_size(used, len(problems), basis)
+        self._check_size(tasks, len(problems), basis)
         refuse_codes(tasks.features, tasks.feature_names)
         warn_of_extremes(tasks.features, tasks.feature_names)
         with tqdm(total=2 + len(problems), desc="basis", disable=not self.progress) as bar:
             self.scaler_ = column_scaler(tasks.features)
-            x = self.scaler_(tasks.features)
-            x = x.astype(float_dtype(x))
-            rows = x if has_walk else x[tasks.labeled]
-            self.basis_, design = None, None
+            x = self._scaled(tasks)
+            self.turns_, self.basis_ = turns_by_data(tasks, x), None
             if basis == "rbf":
-                options = {"width": width, "centres": self.centres}
-                self.basis_ = rbf_basis(
-                    self._key(), tasks, x, num_centres=self.num_centres, **options
-                )
-                features = self.basis_(rows)
+                options = {"num_centres": self.num_centres, "width": width, "centres": self.centres}
+                self.basis_ = rbf_basis(self._key(), in_turn(tasks, self.turns_), x, **options)
             else:
                 # The scaler leaves a wide sparse table uncentred.
                 self.offset_ = x.mean(axis=0, dtype=float) if is_sparse(x) else np.zeros(x.shape[1])
-                design = linear_design(rows, self.offset_)
-                features = design.features
             bar.update()
 
             bar.set_description("walk")
-            walk = None
-            if has_walk:
-                walk = random_walk(tasks, x, beta=float(self.beta), steps=self.walk_steps)
+            likelihoods, design, walk = self._likelihoods(tasks, x, has_walk)
+            if walk is not None:
                 _warn_if_mixed(tasks, walk)
             bar.update()
 
             bar.set_description("EM")
-            prior = self._make_prior(design.hidden_weights if design else 0)
+            prior = self._make_prior(design.hidden_weights if design else 0, self.turns_)
             self.results_ = []
-            likelihoods = class_likelihoods if tasks.outputs is None else output_likelihoods
-            for likelihood in likelihoods(used, features, walk, tasks.most_classes):
+            for likelihood in likelihoods:
                 self.results_.append(self._solve(likelihood, prior, len(problems)))
                 bar.update()
 
@@ -232,6 +250,23 @@ class SSMTLClassifier(MultitaskClassifier):
         self.intercept_, self.coef_, self.sharing_ = weights[..., 0], weights[..., 1:], sharing
         self.label_distributions_ = self._probabilities(tasks, walk)
         return self
+
+    def _scaled(self, tasks: Tasks) -> Matrix:
+        x = self.scaler_(tasks.features)
+        return x.astype(float_dtype(x))
+
+    def _likelihoods(
+        self, tasks: Tasks, x: Matrix, has_walk: bool
+    ) -> tuple[Iterator[Likelihood], Any, Walk | None]:
+        """One for each binary problem, with any linear design and any walk that they are on."""
+        used, rows = (tasks, x) if has_walk else (tasks.subset(tasks.labeled), x[tasks.labeled])
+        design = linear_design(rows, self.offset_) if self.basis_ is None else None
+        features = design.features if design else self.basis_(rows)  # type: ignore[misc]
+        walk = None
+        if has_walk:
+            walk = random_walk(tasks, x, beta=float(self.beta), steps=self.walk_steps)
+        build = class_likelihoods if tasks.outputs is None else output_likelihoods
+        return build(used, features, walk, tasks.most_classes), design, walk
 
     def _suited_to(self, num_columns: int) -> tuple[str, bool, Any]:
         """The basis, whether there is a walk, and the RBF's width."""
@@ -255,7 +290,7 @@ class SSMTLClassifier(MultitaskClassifier):
         check_positive("beta", self.beta)
         if self.tolerance is not None:
             check_positive("tolerance", self.tolerance)
-        self._make_prior(0)
+        self._make_prior(0, None)
 
     def _check_size(self, used: Tasks, num_problems: int, basis: str) -> None:
         weights = self.num_centres if basis == "rbf" else used.features.shape[1]
@@ -270,7 +305,7 @@ class SSMTLClassifier(MultitaskClassifier):
             "Select fewer features, or use AdaptiveMTLClassifier.",
         )
 
-    def _make_prior(self, hidden_weights: int) -> Prior:
+    def _make_prior(self, hidden_weights: int, turns: Any) -> Prior:
         if hasattr(self.prior, "log_density"):
             return self.prior
         check_choice("prior", self.prior, ("soft_dp", "independent", "pooled"))
@@ -286,7 +321,11 @@ class SSMTLClassifier(MultitaskClassifier):
         if self.prior == "independent":
             return Independent(v)
         eta = for_each_output(check_positive("eta", self.eta, (count, count)))
-        return SoftDP(check_positive("alpha", self.alpha), v, eta, hidden_weights)
+        if turns is not None:  # Outputs follow one another, each with its tasks in that order.
+            turns = np.add.outer(
+                count * np.arange(len(getattr(self, "outputs_", [0]))), turns
+            ).ravel()
+        return SoftDP(check_positive("alpha", self.alpha), v, eta, hidden_weights, turns)
 
     def _solve(self, likelihood: Any, prior: Prior, num_problems: int) -> em.FitResult:
         entries = sum(leaf.size for leaf in jax.tree.leaves(likelihood))

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Float, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from ssmtl_jax._core.arrays import matmul, pytree
 from ssmtl_jax._core.distances import squared_distances
@@ -65,12 +65,14 @@ class SoftDP:
             below the diagonal are used.
         hidden_weights: How many weights a change of basis has left out. They are zero at the
             optimum, but count in the normal densities' constants.
+        turns: Each task's place in the order. By default it is the task's position.
     """
 
     alpha: Scalar = 0.3
     v: Shaped[Array, "*tasks"] = 1.0
     eta: Scalar | TaskMatrix = 1.0
     hidden_weights: Scalar = 0
+    turns: Int[Array, " tasks"] | None = None
 
     def log_density(self, weights: Weights) -> Scalar:
         earlier_tasks = jnp.arange(len(weights), dtype=weights.dtype)
@@ -78,18 +80,24 @@ class SoftDP:
         return jnp.sum(mixtures - jnp.log(self.alpha + earlier_tasks))
 
     def responsibilities(self, weights: Weights) -> TaskMatrix:
-        """ξ: equation (14) on the diagonal and (15) below it. Rows sum to one."""
+        """ξ: equation (14) on the diagonal and (15) for earlier tasks. Rows sum to one."""
         return jax.nn.softmax(self._log_terms(weights), axis=1)
 
     def coupling(self, weights: Weights) -> TaskMatrix:
         """A graph Laplacian plus a diagonal. It holds each θ_m's terms as a later task's mean."""
         precisions = self.responsibilities(weights) / self._deviations(weights) ** 2
-        pulls = jnp.tril(precisions, -1)
+        pulls = precisions * self._is_earlier(len(weights))
         return jnp.diag(precisions.sum(axis=1) + pulls.sum(axis=0)) - pulls - pulls.T
 
+    def _is_earlier(self, num_tasks: int) -> Bool[Array, "tasks tasks"]:
+        """Whether the column's task comes before the row's."""
+        turns = jnp.arange(num_tasks) if self.turns is None else jnp.asarray(self.turns)
+        return turns < turns[:, None]
+
     def _deviations(self, weights: Weights) -> TaskMatrix:
-        earlier = jnp.tri(len(weights), k=-1, dtype=bool)
-        return jnp.where(earlier, self.eta, jnp.reshape(self.v, (-1, 1))).astype(weights.dtype)
+        eta = jnp.where(jnp.tri(len(weights), dtype=bool), self.eta, jnp.transpose(self.eta))
+        own = jnp.reshape(self.v, (-1, 1))
+        return jnp.where(self._is_earlier(len(weights)), eta, own).astype(weights.dtype)
 
     def _log_terms(self, weights: Weights) -> TaskMatrix:
         """The logarithms of the terms of (8), with the base distribution's on the diagonal."""
@@ -99,7 +107,7 @@ class SoftDP:
         deviations = self._deviations(weights)
         terms = _log_normal(distances, deviations, dimension) + is_base * jnp.log(self.alpha)
         terms -= self.hidden_weights * jnp.log(deviations)
-        return jnp.where(jnp.tri(num_tasks, dtype=bool), terms, -jnp.inf)
+        return jnp.where(is_base | self._is_earlier(num_tasks), terms, -jnp.inf)
 
 
 @pytree

@@ -52,6 +52,8 @@ def task_covariance(sites, graph):
     k = unit(np.linalg.inv(identity + sites["sigma2"] * (np.diag(graph.sum(axis=1)) - graph)))
     if "factors" in sites:
         k = unit(k / sites["beta"] + sites["factors"] @ sites["factors"].T / 2)
+        rho = 1 / (1 + np.exp(-sites["agreement"]))
+        k = rho + (1 - rho) * k
     return k + 1e-4 * identity
 
 

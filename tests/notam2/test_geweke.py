@@ -52,6 +52,7 @@ def statistics(design, sites):
     scalars = {"alpha", "beta", "sigma2", "intercept_scale", "noise_scale", "noise_spread"}
     scalars &= set(sites)
     found |= {name: jnp.log(sites[name]) for name in scalars}
+    found |= {name: sites[name] for name in {"agreement"} & set(sites)}
     return {name: value.astype(float) for name, value in found.items()}
 
 

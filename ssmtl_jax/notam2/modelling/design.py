@@ -76,7 +76,7 @@ class Design:
 
     def parameters(self, sites: Mapping[str, Array]) -> Parameters:
         """The parameters that these values of the sample sites give. Traceable."""
-        return assemble(sites, self.graph, self.counts, self.settings.mode)
+        return assemble(sites, self.graph, self.counts, self.settings)
 
     @property
     def form(self) -> str:
@@ -280,7 +280,8 @@ def _deviation_within_tasks(targets: Column, task: Positions) -> float:
 
 
 def _laplacian_modes(weights: TaskMatrix) -> TaskGraph:
-    eigenvalues, vectors = np.linalg.eigh(np.diag(weights.sum(axis=1)) - weights)
+    # Less one everywhere, so that the constant mode is the first even if the graph falls apart.
+    eigenvalues, vectors = np.linalg.eigh(np.diag(weights.sum(axis=1)) - weights - 1)
     eigenvalues = np.r_[0, eigenvalues[1:].clip(0)]
     kept = len(weights) - 1 if len(weights) <= MAX_EXACT_GRAPH_TASKS else _SMOOTH_MODES
     return TaskGraph(vectors[:, :kept], eigenvalues[:kept], eigenvalues[kept:].mean())

@@ -6,18 +6,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+from jax.scipy.stats import norm
 from jaxtyping import Float
 from numpyro import distributions as dist
 
-from ssmtl_jax._core.shapes import Array, Column, Key, Scalar
+from ssmtl_jax._core.arrays import matmul
+from ssmtl_jax._core.linalg import invert
+from ssmtl_jax._core.shapes import Array, Column, Key, Scalar, Weights
 from ssmtl_jax.notam2.modelling import marginal, sticks
 from ssmtl_jax.notam2.modelling.design import Design
 from ssmtl_jax.notam2.modelling.parameters import NOISE_FREEDOM, Parameters, noise_site_scale
 
 Sites = dict[str, Array]
-
-KIND_PROBABILITIES = (0.5, 0.25, 0.25)
-"""The prior probabilities that an atom is the spike, positive or negative."""
 
 
 def bartlett_freedom(width: int) -> Float[np.ndarray, " width"]:
@@ -28,10 +28,10 @@ def bartlett_freedom(width: int) -> Float[np.ndarray, " width"]:
 def prior(design: Design) -> Parameters:
     """Sample all that relates tasks and views. Call it within a NumPyro model of your own.
 
-    The sites are `sigma2`, `beta` and `factors` (Λ) for the tasks; `alpha`, `xi` and `choices` (z)
-    for the sticks; `kinds`, `log_scales`, `bartlett_diagonal` and `bartlett_lower` for the atoms;
-    `intercept_scale` (ω); and `noise_scale` (s), `noise_spread` and `task_noise`. Some exist only
-    for some settings. Traceable.
+    The sites are `sigma2`, `beta`, `agreement` (logit ρ) and `factors` (Λ) for the tasks; `alpha`,
+    `xi` and `choices` (z) for the sticks; `kinds`, `log_scales`, `bartlett_diagonal` and
+    `bartlett_lower` for the atoms; `intercept_scale` (ω); and `noise_scale` (s), `noise_spread`
+    and `task_noise`. Some exist only for some settings. Traceable.
     """
     settings, views, width = design.settings, len(design.widths), max(design.widths)
     atoms, sites = settings.truncation, {}
@@ -42,15 +42,16 @@ def prior(design: Design) -> Parameters:
         sites[name] = jnp.asarray(value, design.labels.dtype) if is_float else value
         return sites[name]
 
-    draw("sigma2", dist.InverseGamma(0.5, 0.05))
+    draw("sigma2", dist.InverseGamma(*settings.sigma2_prior))
     if settings.mode == "learned":
-        draw("beta", dist.Exponential(1 / 5))
+        draw("beta", dist.Gamma(*settings.beta_prior))
+        draw("agreement", dist.Normal(1.0, 2.0))
         draw("factors", dist.Normal(), design.num_tasks, settings.rank)
 
-    alpha = draw("alpha", dist.Exponential())
+    alpha = draw("alpha", dist.Gamma(*settings.alpha_prior))
     weights = sticks.log_weights(alpha, draw("xi", dist.Exponential(), views, atoms - 1))
     draw("choices", dist.Categorical(logits=weights), len(weights))
-    draw("kinds", dist.Categorical(jnp.array(KIND_PROBABILITIES)), atoms)
+    draw("kinds", dist.Categorical(jnp.array(settings.kind_probabilities)), atoms)
     draw("log_scales", dist.Normal(), atoms)
     if settings.atoms == "full":
         draw("bartlett_diagonal", dist.Chi2(bartlett_freedom(width)), atoms, width)
@@ -101,6 +102,25 @@ def log_likelihood(design: Design, params: Parameters, latent: Column | None) ->
     scale = latent_scale(design, params) if covariance is None else jnp.sqrt(covariance.diagonal())
     value = marginal.log_marginal(design, params, _signed(design, scale * latent), covariance)
     return value + jnp.sum(design.is_real * jnp.log(scale))
+
+
+def label_log_likelihoods(
+    design: Design, params: Parameters, values: Column, weights: Weights
+) -> Column:
+    """Each label's, in the units of y, for leave-one-out cross-validation.
+
+    It is given a draw of the `weights`. In the row form it is given the other rows' `values`, with
+    the weights integrated out, since a label may pin its weights down too far to be left out.
+    """
+    if design.form == "row":
+        precision = invert(marginal.row_covariance(design, params))[0]
+        variance = 1 / precision.diagonal()
+        mean = values - variance * matmul(precision, values)
+    else:
+        mean, variance = design.rows.times(weights), marginal.row_noise(design, params)
+    if design.is_binary:
+        return norm.logcdf(design.labels * (mean + design.label_mean) / jnp.sqrt(variance))
+    return norm.logpdf(design.labels, mean, jnp.sqrt(variance)) - jnp.log(design.label_scale)
 
 
 def gaussian_values(design: Design, params: Parameters, latent: Column | None) -> Column:

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from ssmtl_jax._core.arrays import einsum, matmul, pytree, static
 from ssmtl_jax._core.linalg import invert
 from ssmtl_jax._core.shapes import Array, Scalar, TaskMatrix
-from ssmtl_jax.data.settings import check_choice, check_count
+from ssmtl_jax.data.settings import check_choice, check_count, check_positive
 
 MAX_FULL_ATOM_WIDTH = 10
 SIGNS = (0, 1, -1)
@@ -39,18 +39,42 @@ class Settings:
             "auto" takes full atoms while no view is wider than 10.
         truncation: H, the number of atoms.
         rank: r, the rank of the term that is learnt from labels.
+        links: False ties no view to another, for an ablation. Views can still be turned off.
+        spike_probability: The prior probability that an atom is the spike.
+        alpha_prior: The shape and the rate of α's gamma prior.
+        sigma2_prior: The shape and the scale of σ²'s inverse gamma prior.
+        beta_prior: The shape and the rate of β's gamma prior.
     """
 
     mode: Literal["learned", "graph", "literal"] = "learned"
     atoms: Literal["auto", "full", "isotropic"] = "auto"
     truncation: int = 20
     rank: int = 3
+    links: bool = True
+    spike_probability: float = 0.5
+    alpha_prior: tuple[float, float] = (1.0, 1.0)
+    sigma2_prior: tuple[float, float] = (0.5, 0.05)
+    beta_prior: tuple[float, float] = (1.0, 0.2)
 
     def __post_init__(self) -> None:
         check_choice("mode", self.mode, ("learned", "graph", "literal"))
         check_choice("atoms", self.atoms, ("auto", "full", "isotropic"))
         check_count("truncation", self.truncation, 2, 1000)
         check_count("rank", self.rank, 1, 100)
+        check_choice("links", self.links, (True, False))
+        if check_positive("spike_probability", self.spike_probability) >= 1:
+            raise ValueError(f"spike_probability must be below 1, not {self.spike_probability}.")
+        for name in ("alpha_prior", "sigma2_prior", "beta_prior"):
+            if np.shape(pair := getattr(self, name)) != (2,):
+                raise ValueError(f"{name} must be two numbers, not {pair!r}.")
+            # As a tuple, since settings are hashed.
+            object.__setattr__(self, name, tuple(float(check_positive(name, n)) for n in pair))
+
+    @property
+    def kind_probabilities(self) -> Float[np.ndarray, "3"]:
+        """The prior probabilities that an atom is the spike, positive or negative."""
+        slab = (1 - self.spike_probability) / 2
+        return np.array([self.spike_probability, slab, slab])
 
     def resolve(self, widths: tuple[int, ...]) -> "Settings":
         if self.atoms != "auto":
@@ -110,6 +134,7 @@ class Parameters:
             the deviation ω. None in the literal mode, whose levels have the covariance ω²K.
         noise_factors: Each task's noise deviation divided by s, or None if they all have s.
         noise_spread: τ, the scale of the logarithms of `noise_factors`.
+        has_common_rule: Whether the first loading is the same for all tasks, new ones included.
     """
 
     loadings: Float[Array, "tasks factors"]
@@ -123,6 +148,7 @@ class Parameters:
     common_level: Scalar | None = None
     noise_factors: Float[Array, " tasks"] | None = None
     noise_spread: Scalar | None = None
+    has_common_rule: bool = static(default=False)
 
     @property
     def rule_factors(self) -> Factors:
@@ -162,13 +188,6 @@ class Parameters:
         return matmul(self.loadings, self.loadings.T) + self.own_variance * identity
 
     @property
-    def coefficient_task_covariance(self) -> TaskMatrix:
-        """K_F: K, or the identity in the literal mode."""
-        if self.shares_coefficients:
-            return self.task_covariance
-        return jnp.eye(len(self.loadings), dtype=self.loadings.dtype)
-
-    @property
     def view_covariance(self) -> Float[Array, "n n"]:
         """Ψ⁻¹, with zeros for the views that are off."""
         is_on = jnp.repeat(self.view_on, len(self.precision) // len(self.view_on))
@@ -185,18 +204,22 @@ class Parameters:
 
 
 # Jitted so that the sampler, which calls it from many places, traces it once.
-@partial(jax.jit, static_argnames="mode")
+@partial(jax.jit, static_argnames="settings")
 def assemble(
-    sites: Mapping[str, Array], graph: TaskGraph, label_counts: Float[Array, " tasks"], mode: str
+    sites: Mapping[str, Array],
+    graph: TaskGraph,
+    label_counts: Float[Array, " tasks"],
+    settings: Settings,
 ) -> Parameters:
     """The deterministic half of the model. `sites` holds a value for each site of `prior`."""
-    level_scale = sites["intercept_scale"]
+    level_scale, mode = sites["intercept_scale"], settings.mode
     params = Parameters(
         *_task_factors(sites, graph),
-        *_block_precision(sites),
+        *_block_precision(sites, settings.links),
         level_scale,
         sites.get("noise_scale", jnp.ones_like(level_scale)),
         mode != "literal",
+        has_common_rule=_has_common_rule(sites, graph),
     )
     if mode == "literal":
         return params
@@ -235,12 +258,16 @@ def noise_site_scale(
     return jnp.sqrt(1 + 2 * label_counts * spread**2)
 
 
+def _has_common_rule(sites: Mapping[str, Array], graph: TaskGraph) -> bool:
+    return "agreement" in sites and graph.modes.shape[1] > 0  # A lone task's graph has no modes.
+
+
 def _task_factors(
     sites: Mapping[str, Array], graph: TaskGraph
 ) -> tuple[Float[Array, "tasks factors"], Scalar]:
-    """K = unit(G/β + ΛΛᵀ/r) + 1e-4 I, with G = unit((I + σ²Δ)⁻¹), as loadings and a variance.
+    """K = ρ 11ᵀ + (1 - ρ) unit(G/β + ΛΛᵀ/r) + 1e-4 I, as loadings and a variance.
 
-    unit(·) divides a matrix by the mean of its diagonal.
+    G = unit((I + σ²Δ)⁻¹), and unit(·) divides a matrix by the mean of its diagonal.
     """
 
     def unit(loadings: Array, own_variance: Array) -> tuple[Array, Array]:
@@ -258,6 +285,14 @@ def _task_factors(
     if "factors" in sites:
         learnt = sites["factors"] * jnp.sqrt(sites["beta"] / sites["factors"].shape[1])
         loadings, own_variance = unit(jnp.hstack([loadings, learnt]), own_variance)
+    if _has_common_rule(sites, graph):
+        # The graph's first mode is constant, so it takes the rule that all tasks share.
+        shared, rest = jax.nn.sigmoid(sites["agreement"]), jax.nn.sigmoid(-sites["agreement"])
+        common = jnp.sqrt(shared + rest * loadings[:, 0] ** 2)
+        loadings, own_variance = (
+            (jnp.sqrt(rest) * loadings).at[:, 0].set(common),
+            rest * own_variance,
+        )
     return loadings, own_variance + _JITTER
 
 
@@ -281,15 +316,19 @@ def atom_matrices(
     return scales * (2 * width + 2) * invert(matmul(root, root.mT))[0]
 
 
-def _block_precision(sites: Mapping[str, Array]) -> tuple[Array, Array, Array]:
+def pair_numbers(num_views: int) -> Int[np.ndarray, "views views"]:
+    """Each pair's position in the site `choices`."""
+    v, w = np.indices((num_views, num_views))
+    return np.maximum(v, w) * (np.maximum(v, w) + 1) // 2 + np.minimum(v, w)
+
+
+def _block_precision(sites: Mapping[str, Array], has_links: bool) -> tuple[Array, Array, Array]:
     """Ψ, which views are on, and the signs of the links between them."""
     atoms, count = atom_matrices(sites, sites["choices"]), len(sites["xi"])
-    pair = np.zeros((count, count), int)
-    pair[np.tril_indices(count)] = range(len(atoms))
-    pair, is_diagonal = np.maximum(pair, pair.T), np.eye(count, dtype=bool)
+    pair, is_diagonal = pair_numbers(count), np.eye(count, dtype=bool)
     signs = jnp.array(SIGNS)[sites["kinds"]][sites["choices"]][pair]
     view_on = jnp.diagonal(signs) != 0
-    links = signs * (view_on & view_on[:, None] & ~is_diagonal)
+    links = signs * (view_on & view_on[:, None] & ~is_diagonal & has_links)
 
     blocks = atoms[pair]
     # Each link also goes into its two diagonal blocks, which keeps the whole positive definite.

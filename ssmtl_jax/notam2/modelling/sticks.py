@@ -33,7 +33,11 @@ def log_weights(alpha: Scalar, xi: Float[Array, "views sticks"]) -> Float[Array,
 
 
 def resample(
-    key: Key, alpha: Scalar, xi: Float[Array, "views sticks"], choices: Int[Array, " pairs"]
+    key: Key,
+    alpha: Scalar,
+    xi: Float[Array, "views sticks"],
+    choices: Int[Array, " pairs"],
+    alpha_prior: tuple[float, float] = (1.0, 1.0),
 ) -> tuple[Scalar, Float[Array, "views sticks"]]:
     """Update α and ξ given each pair's atom, `choices`. No likelihood is needed.
 
@@ -51,7 +55,11 @@ def resample(
         a = jnp.exp(log_alpha)
         # This is log α + log B(1 + heads, α + tails), which is zero for a stick without coins.
         terms = log_alpha + gammaln(a + tails) - gammaln(1 + heads + a + tails)
-        return log_alpha - a + jnp.sum(jnp.where(heads + tails > 0, terms, 0))
+        return (
+            alpha_prior[0] * log_alpha
+            - alpha_prior[1] * a
+            + jnp.sum(jnp.where(heads + tails > 0, terms, 0))
+        )
 
     def metropolis(current: Array, noise: tuple[Array, Array]) -> tuple[Array, None]:
         proposal = current + noise[0]

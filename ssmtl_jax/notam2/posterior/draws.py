@@ -14,9 +14,11 @@ from ssmtl_jax._core.finite import require_finite
 from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, TaskMatrix
 from ssmtl_jax.data.settings import read_tails
 from ssmtl_jax.notam2.inputs.scaled import ScaledViews
-from ssmtl_jax.notam2.modelling.parameters import Parameters
+from ssmtl_jax.notam2.modelling.link_prior import link_prior
+from ssmtl_jax.notam2.modelling.parameters import Parameters, Settings
 
 _BISECTIONS = 24
+_EVEN_DRAWS = 5
 
 
 class Signal(NamedTuple):
@@ -51,7 +53,11 @@ class Draws:
         divergences: How many HMC steps diverged since the draw before.
         parameters: The model's other parameters, for standardized targets.
         label_units: The mean and scale that standardized the targets. This and `parameters` are
-            None if the fit did not keep them.
+            None if the fit did not keep them, like the next four.
+        hyperparameters: "alpha" and "sigma2", and in the learned mode "beta" and "agreement" (ρ).
+        atom_choices: The atom of each pair of views.
+        log_likelihood: Of each label, in the units of y. The labels are sorted by task.
+        settings: The model's.
     """
 
     weights: Float[Array, "chains draws tasks weights"]
@@ -66,6 +72,10 @@ class Draws:
     is_binary: bool
     parameters: Parameters | None = None
     label_units: tuple[float, float] | None = None
+    hyperparameters: dict[str, Float[Array, "chains draws"]] | None = None
+    atom_choices: Int[Array, "chains draws views views"] | None = None
+    log_likelihood: Float[Array, "chains draws labels"] | None = None
+    settings: Settings | None = None
 
     @property
     def num_tasks(self) -> int:
@@ -104,12 +114,36 @@ class Draws:
 
     @property
     def link_probabilities(self) -> Float[Array, "views views"]:
-        """The probability that the j-th features of two views are tied.
+        """The probability that the j-th features of two views are tied, from even prior odds.
 
-        It means something only if those features correspond. For unrelated views it stays
-        near its prior of one half, so only a value near one is a finding.
+        The model's own prior favours a link between two used views. So the draws in which both are
+        used are reweighted, and one half means that the labels say nothing. A link means something
+        only if those features correspond.
         """
-        return (self.view_links != 0).mean(axis=(0, 1))
+        settings, on = self.settings or Settings(), end_to_end(self.view_on)
+        count, is_linked = on.shape[1], end_to_end(self.view_links) != 0
+        if count < 2 or not settings.links:
+            return np.zeros((count, count))
+        prior = link_prior(settings, count)[(on.sum(axis=1) - 2).clip(0)][:, None, None]
+        weights = on[:, :, None] * on[:, None] / np.where(is_linked, prior, 1 - prior)
+        # A few draws of each kind are added, for views that are hardly ever used together.
+        linked = np.sum(weights * is_linked, axis=0) + _EVEN_DRAWS
+        return linked / (weights.sum(axis=0) + 2 * _EVEN_DRAWS) * (1 - np.eye(count))
+
+    @property
+    def mean_view_correlations(self) -> Float[Array, "views views"]:
+        """The posterior mean. A draw in which either view is off counts as zero."""
+        return np.where(np.eye(self.view_on.shape[2]), 1, self.view_correlations.mean(axis=(0, 1)))
+
+    @property
+    def shared_atoms(self) -> Float[Array, "views views views views"]:
+        """At [a, b, c, d], the probability that the pairs (a, b) and (c, d) have the same atom."""
+        if self.atom_choices is None:
+            raise AttributeError("These draws did not keep their atoms. Fit again.")
+        choices = end_to_end(self.atom_choices)
+        chosen = (choices.reshape(len(choices), -1) == atom for atom in np.unique(choices))
+        counts = sum(own.T @ own.astype(float) for own in chosen)
+        return np.reshape(counts, 2 * choices.shape[1:]) / len(choices)
 
     def mean(self, x: ScaledViews, task: Positions) -> Column:
         """The predictive mean of y for task positions `task`, or the chance of class 1."""
@@ -137,9 +171,12 @@ class Draws:
         return ndtr(ends) if self.is_binary else ends
 
     def to_arviz(
-        self, tasks: Sequence[Any] | None = None, views: Sequence[Any] | None = None
+        self,
+        tasks: Sequence[Any] | None = None,
+        views: Sequence[Any] | None = None,
+        labels: Sequence[Any] | None = None,
     ) -> Any:
-        """The draws for ArviZ, with `tasks` and `views` as the coordinates' names."""
+        """The draws for ArviZ, with `tasks`, `views` and `labels` as the coordinates' names."""
         import arviz
 
         dims = {
@@ -157,7 +194,16 @@ class Draws:
         values |= {"task_correlations": correlations, "view_on": self.view_on * 1}
         groups: dict[str, Any] = {"posterior": {name: values[name] for name in dims}}
         groups["sample_stats"] = {"diverging": self.divergences > 0}
-        names = {"task": tasks, "other_task": tasks, "view": views, "other_view": views}
+        groups["posterior"] |= self.hyperparameters or {}
+        if self.log_likelihood is not None:
+            groups["log_likelihood"], dims["y"] = {"y": self.log_likelihood}, ["label"]
+        names = {
+            "label": labels,
+            "task": tasks,
+            "other_task": tasks,
+            "view": views,
+            "other_view": views,
+        }
         options: dict[str, Any] = {
             "coords": {k: list(v) for k, v in names.items() if v is not None},
             "dims": dims,

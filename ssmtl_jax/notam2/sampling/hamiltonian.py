@@ -29,7 +29,8 @@ from ssmtl_jax.notam2.sampling.structure import atom_uses
 
 Flat = Float[Array, " coordinates"]
 
-_ATOM_SITES = ("log_scales", "bartlett_diagonal", "bartlett_lower")
+_SHAPE_SITES = ("bartlett_diagonal", "bartlett_lower")
+_ATOM_SITES = ("log_scales", *_SHAPE_SITES)
 _SHORTEST, _LONGEST = 1.0, 2.5
 _MAX_LEAPFROGS = 24
 _FEW_TASKS = 16
@@ -100,7 +101,7 @@ class StructuredHMC(HMC):
         length = _trajectory_length(state.i, tuning.step_size, model_args[0].num_tasks)
         count = jnp.ceil(length / tuning.step_size).clip(1, _MAX_LEAPFROGS).astype(jnp.int32)
         uses = atom_uses(given)
-        strides = length / count * _scales(tuning.inverse_mass_matrix, unravel, uses)
+        strides = length / count * _scales(tuning.inverse_mass_matrix, state.z, uses)
         end, error, slope = _leapfrog(potential, start, momentum, strides, count)
         z, _ = _restore_tails(unravel(jnp.where(error < tolerance, end, start)))
         z |= {n: jnp.where(_is_used(uses, new), z[n], new) for n, new in fresh_atoms.items()}
@@ -143,20 +144,25 @@ def _trajectory_length(sweep: Int[Array, ""], step_size: Scalar, num_tasks: int)
 
 
 def _watched(z: Sites, slopes: Sites, uses: Int[Array, " atoms"]) -> Float[Array, " watched"]:
-    """What the warm-up finds the variances of: the position, the slope, and one slope per use.
+    """What the warm-up finds the variances of: the position, the slope, and a used atom's slope.
 
-    The variance of the energy's slope is its mean curvature. The last entry's is thus the curvature
-    that one use adds to an atom's scale.
+    The variance of the energy's slope is its mean curvature. For an atom's scale it is taken for
+    one use. Its shape's is taken over the used atoms alone, since the others have only the prior's.
     """
-    from_labels = jnp.sum(slopes["log_scales"] - z["log_scales"])
-    per_use = from_labels / jnp.sqrt(jnp.maximum(uses.sum(), 1).astype(from_labels.dtype))
-    watched = ravel_pytree((z, slopes, per_use))[0]
+
+    def typical(slope: Float[Array, "atoms ..."], count: Scalar) -> Array:
+        total = jnp.sum(slope * _is_used(uses, slope), axis=0)
+        return total / jnp.sqrt(jnp.maximum(count, 1).astype(total.dtype))
+
+    shapes = [typical(slopes[name], jnp.sum(uses > 0)) for name in _SHAPE_SITES if name in z]
+    per_use = typical(slopes["log_scales"] - z["log_scales"], uses.sum())
+    watched = ravel_pytree((z, slopes, shapes, per_use))[0]
     return jnp.where(jnp.isfinite(watched), watched, 0)
 
 
 def _scales(
     variances: Float[Array, " watched"],
-    unravel: Callable[[Flat], Sites],
+    like: Sites,
     uses: Int[Array, " atoms"],
 ) -> Flat:
     """The square root of each coordinate's inverse mass. Zero holds an unused atom still.
@@ -166,9 +172,13 @@ def _scales(
     scale has no spread of its own to average, as its uses keep changing. It takes half of their
     curvature instead.
     """
-    spreads, curvatures = jnp.split(variances[:-1], 2)
-    scales = unravel((spreads / curvatures) ** 0.25)
-    scales["log_scales"] = jax.lax.rsqrt(1 + variances[-1] * uses / 2)
+    shaped = [name for name in _SHAPE_SITES if name in like]
+    layout = like, like, [like[name][0] for name in shaped], like["log_scales"][0]
+    spreads, curvatures, of_shapes, per_use = ravel_pytree(layout)[1](variances)
+    scales = jax.tree.map(lambda spread, bend: (spread / bend) ** 0.25, spreads, curvatures)
+    scales["log_scales"] = jax.lax.rsqrt(1 + per_use * uses / 2)
+    for name, curvature in zip(shaped, of_shapes, strict=True):
+        scales[name] = jnp.broadcast_to(jax.lax.rsqrt(curvature), like[name].shape)
     scales |= {n: s * _is_used(uses, s) for n, s in scales.items() if n in _ATOM_SITES}
     return ravel_pytree(scales)[0]
 

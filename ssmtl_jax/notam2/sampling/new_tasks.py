@@ -121,6 +121,8 @@ def _propose(key: Key, params: Parameters, chances: Float[Array, " fitted"]) -> 
     fresh = jnp.sqrt(jnp.mean(fitted**2, axis=0)) * jax.random.normal(
         fresh_key, copied.shape, dtype
     )
+    if params.has_common_rule:
+        fresh = fresh.at[0].set(copied[0])
     is_fresh = jax.random.bernoulli(coin_key, max(1 / (1 + len(chances)), _MIN_FRESH_PROBABILITY))
     spread = 0 if params.noise_spread is None else params.noise_spread
     noise = noise_factor(spread * jax.random.t(noise_key, NOISE_FREEDOM, (), dtype))

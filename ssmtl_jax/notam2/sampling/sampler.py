@@ -23,7 +23,8 @@ from ssmtl_jax._core.devices import local_devices, with_these_settings
 from ssmtl_jax._core.shapes import Array, Key, PyTree
 from ssmtl_jax.notam2.modelling import marginal
 from ssmtl_jax.notam2.modelling.design import Design
-from ssmtl_jax.notam2.modelling.model import Sites, gaussian_values
+from ssmtl_jax.notam2.modelling.model import Sites, gaussian_values, label_log_likelihoods
+from ssmtl_jax.notam2.modelling.parameters import pair_numbers
 from ssmtl_jax.notam2.posterior.draws import Draws
 from ssmtl_jax.notam2.posterior.label_space import LabelSpaceDraws
 from ssmtl_jax.notam2.sampling.kernels import kernel
@@ -188,13 +189,23 @@ def _record(key: Key, design: Design, sites: Sites) -> dict[str, Any]:
         "view_on": params.view_on,
         "view_links": params.view_links,
         "view_correlations": params.view_correlations,
+        "hyperparameters": _hyperparameters(sites),
+        "atom_choices": sites["choices"][pair_numbers(len(design.widths))],
+        "log_likelihood": label_log_likelihoods(design, params, values, weights),
         "last_atom_share": jnp.mean(sites["choices"] == design.settings.truncation - 1),
     }
+
+
+def _hyperparameters(sites: Sites) -> Sites:
+    kept = {name: sites[name] for name in ("alpha", "sigma2", "beta") if name in sites}
+    return kept | ({"agreement": jax.nn.sigmoid(sites["agreement"])} if "beta" in sites else {})
 
 
 def _draws(design: Design, records: dict[str, Any]) -> Draws:
     real = np.flatnonzero(design.is_real)
     records["fitted"] = records["fitted"][..., thinned(real, 500)]
+    records["log_likelihood"] = records["log_likelihood"][..., real]
+    records["settings"] = design.settings
     records["label_units"] = float(design.label_mean), float(design.label_scale)
     if design.is_wide:
         return LabelSpaceDraws(**records, is_binary=design.is_binary, design=design)

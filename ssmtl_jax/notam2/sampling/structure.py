@@ -24,8 +24,8 @@ from jaxtyping import Bool, Float, Int
 from ssmtl_jax._core.shapes import Array, Key, Scalar
 from ssmtl_jax.notam2.modelling import sticks
 from ssmtl_jax.notam2.modelling.design import Design
-from ssmtl_jax.notam2.modelling.model import KIND_PROBABILITIES, Sites, site_log_likelihood
-from ssmtl_jax.notam2.modelling.parameters import atom_matrices
+from ssmtl_jax.notam2.modelling.model import Sites, site_log_likelihood
+from ssmtl_jax.notam2.modelling.parameters import Settings, atom_matrices
 
 _PASSES = 3
 _LOG_CHANCE_TO_TRY_OFF = math.log(0.2)
@@ -58,20 +58,22 @@ def update_structure(key: Key, design: Design, sites: Sites) -> Sites:
         value = site_log_likelihood(design, fixed | structure._asdict())
         return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
-    steps = _plan_steps(step_key, log_weights, len(xi))
+    steps = _plan_steps(step_key, log_weights, len(xi), design.settings)
     updated = _metropolis(log_likelihood, start, steps, log_weights, len(xi))
-    alpha, xi = sticks.resample(stick_key, alpha, xi, updated.choices)
+    alpha, xi = sticks.resample(stick_key, alpha, xi, updated.choices, design.settings.alpha_prior)
     return updated._asdict() | {"alpha": alpha, "xi": xi}
 
 
-def _plan_steps(key: Key, log_weights: Float[Array, "pairs atoms"], num_views: int) -> _Steps:
+def _plan_steps(
+    key: Key, log_weights: Float[Array, "pairs atoms"], num_views: int, settings: Settings
+) -> _Steps:
     """Each pass proposes from the prior at every place, and then flips each view's own pair."""
     (pairs, atoms), dtype = log_weights.shape, log_weights.dtype
     places = np.r_[np.arange(pairs + atoms), _own_pairs(num_views)]
     to_propose, to_screen, to_accept = jax.random.uniform(key, (3, _PASSES, len(places)), dtype)
     for_choices, for_kinds, for_flips = jnp.split(to_propose, [pairs, pairs + atoms], axis=1)
     choices = propose_choices(for_choices, log_weights)
-    kinds = propose_kinds(for_kinds, np.log(KIND_PROBABILITIES).astype(dtype))
+    kinds = propose_kinds(for_kinds, np.log(settings.kind_probabilities).astype(dtype))
     return _Steps(
         jnp.asarray(np.tile(places, _PASSES)),
         jnp.asarray(np.tile(np.arange(len(places)) >= pairs + atoms, _PASSES)),

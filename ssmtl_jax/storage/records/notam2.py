@@ -15,7 +15,8 @@ from ssmtl_jax.storage.records import Schema, by_attributes, parts, pick
 _SCALER = "names columns is_text means scales measurements"
 _DRAWS = (
     "noise_scale fitted task_loadings view_on view_links view_correlations last_atom_share "
-    "divergences is_binary parameters label_units"
+    "divergences is_binary parameters label_units hyperparameters atom_choices log_likelihood "
+    "settings"
 )
 
 
@@ -79,7 +80,12 @@ def _read_scaler(
 
 SCHEMAS = (
     Schema("design", notam2.Design, _write_design, _read_design),
-    by_attributes("settings", notam2.Settings, "mode atoms truncation rank"),
+    by_attributes(
+        "settings",
+        notam2.Settings,
+        "mode atoms truncation rank links spike_probability alpha_prior sigma2_prior beta_prior",
+        2,
+    ),
     Schema("view_scaler", notam2.ViewScaler, _write_scaler, _read_scaler),
     by_attributes(
         "diagnostics", notam2.Diagnostics, "r_hat effective_size divergences last_atom_share"
@@ -88,8 +94,9 @@ SCHEMAS = (
         "parameters",
         notam2.Parameters,
         "loadings own_variance precision view_on view_links intercept_scale noise_scale "
-        "shares_coefficients common_level noise_factors noise_spread",
+        "shares_coefficients common_level noise_factors noise_spread has_common_rule",
+        version=2,
     ),
-    by_attributes("draws", notam2.Draws, f"weights {_DRAWS}"),
-    by_attributes("label_space_draws", LabelSpaceDraws, f"{_DRAWS} design values watched"),
+    by_attributes("draws", notam2.Draws, f"weights {_DRAWS}", version=2),
+    by_attributes("label_space_draws", LabelSpaceDraws, f"{_DRAWS} design values watched", 2),
 )

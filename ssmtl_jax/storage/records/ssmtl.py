@@ -72,7 +72,7 @@ def _read_state(
 SCHEMAS = (
     by_attributes("independent", priors.Independent, "v"),
     by_attributes("pooled", priors.Pooled, "v"),
-    by_attributes("soft_dp", priors.SoftDP, "alpha v eta hidden_weights"),
+    by_attributes("soft_dp", priors.SoftDP, "alpha v eta hidden_weights turns", version=2),
     by_attributes("task_covariance", priors.TaskCovariance, "covariance"),
     by_attributes("task_factors", priors.TaskFactors, "loadings own_variance"),
     by_attributes("fit_result", FitResult, "params objective history num_steps status"),
