@@ -65,7 +65,8 @@ def labels_given_latents(
 ) -> Float[Array, "count rows"]:
     """As the family has them. A label of several `parts`, such as two ends, narrows its row's."""
     count, num_rows, num_latents = latents.shape
-    size, found = max(_VALUES_AT_ONCE // num_latents, 1), []
+    size = max(_VALUES_AT_ONCE // num_latents, 1)
+    found: list[np.ndarray] = []
     for start in range(0, count * num_rows, size):
         draw, row = np.divmod(np.arange(start, start + size) % (count * num_rows), num_rows)
         cells = latents[draw, row], place[row], None if parts is None else parts[row]

@@ -42,7 +42,7 @@ class Trial:
         self.y, self.later = self.first_labels(NUM_LABELED), slice(NUM_LABELED, None)
         self.has_classes = is_classifier(self.estimator)
         self.bounds = (0, 1) if self.has_classes else target.bounds
-        self.subject = {"output": self.outputs[0]} if self.outputs else {}
+        self.subject: dict[str, Any] = {"output": self.outputs[0]} if self.outputs else {}
         if self.has_classes:
             self.subject["of_class"] = max(self.values.tolist())
 

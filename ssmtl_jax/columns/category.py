@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -137,8 +137,12 @@ class OneHot(Levels):
 def centred_one_hot(codes: Column, levels: Array, shares: Array) -> Float[Array, "rows levels"]:
     """A level that the fit did not have gets the mean of the others, which is zero."""
     xp, is_level = namespace(codes), codes[:, None] == levels
-    spread = xp.maximum(1 - xp.sum(shares**2), 0.25)
-    return (is_level - shares) * is_level.any(axis=1, keepdims=True) / xp.sqrt(spread)
+    return (is_level - shares) * is_level.any(axis=1, keepdims=True) / one_hot_spread(shares, xp)
+
+
+def one_hot_spread(shares: Float[Array, " levels"], xp: Any = np) -> Float[Array, ""]:
+    """What a category's indicators are divided by, so that together they vary as one column."""
+    return xp.sqrt(xp.maximum(1 - xp.sum(shares**2), 0.25))
 
 
 def _codes(table: Table, column: int) -> Positions:

@@ -100,8 +100,7 @@ class _NOTAM2(AnyTableEstimator):
         with self._all_or_nothing():
             views = self._decide_columns(X, self.views, task)
             self._fit(self._read_training(X, self._first_numbers(y), task), views)
-            named = coefficient_names(self.scaler_, self.table_kinds_, X)
-            self.named_coefficients_ = [(position, *rest) for position, rest in named.items()]
+            self.named_coefficients_ = coefficient_names(self.scaler_, self.table_kinds_, X)
         return self
 
     def add_tasks(self, X: Any, y: Any = None, task: Any = None) -> Self:
@@ -218,9 +217,8 @@ class _NOTAM2(AnyTableEstimator):
         check_is_fitted(self)
         if not getattr(self, "named_coefficients_", None):
             raise ValueError("This fit kept no coefficient that has a column's name and unit.")
-        positions, views, names = map(list, zip(*self.named_coefficients_, strict=True))
-        weights = end_to_end(self._draws_of(of_class).weights)[..., 1:][..., positions]
-        weights = weights / np.concatenate(self.scaler_.scales)[positions]
+        positions, views, names, spans = map(list, zip(*self.named_coefficients_, strict=True))
+        weights = end_to_end(self._draws_of(of_class).weights)[..., 1:][..., positions] / spans
         if (units := getattr(self, "target_units_", None)) is not None:
             weights = weights * units[1][:, None]
         low, high = np.quantile(weights, read_tails(level), axis=0)

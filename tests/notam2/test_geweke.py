@@ -114,6 +114,13 @@ def test_the_sampler_reproduces_the_prior(binary, form, atoms, mode, sweeps):
     assert largest_z(oracle.tiny(binary, form, atoms=atoms, mode=mode)[0], sweeps) < 4.5
 
 
+@pytest.mark.slow
+def test_it_does_so_under_other_hyperpriors():
+    own = {"alpha_prior": (3, 2), "sigma2_prior": (2, 1), "beta_prior": (2, 1)}
+    design = oracle.tiny(form="row", atoms="isotropic", spike_probability=0.25, **own).design
+    assert largest_z(design, 15_000) < 4.5
+
+
 @pytest.mark.parametrize(
     ("step", "factor", "sweeps"),
     [

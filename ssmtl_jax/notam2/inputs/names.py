@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 
 from ssmtl_jax.columns.base import Cells
+from ssmtl_jax.columns.category import one_hot_spread
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data import tables
 from ssmtl_jax.notam2.inputs.views import ViewScaler
 
 
-def coefficient_names(scaler: ViewScaler, kinds: ColumnKinds, X: Any) -> dict[int, tuple[int, Any]]:
-    """By position among the coefficients: the view's number, and the column's or level's name.
+def coefficient_names(
+    scaler: ViewScaler, kinds: ColumnKinds, X: Any
+) -> list[tuple[int, int, Any, float]]:
+    """Each coefficient's position, view and name, and how many of its column's units it spans.
 
     Counts of words are left out. Their rows are scaled to one length, so they have no unit.
     """
@@ -32,21 +35,24 @@ def coefficient_names(scaler: ViewScaler, kinds: ColumnKinds, X: Any) -> dict[in
         spelt = dict(zip(features[column].codes(texts), texts, strict=True))  # type: ignore[attr-defined]
         return [f"{columns[column]}={spelt[code] or '(blank)'}" for code in codes]
 
-    found, start = {}, 0
+    found, start, scales = [], 0, np.concatenate(scaler.scales)
     for view, (numbers, categories) in enumerate(
         zip(scaler.columns, scaler.categories, strict=True)
     ):
         kept = scaler.measurements[view] if scaler.is_text[view] else range(scaler.widths[view])
         levels = [
-            name
+            (name, float(one_hot_spread(own.shares)))
             for own in (categories.levels if categories else ())
             for name in of_levels(own.column, own.levels)
         ]
         first_level = scaler.widths[view] - len(levels)
         for position in map(int, kept):
             if position < len(numbers):
-                found[start + position] = view, of_number(numbers[position])
+                name, spread = of_number(numbers[position]), 1.0
             elif position >= first_level:
-                found[start + position] = view, levels[position - first_level]
+                name, spread = levels[position - first_level]
+            else:
+                continue
+            found.append((start + position, view, name, spread * float(scales[start + position])))
         start += scaler.widths[view]
     return found

@@ -25,6 +25,7 @@ from numpyro.infer.util import potential_energy, transform_fn
 from ssmtl_jax._core.shapes import Array, Key, Scalar
 from ssmtl_jax.notam2.modelling.model import Sites, bartlett_freedom
 from ssmtl_jax.notam2.modelling.sticks import draw_together
+from ssmtl_jax.notam2.sampling.coordinates import from_coordinates, to_coordinates
 from ssmtl_jax.notam2.sampling.structure import atom_uses
 
 Flat = Float[Array, " coordinates"]
@@ -37,7 +38,7 @@ _FEW_TASKS = 16
 _GOLDEN = (5**0.5 - 1) / 2
 _FIRST_STEP = 0.2
 _DIVERGENT_ERROR = 1000.0
-_TARGET_ACCEPTANCE = 0.75
+_TARGET_ACCEPTANCE = 0.85
 
 
 class HamiltonianState(NamedTuple):
@@ -89,10 +90,11 @@ class StructuredHMC(HMC):
         given, tuning = model_kwargs[GIBBS_SITES_KWARG], state.adapt_state
         # The other blocks' sites add only a constant to the energy.
         model = handlers.block(self.model, hide=list(given))
-        start, unravel = ravel_pytree(_shorten_tails(state.z))
+        settings = model_args[0].settings
+        start, unravel = ravel_pytree(to_coordinates(state.z, settings))
 
         def potential(position: Flat) -> Scalar:
-            z, log_jacobian = _restore_tails(unravel(position))
+            z, log_jacobian = from_coordinates(unravel(position), settings)
             energy = potential_energy(model, model_args, model_kwargs, z) - log_jacobian
             return energy.astype(start.dtype)
 
@@ -103,7 +105,7 @@ class StructuredHMC(HMC):
         uses = atom_uses(given)
         strides = length / count * _scales(tuning.inverse_mass_matrix, state.z, uses)
         end, error, slope = _leapfrog(potential, start, momentum, strides, count)
-        z, _ = _restore_tails(unravel(jnp.where(error < tolerance, end, start)))
+        z, _ = from_coordinates(unravel(jnp.where(error < tolerance, end, start)), settings)
         z |= {n: jnp.where(_is_used(uses, new), z[n], new) for n, new in fresh_atoms.items()}
 
         accept_prob = jnp.exp(-jnp.maximum(error, 0))
@@ -113,19 +115,6 @@ class StructuredHMC(HMC):
         tuning = jax.lax.cond(state.i < self.num_warmup, adapt, lambda same: same, tuning)
         diverging = error > _DIVERGENT_ERROR
         return HamiltonianState(state.i + 1, z, count, accept_prob, diverging, tuning, next_key)
-
-
-def _shorten_tails(z: Sites) -> Sites:
-    """HMC moves the arcsinh of `task_noise`, since it would cross Student's tails only slowly."""
-    return z | {"task_noise": jnp.arcsinh(z["task_noise"])} if "task_noise" in z else z
-
-
-def _restore_tails(z: Sites) -> tuple[Sites, Scalar | float]:
-    """The inverse of `_shorten_tails`, and its log Jacobian."""
-    if "task_noise" not in z:
-        return z, 0.0
-    shortened = z["task_noise"]
-    return z | {"task_noise": jnp.sinh(shortened)}, jnp.log(jnp.cosh(shortened)).sum()
 
 
 def _trajectory_length(sweep: Int[Array, ""], step_size: Scalar, num_tasks: int) -> Scalar:
