@@ -21,14 +21,16 @@ sets = $(if $(DATA),--data $(DATA))
 
 # Compiled programs are kept between runs. Benchmarks compile afresh.
 KEEP_COMPILED := demo reproduce-landmine reproduce-mat reproduce-notam2 notam2-uncertainty \
-	compare compare-tables compare-targets compare-panels compare-classes compare-groups \
-	studies trust cold-start test test-checks
+	studies publish scorecard scorecard-release test test-checks
 $(KEEP_COMPILED): export JAX_COMPILATION_CACHE_DIR ?= $(CURDIR)/.jax_cache
 $(KEEP_COMPILED): export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0.05
+compare-%: export JAX_COMPILATION_CACHE_DIR ?= $(CURDIR)/.jax_cache
+compare-%: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0.05
 
 .PHONY: self-check demo reproduce-landmine reproduce-mat reproduce-notam2 notam2-uncertainty compare \
-	compare-tables compare-targets compare-panels compare-classes compare-groups studies trust \
-	cold-start bench test test-checks test-shapes test-slow lint
+	studies trust cold-start publish scorecard scorecard-release bench test test-checks \
+	test-shapes test-slow lint always
+.PRECIOUS: $(VENV)/.has-%
 
 self-check: $(call needs,experiments)
 	@"$(PYTHON)" -m ssmtl_jax.self_check
@@ -52,33 +54,38 @@ notam2-uncertainty: $(call needs,experiments)
 	@"$(PYTHON)" -m experiments.notam2.uncertainty $(common) $(call option,--sweeps,SWEEPS) \
 		$(if $(ONLY),--checks $(ONLY))
 
-compare: $(call needs,experiments) $(call needs,peers)
-	@"$(PYTHON)" -m experiments.compare.scoreboard $(common) $(sets) $(call option,--seed,SEED)
+COMPARE = "$(PYTHON)" -m experiments.compare
+draws = $(common) $(call option,--seed,SEED)
+for_suites = $(foreach extra,experiments tables peers,$(call needs,$(extra)))
+STUDIES := new-task active opposed tox21 questionnaire groupings views
 
-compare-tables: $(call needs,experiments) $(call needs,tables)
-	@"$(PYTHON)" -m experiments.tables.run $(common) $(sets) $(call option,--seed,SEED)
+# The chemistry and text extras are large, so only what needs them installs them.
+compare-classes publish: $(call needs,text)
+compare-tox21 studies publish scorecard scorecard-release: $(call needs,chemistry)
 
-compare-targets: $(call needs,experiments) $(call needs,tables)
-	@"$(PYTHON)" -m experiments.targets.run $(common) $(sets) $(call option,--seed,SEED)
+compare-%: $(for_suites) always
+	@$(COMPARE) $* $(draws) $(sets)
 
-compare-panels: $(call needs,experiments) $(call needs,tables)
-	@"$(PYTHON)" -m experiments.panels.run $(common) $(sets) $(call option,--seed,SEED)
+compare: compare-scoreboard
+trust: compare-trust
+cold-start: compare-cold-start
 
-compare-classes: $(call needs,experiments) $(call needs,tables) $(call needs,peers) $(call needs,text)
-	@"$(PYTHON)" -m experiments.classes.run $(common) $(sets) $(call option,--seed,SEED)
+studies: $(for_suites)
+	@$(COMPARE) $(STUDIES) $(draws) $(if $(ONLY),--data $(ONLY))
 
-compare-groups: $(call needs,experiments) $(call needs,tables)
-	@"$(PYTHON)" -m experiments.groups.run $(common) $(sets) $(call option,--seed,SEED)
+publish: $(for_suites)
+	@$(COMPARE) $(ONLY) $(draws) --publish
 
-studies: $(call needs,experiments) $(call needs,tables) $(call needs,chemistry)
-	@"$(PYTHON)" -m experiments.compare.studies $(common) $(call option,--seed,SEED) \
-		$(if $(ONLY),--studies $(ONLY))
+scorecard: $(for_suites)
+	@$(COMPARE) $(ONLY) $(draws) $(sets) --scorecard
 
-trust: $(call needs,experiments) $(call needs,tables)
-	@"$(PYTHON)" -m experiments.tables.trust $(common) $(sets) $(call option,--seed,SEED)
-
-cold-start: $(call needs,experiments) $(call needs,tables)
-	@"$(PYTHON)" -m experiments.tables.cold_start $(common) $(sets) $(call option,--seed,SEED)
+# Today's suites on the package as it was at a commit.
+scorecard-release: $(for_suites)
+	$(if $(RELEASE),,$(error Name the commit: make scorecard-release RELEASE=main))
+	@set -e; commit=$$(git rev-parse --short $(RELEASE)); folder=results/releases/$$commit; \
+	mkdir -p $$folder; git archive $$commit ssmtl_jax | tar -x -C $$folder; \
+	PYTHONSAFEPATH=1 PYTHONPATH=$$folder:. \
+		$(COMPARE) $(ONLY) $(draws) $(sets) --scorecard --as-release $$commit
 
 bench: $(call needs,experiments) $(call needs,tables) $(call needs,chemistry)
 	@"$(PYTHON)" -m experiments.bench.run $(call option,--out,OUT) $(ONLY)

@@ -1,6 +1,7 @@
 """Results on disk: atomic writes, resumable work, and a record of what produced them."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -65,6 +66,15 @@ def environment() -> dict[str, Any]:
     }
 
 
+@functools.cache
+def hardware() -> str:
+    import cpuinfo
+
+    processor = cpuinfo.get_cpu_info().get("brand_raw", platform.machine())
+    card = "" if jax.default_backend() == "cpu" else f"{jax.devices()[0].device_kind} and "
+    return f"{card}{processor} ({os.cpu_count()} cores)"
+
+
 def digest(data: Dataset) -> str:
     """A hash of a data set's contents."""
     table = [data.X.data, data.X.indices, data.X.indptr] if sparse.issparse(data.X) else [data.X]
@@ -75,11 +85,8 @@ def digest(data: Dataset) -> str:
 class Checkpoints:
     """Finished pieces of work, kept apart for each combination of settings, versions and code."""
 
-    def __init__(
-        self, folder: Path, settings: dict[str, Any], *sources: str, package: bool = True
-    ) -> None:
-        ours = sorted(Path(ssmtl_jax.__file__).parent.rglob("*.py")) if package else []
-        files = [*ours, *map(Path, sources)]
+    def __init__(self, folder: Path, settings: dict[str, Any], *sources: str) -> None:
+        files = [*sorted(Path(ssmtl_jax.__file__).parent.rglob("*.py")), *map(Path, sources)]
         identity = hashlib.sha256(json.dumps(settings | environment(), sort_keys=True).encode())
         for file in files:
             identity.update(file.read_bytes())

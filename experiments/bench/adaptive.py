@@ -13,14 +13,15 @@ _REPEATS = 300
 
 def tables() -> Iterator[tuple[str, str]]:
     """Fit and predict one draw of each table. Ours is timed twice, and compiles the first time."""
-    from experiments.tables import data, peers, run
+    from experiments.compare.runner import measure
+    from experiments.compare.suite import OURS
+    from experiments.suites.tables import SUITE
 
     times = []
-    for name, source in data.SOURCES.items():
-        table = data.load(source)
-        measure = partial(run.measure, table=table, labeled=table.draw(0, 0))
-        cold, warm = measure(run.OURS), measure(run.OURS)
-        others = [found for found in map(measure, peers.PEERS) if found]
+    for name, draw in SUITE.tuned.items():
+        problem = draw(0, 0)
+        cold, warm = measure(SUITE, OURS, problem), measure(SUITE, OURS, problem)
+        others = [found for peer in SUITE.peers if (found := measure(SUITE, peer, problem))]
         typical = statistics.median(found["skill"] for found in others)
         require(warm["skill"] > typical - 0.1, f"a skill of {warm['skill']:.3f} on {name}")
         times.append((cold["seconds"], warm["seconds"], sum(found["seconds"] for found in others)))
@@ -60,11 +61,11 @@ def one_row() -> Iterator[tuple[str, str]]:
 
 
 def _fit_views(name: str) -> Callable[[], float]:
-    from experiments.compare import views
     from experiments.notam2 import baselines, cases
+    from experiments.suites import views
 
     case = cases.CASES[name](0)
-    return lambda: baselines.error(case, views.fit(case, case.data.views)[1])
+    return lambda: baselines.error(case, views.fit(case).value)
 
 
 def views() -> Iterator[tuple[str, str]]:
@@ -80,7 +81,7 @@ def views() -> Iterator[tuple[str, str]]:
 
 
 def _fit_tox21() -> Callable[[], float]:
-    from experiments.compare.matrices import mean_auc
+    from experiments.suites.tox21 import mean_auc
     from ssmtl_jax.datasets import load_tox21
     from ssmtl_jax.estimators import AdaptiveMTLClassifier
 

@@ -13,19 +13,19 @@ _BATCH = 5
 
 
 def _table(name: str) -> tuple[Any, np.ndarray]:
-    from experiments.tables import data
+    from experiments.suites.tables import cases
 
-    table = data.load(data.SOURCES[name])
+    table = cases.load(cases.TUNED[name])
     return table, table.draw(0, 0).copy()
 
 
 def _first_fit(name: str) -> Callable[[], float]:
-    from experiments.tables import peers, run
+    from experiments.suites.tables import fit_adaptive, peers
 
     table, labeled = _table(name)
 
     def work() -> float:
-        model = run.fit_adaptive(table, labeled)
+        model = fit_adaptive(table, labeled)
         return table.skill(peers.output(model, table, table.X, table.task), ~labeled)
 
     return work

@@ -1,1 +1,1 @@
-"""The adaptive model beside its peers, and the studies of what only it can do."""
+"""The one runner of the comparisons in `experiments.suites`."""

@@ -1,15 +1,16 @@
 """Ridge and logistic regression, tuned by cross-validation, on the views as NOTAM² scales them."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
 import ssmtl_jax as sj
-from experiments.compare import peers
-from experiments.compare.data import Problem
 from experiments.notam2.cases import Case
+from experiments.suites.scoreboard import peers
+from experiments.suites.scoreboard.cases import Problem
 from ssmtl_jax import notam2
 
 _PENALTIES = np.logspace(-3, 3, 19)
@@ -30,9 +31,11 @@ def linear(case: Case, views: Any) -> dict[str, float]:
     if case.is_binary:
         problem = Problem("", dataclasses.replace(data, X=x))
         problem.prepared = x
-        found = {
-            name: peers.run(f"{name} logistic", problem, labeled) for name in ("per-task", "pooled")
-        }
+        with warnings.catch_warnings(action="ignore"):
+            found = {
+                "per-task": peers.per_task_logistic(problem, labeled),
+                "pooled": peers.pooled_logistic(problem, labeled),
+            }
     else:
         found = {"per-task": np.zeros(len(x)), "pooled": _ridge(x, data.y, labeled)}
         for rows in tasks.task_rows:

@@ -1,1 +1,0 @@
-"""Many classes with one or five labels each, on embeddings and measurements."""

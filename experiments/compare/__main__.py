@@ -1,0 +1,4 @@
+from experiments import records
+from experiments.compare.command import main
+
+records.run_command(main)

@@ -1,1 +1,0 @@
-"""Forecasts of real grouped series."""

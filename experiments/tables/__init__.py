@@ -1,1 +1,0 @@
-"""The adaptive model against four peers, on real grouped tables."""

@@ -1,1 +1,0 @@
-"""Amounts, shares, gross errors, weights, trials and censored values, on real tables."""
