@@ -77,7 +77,7 @@ publish: $(for_suites)
 	@$(COMPARE) $(ONLY) $(draws) --publish
 
 scorecard: $(for_suites)
-	@$(COMPARE) $(ONLY) $(draws) $(sets) --scorecard
+	@$(COMPARE) $(ONLY) $(draws) $(sets) $(call option,--jobs,JOBS) --scorecard
 
 # Today's suites on the package as it was at a commit.
 scorecard-release: $(for_suites)
@@ -85,7 +85,7 @@ scorecard-release: $(for_suites)
 	@set -e; commit=$$(git rev-parse --short $(RELEASE)); folder=results/releases/$$commit; \
 	mkdir -p $$folder; git archive $$commit ssmtl_jax | tar -x -C $$folder; \
 	PYTHONSAFEPATH=1 PYTHONPATH=$$folder:. \
-		$(COMPARE) $(ONLY) $(draws) $(sets) --scorecard --as-release $$commit
+		$(COMPARE) $(ONLY) $(draws) $(sets) $(call option,--jobs,JOBS) --scorecard --as-release $$commit
 
 bench: $(call needs,experiments) $(call needs,tables) $(call needs,chemistry)
 	@"$(PYTHON)" -m experiments.bench.run $(call option,--out,OUT) $(ONLY)

@@ -31,7 +31,8 @@ class Identity:
         borrowed: The source of what it names from `ssmtl_jax`, such as a splitter.
     """
 
-    def __init__(self, *values: Any) -> None:
+    def __init__(self, *values: Any, follows_code: bool = True) -> None:
+        self._follows_code = follows_code
         self.libraries: dict[str, str] = {}
         self.borrowed: set[str] = set()
         self._hash = hashlib.sha256()
@@ -71,7 +72,7 @@ class Identity:
             self._write(sorted(value) if isinstance(value, set | frozenset) else value)
 
     def _add_code(self, code: Any) -> None:
-        if code in self._followed:
+        if code in self._followed or not self._follows_code:
             return
         self._followed.add(code)
         if code.__module__.partition(".")[0] == ssmtl_jax.__name__:

@@ -67,8 +67,12 @@ def run(plans: Sequence[Plan], store: Store, jobs: int = 1) -> pd.DataFrame:
         work += [
             joblib.delayed(_run_case)(plan, case, names, scoring, store) for case in plan.cases
         ]
-    done = joblib.Parallel(jobs, return_as="generator", batch_size=1)(work)
-    return pd.DataFrame([row for rows in tqdm(done, total=len(work), unit="case") for row in rows])
+    with warnings.catch_warnings():
+        # joblib takes compiled programs for a leak, and starts a fresh worker. That does no harm.
+        warnings.filterwarnings("ignore", "A worker stopped")
+        done = joblib.Parallel(jobs, return_as="generator", batch_size=1)(work)
+        parts = list(tqdm(done, total=len(work), unit="case"))
+    return pd.DataFrame([row for rows in parts for row in rows])
 
 
 def libraries(suite: Suite, methods: Sequence[str]) -> dict[str, str]:
@@ -93,8 +97,9 @@ def _run_case(
     rows, seen = [], set()
     for trial in range(plan.trials):
         problem = plan.suite.cases[case](trial, plan.seed)
+        drawn = Identity(problem, scoring, follows_code=False).digest
         # A small panel has one draw to give. Counted again, it would make any gap look certain.
-        if (drawn := Identity(problem, scoring).digest) in seen:
+        if drawn in seen:
             continue
         seen.add(drawn)
         for method, name in names.items():

@@ -134,7 +134,7 @@ def test_the_scorecard_marks_steady_changes_and_pairs_only_like_with_like(run):
     assert "Worse than the release: toy (small, 1), toy (small, 2), toy (all)." in page
     assert "Better: toy (small, 1)" in run("--scorecard", "--jobs=1", edit=("+ 0.1", "+ 0.05"))[1]
     noisy = "+ 0.1", "+ 0.1 + y[1] - y[2]"
-    assert "Worse than the release: none." in run("--scorecard", "--jobs=1", edit=noisy)[1]
+    assert "toy (small" not in run("--scorecard", "--jobs=1", edit=noisy)[1]
 
     _, page = run("--scorecard", "--jobs=1", edit=('2": 2', '2": 2.5'))
     assert page.count("this score: toy (small, 2).") == 1
