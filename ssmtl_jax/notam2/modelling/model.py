@@ -45,7 +45,7 @@ def prior(design: Design) -> Parameters:
     draw("sigma2", dist.InverseGamma(*settings.sigma2_prior))
     if settings.mode == "learned":
         draw("beta", dist.Gamma(*settings.beta_prior))
-        draw("agreement", dist.Normal(1.0, 2.0))
+        draw("agreement", dist.Normal(0.0, 3.0))  # Wide, as tasks often share all or nothing.
         draw("factors", dist.Normal(), design.num_tasks, settings.rank)
 
     alpha = draw("alpha", dist.Gamma(*settings.alpha_prior))
