@@ -162,8 +162,10 @@ def test_the_papers_model_equals_a_fit_to_the_stacked_outputs(semi_supervised):
     model = SSMTLClassifier(basis="linear", semi_supervised=semi_supervised)
     x, task = TABLE[["a", "b"]].to_numpy(), TABLE.site.to_numpy()
     stacked_task = (2 * np.arange(4)[:, None] + task).ravel()
-    stacked = model.fit(np.tile(x, (4, 1)), y.T.ravel(), stacked_task).label_distributions_
     found = model.fit(x, y, task).label_distributions_
+    # The same prior, since the stacked tasks' data would put them in another order.
+    plain = SSMTLClassifier(model.prior_, "linear", semi_supervised)
+    stacked = plain.fit(np.tile(x, (4, 1)), y.T.ravel(), stacked_task).label_distributions_
     assert_allclose(np.concatenate(found), stacked, atol=2e-3)
     assert (model.coef_.shape, model.sharing_.shape) == ((2, 4, 2), (2, 2))
     assert model.output_sharing_[0, 2] > model.output_sharing_[0, 1]
