@@ -30,7 +30,11 @@ def assert_as_recorded(stored, file, X, task):
     recorded = {k.removeprefix(prefix): v for k, v in RECORDED.items() if k.startswith(prefix)}
     assert seen.keys() == recorded.keys()
     for name, wanted in recorded.items():
-        if wanted.dtype.kind == "f":
+        if prefix == "classes-notam2." and name == "intervals":
+            # They could leave out its probabilities, which was a fault.
+            chances = seen["probabilities"]
+            assert ((seen[name][..., 0] <= chances) & (chances <= seen[name][..., 1])).all()
+        elif wanted.dtype.kind == "f":
             assert_allclose(seen[name], wanted, rtol=0, atol=1e-3, err_msg=name)
         else:
             assert_array_equal(seen[name], wanted, err_msg=name)

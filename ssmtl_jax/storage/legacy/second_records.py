@@ -35,7 +35,7 @@ def upgrade(record: Record, read: Callable[[Any], Any], schema: Any) -> Any:
         from ssmtl_jax.storage.legacy.second_model import read_model
 
         return read_model(fields, read, kinds=None)
-    if "fitted" in fields:
+    if isinstance(fields.get("fitted"), dict):  # An estimator. In NOTAM²'s draws it is an array.
         from ssmtl_jax.storage.legacy import estimators
 
         attributes = estimators.read_attributes(fields["settings"] | fields["fitted"], read)
