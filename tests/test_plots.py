@@ -52,4 +52,5 @@ def test_opposed_views_are_red_and_the_plot_says_so(ax, sign):
     )
     image = plots.plot_view_links(model, ax=ax).images[0]
     red, _, blue, _ = image.to_rgba(image.get_array())[0, 1]
-    assert (red > blue) == ("Red: opposed" in ax.get_xlabel()) == (sign < 0)
+    assert (red > blue) == (sign < 0)
+    assert "Blue: alike. Red: opposed" in ax.get_xlabel()
