@@ -5,13 +5,17 @@ from pathlib import Path
 import pytest
 from matplotlib import pyplot as plt
 
+from tests.marks import slow_among
 from tests.test_docs import PAGES, examples
 
 FILES = sorted(Path(__file__).with_name("examples").glob("*/*.txt"))
+LONGEST = Path(__file__).with_name("examples") / "a22bc79/jax.txt"
 TODAY = ["\n".join(examples(page)) for page in PAGES]
 
 
-@pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}-{file.stem}")
+@pytest.mark.parametrize(
+    "file", slow_among(FILES, LONGEST), ids=lambda file: f"{file.parent.name}-{file.stem}"
+)
 def test_a_released_example_runs(file, tmp_path, monkeypatch):
     program = file.read_text(encoding="utf-8")
     if any(program in page for page in TODAY):

@@ -178,7 +178,7 @@ class Covariance(Learnable):
             return jax.vmap(lambda row: self(row[None], row[None])[0, 0])(points)
         return self.cell_variances(points, self.diagonal(points.rows))
 
-    def cell_variances(self, cells: Cells, of_rows: Column) -> Column:
+    def cell_variances(self, cells: Cells, of_rows: Column) -> Float[Array, " cells"]:
         """From K's diagonal within the cells' rows."""
         assert self.outputs is not None
         xp = namespace(self, cells, of_rows)
