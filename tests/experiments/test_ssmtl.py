@@ -85,9 +85,7 @@ def test_the_simulated_tasks_fall_into_their_groups(tmp_path):
         make_six_tasks(), [20], 5, tmp_path, protocol.Settings(), [protocol.PROPOSED]
     )
     within, between = report.group_sharing(run.sharing[20], (range(3), range(3, 6)))
-    assert np.mean(within) > between.mean()
-    if trials > 1:  # One draw can split a terrain in two.
-        assert min(map(np.mean, within)) > 1.5 * between.mean()
+    assert min(map(np.mean, within)) > 1.5 * between.mean()
     assert run.table.auc.mean() > 0.93
 
 
