@@ -63,9 +63,9 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
 
     Attributes:
         tasks_: (tasks,), the sorted task ids.
-        classes_: (classes,), sorted, whatever `ordered` says. After them come the
-        unseen_classes_: those that `ordered` names, but no label has yet. A label matrix has none,
-            and its `classes_` and `label_distributions_` are lists by output.
+        classes_: (classes,), sorted, whatever `ordered` says, and then `unseen_classes_`. For a
+            label matrix, it and `label_distributions_` are lists by output.
+        unseen_classes_: Those that `ordered` names, but no label has yet. A label matrix has none.
         column_kinds_: What each column was taken for.
         feature_importances_: (columns,), for those of `column_kinds_`. They sum to one, and are
             computed on each access; see `explain.importances`.

@@ -292,16 +292,16 @@ class SSMTLClassifier(MultitaskClassifier):
             check_positive("tolerance", self.tolerance)
         self._make_prior(0, None)
 
-    def _check_size(self, used: Tasks, num_problems: int, basis: str) -> None:
-        weights = self.num_centres if basis == "rbf" else used.features.shape[1]
-        num_problems *= used.num_outputs
-        pairs = used.num_tasks * used.num_outputs
+    def _check_size(self, tasks: Tasks, num_problems: int, basis: str) -> None:
+        weights = self.num_centres if basis == "rbf" else tasks.features.shape[1]
+        num_problems *= tasks.num_outputs
+        pairs = tasks.num_tasks * tasks.num_outputs
         limits.check_count(
             pairs, limits.MAX_TASKS, "outputs of tasks", "Use AdaptiveMTLClassifier."
         )
         limits.check_memory(
-            24.0 * used.num_tasks * num_problems * weights,
-            f"Holding {num_problems * weights:,} weights for each of {used.num_tasks:,} tasks",
+            24.0 * tasks.num_tasks * num_problems * weights,
+            f"Holding {num_problems * weights:,} weights for each of {tasks.num_tasks:,} tasks",
             "Select fewer features, or use AdaptiveMTLClassifier.",
         )
 
@@ -309,22 +309,19 @@ class SSMTLClassifier(MultitaskClassifier):
         if hasattr(self.prior, "log_density"):
             return self.prior
         check_choice("prior", self.prior, ("soft_dp", "independent", "pooled"))
-        count = len(self.tasks_)
+        count, num_outputs = len(self.tasks_), len(getattr(self, "outputs_", [0]))
         if self.prior == "pooled":
             return Pooled(check_positive("v", self.v))
 
         def for_each_output(values: Any) -> Any:
-            repeats = len(getattr(self, "outputs_", [0]))
-            return values if repeats == 1 else np.tile(values, (repeats,) * np.ndim(values))
+            return values if num_outputs == 1 else np.tile(values, (num_outputs,) * np.ndim(values))
 
         v = for_each_output(check_positive("v", self.v, (count,)))
         if self.prior == "independent":
             return Independent(v)
         eta = for_each_output(check_positive("eta", self.eta, (count, count)))
         if turns is not None:  # Outputs follow one another, each with its tasks in that order.
-            turns = np.add.outer(
-                count * np.arange(len(getattr(self, "outputs_", [0]))), turns
-            ).ravel()
+            turns = np.add.outer(count * np.arange(num_outputs), turns).ravel()
         return SoftDP(check_positive("alpha", self.alpha), v, eta, hidden_weights, turns)
 
     def _solve(self, likelihood: Any, prior: Prior, num_problems: int) -> em.FitResult:

@@ -18,6 +18,7 @@ from ssmtl_jax.adaptive.additive import families, scores, sites
 from ssmtl_jax.adaptive.additive.covariance import typical_covariance
 from ssmtl_jax.adaptive.additive.inputs import Rows, Sources
 from ssmtl_jax.adaptive.additive.solvers import Inducing, exact, inducing
+from ssmtl_jax.checks.targets import Gumbel
 from tests.marks import slow_among
 
 RNG = np.random.default_rng(0)
@@ -423,3 +424,13 @@ def test_new_hyperparameters_bring_their_own_sites(name):
     moved = sites.move(state.family, labels, state.sites, mean, variance, 1.0)
     assert_allclose(moved.pull, state.sites.pull, atol=5e-3)
     assert np.abs(start.sites.pull - state.sites.pull).max() > 0.05
+
+
+def test_a_steep_likelihoods_sites_start_near_their_labels():
+    """At the labels' centre, the lowest ones would have precisions of millions."""
+    y = np.linspace(-2, 2, 24, dtype=np.float32)
+    family = families.Rescaled(Gumbel(), np.zeros(1), np.full(1, 8.0))
+    rows = additive.from_features(y[:, None], TASK, 3)[0]
+    found = sites.first_sites(family, additive.Labels(rows, 8 * y, np.ones(24), np.zeros(24)))
+    assert found.precision.max() < 1e4
+    assert np.abs(found.pull / found.precision - y).max() < 1

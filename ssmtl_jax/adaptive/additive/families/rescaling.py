@@ -28,9 +28,16 @@ class Rescaled(Wrapper):
     def log_prob(self, f: Latents, y: Array, task: Scalar) -> Scalar:
         return self.inner.log_prob(self.centre + self.scale * f, y, task)
 
-    def guess(self, y: Array) -> Array | None:
-        guess = self.inner.guess(y)
-        return None if guess is None else (guess - self.centre) / self.scale
+    def start(self, y: Array, task: Scalar) -> Array:
+        """Without a guess, the most probable node of the quadrature under a standard prior.
+
+        A steep likelihood is so curved far from its label that a site could not start there.
+        """
+        if (guess := self.inner.start(y, task)) is not None:
+            return (guess - self.centre) / self.scale
+        nodes = jnp.asarray(self.quadrature[0], y.dtype)
+        log_probs = jax.vmap(self.log_prob, (0, None, None))(nodes, y, task)
+        return nodes[jnp.nanargmax(log_probs - jnp.sum(nodes**2, axis=1) / 2)]
 
     def sample(self, key: Key, f: Latents, task: Scalar) -> Scalar:
         return self.inner.sample(key, self.centre + self.scale * f, task)
