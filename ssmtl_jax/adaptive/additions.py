@@ -11,9 +11,9 @@ import numpy as np
 from ssmtl_jax._core.shapes import Mask, Positions
 from ssmtl_jax.adaptive.additive.sites import Sites, first_sites
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, Member
+from ssmtl_jax.adaptive.inputs.training import TrainingSet
 from ssmtl_jax.adaptive.members import settled
-from ssmtl_jax.adaptive.queries import Query
-from ssmtl_jax.adaptive.training import TrainingSet
+from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.ledger.keys import Pairing, value_keys, with_numbers
 

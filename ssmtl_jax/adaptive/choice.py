@@ -14,16 +14,16 @@ import jax
 import numpy as np
 
 from ssmtl_jax._core.shapes import Column
-from ssmtl_jax.adaptive.additive import scores
 from ssmtl_jax.adaptive.additive.families import Warped
-from ssmtl_jax.adaptive.likelihoods import (
+from ssmtl_jax.adaptive.additive.learning import scores
+from ssmtl_jax.adaptive.inputs.likelihoods import (
     Coding,
     in_own_units,
     with_gross_errors,
     with_varying_noise,
 )
-from ssmtl_jax.adaptive.targets import stacked_targets
-from ssmtl_jax.adaptive.training import TrainingSet
+from ssmtl_jax.adaptive.inputs.targets import stacked_targets
+from ssmtl_jax.adaptive.inputs.training import TrainingSet
 
 _FEWEST_LABELS = 30
 _GROSS = 4.5  # in deviations of the sound labels

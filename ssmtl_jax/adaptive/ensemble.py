@@ -12,11 +12,15 @@ from ssmtl_jax._core.compiling import make_room
 from ssmtl_jax._core.moments import correlations
 from ssmtl_jax._core.shapes import Array, Mask, TaskMatrix
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive.covariance import NUM_RELATIONS, Covariance, typical_covariance
+from ssmtl_jax.adaptive.additive.prior.covariance import (
+    NUM_RELATIONS,
+    Covariance,
+    typical_covariance,
+)
 from ssmtl_jax.adaptive.additive.sites import Sites
+from ssmtl_jax.adaptive.inputs.training import TrainingSet
 from ssmtl_jax.adaptive.predictor import Predictor, Voter
 from ssmtl_jax.adaptive.shapes.member import ShapeMember
-from ssmtl_jax.adaptive.training import TrainingSet
 from ssmtl_jax.data.ids import locate_ids
 from ssmtl_jax.data.targets import recode
 from ssmtl_jax.data.tasks import Tasks

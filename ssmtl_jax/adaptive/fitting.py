@@ -10,10 +10,10 @@ from ssmtl_jax._core.shapes import Key
 from ssmtl_jax.adaptive.additions import with_additions
 from ssmtl_jax.adaptive.choice import choose
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate, with_fitted_classes
+from ssmtl_jax.adaptive.inputs.preparation import prepare
+from ssmtl_jax.adaptive.inputs.training import Recipe, TrainingSet
 from ssmtl_jax.adaptive.members import first_fit, fit_members
-from ssmtl_jax.adaptive.preparation import prepare
 from ssmtl_jax.adaptive.shape_weight import with_shapes
-from ssmtl_jax.adaptive.training import Recipe, TrainingSet
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import Ledger, Mode
 from ssmtl_jax.data.targets import joined_classes, recode

@@ -13,8 +13,8 @@ from scipy.special import softmax
 
 from ssmtl_jax._core.shapes import Array, Column
 from ssmtl_jax.adaptive.additive import pieces
-from ssmtl_jax.adaptive.additive.covariance import NUM_RELATIONS, OWN, Covariance
 from ssmtl_jax.adaptive.additive.inputs import Points, Rows
+from ssmtl_jax.adaptive.additive.prior.covariance import NUM_RELATIONS, OWN, Covariance
 from ssmtl_jax.adaptive.additive.sites import Sites
 from ssmtl_jax.adaptive.additive.solvers import exact
 

@@ -18,13 +18,14 @@ from ssmtl_jax._core.arrays import padded_numbers, thinned
 from ssmtl_jax._core.compiling import BRIEF
 from ssmtl_jax._core.shapes import Array, Mask, Positions
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import learning, pieces, scores
-from ssmtl_jax.adaptive.additive.covariance import ALIKE, NUM_RELATIONS, OWN, SHARED
+from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.inputs import COLUMNS, Rows
+from ssmtl_jax.adaptive.additive.learning import scores, steps
+from ssmtl_jax.adaptive.additive.prior.covariance import ALIKE, NUM_RELATIONS, OWN, SHARED
 from ssmtl_jax.adaptive.additive.sites import Sites, first_sites
 from ssmtl_jax.adaptive.ensemble import Candidate, Member, rule_variances
+from ssmtl_jax.adaptive.inputs.training import TrainingSet
 from ssmtl_jax.adaptive.level_doubt import with_level_doubt
-from ssmtl_jax.adaptive.training import TrainingSet
 from ssmtl_jax.columns.base import BY_COLUMN
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.relations.labels import LabelRelatedness, fit_label_relatedness
@@ -176,12 +177,12 @@ def _fit(training: TrainingSet, numbers: np.ndarray, start: _Start, progress: bo
         caution=training.caution,
         output_loadings=training.output_loadings(count),
     )
-    state = learning.begin(labels, sources, training.targets.family, config, training.terms)
+    state = steps.begin(labels, sources, training.targets.family, config, training.terms)
     for _ in range(1 if training.targets.has_classes else _MOST_ROUNDS):
-        state = learning.restarted(state)
+        state = steps.restarted(state)
         for _ in trange(config.num_steps, desc="learning", disable=not progress):
-            state = learning.advance(labels, jax.block_until_ready(state) if progress else state)
-        if not learning.is_still_climbing(state, count):
+            state = steps.advance(labels, jax.block_until_ready(state) if progress else state)
+        if not steps.is_still_climbing(state, count):
             break
     family, found = scores.score(labels, state, training.targets.has_classes)
     state = jax.device_get(dataclasses.replace(state, family=family))

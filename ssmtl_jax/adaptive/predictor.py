@@ -16,12 +16,12 @@ from ssmtl_jax._core.shapes import Array, Key, Positions, Scalar
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.families import Latents
 from ssmtl_jax.adaptive.additive.inputs import Rows, as_cells
-from ssmtl_jax.adaptive.additive.scores import class_chances
+from ssmtl_jax.adaptive.additive.learning.scores import class_chances
 from ssmtl_jax.adaptive.additive.sites import ByLatent
-from ssmtl_jax.adaptive.encoding import Encoding
-from ssmtl_jax.adaptive.preparation import row_loadings
+from ssmtl_jax.adaptive.inputs.encoding import Encoding
+from ssmtl_jax.adaptive.inputs.preparation import row_loadings
+from ssmtl_jax.adaptive.inputs.targets import Targets
 from ssmtl_jax.adaptive.shapes.posterior import ShapePosterior
-from ssmtl_jax.adaptive.targets import Targets
 from ssmtl_jax.features.table import Encoded
 from ssmtl_jax.relations.rows import MAX_FACTORS, RowRelatedness
 

@@ -13,8 +13,8 @@ from ssmtl_jax import adaptive
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.adaptive import additive, fitting
-from ssmtl_jax.adaptive.predictions import class_probabilities, predict_classes
-from ssmtl_jax.adaptive.training import Recipe
+from ssmtl_jax.adaptive.inputs.training import Recipe
+from ssmtl_jax.adaptive.predicting.predictions import class_probabilities, predict_classes
 from ssmtl_jax.data.ledger import Mode
 from ssmtl_jax.data.matrices import declared_orders, output_ranks, side_by_side
 from ssmtl_jax.data.settings import read_tails

@@ -15,10 +15,10 @@ from ssmtl_jax._core.arrays import is_sparse
 from ssmtl_jax._core.shapes import Array, Positions
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.adaptive import additive, fitting
-from ssmtl_jax.adaptive.draws import draw_labels
+from ssmtl_jax.adaptive.inputs.training import Recipe
 from ssmtl_jax.adaptive.inspection import importance, structure
-from ssmtl_jax.adaptive.queries import Query
-from ssmtl_jax.adaptive.training import Recipe
+from ssmtl_jax.adaptive.predicting.draws import draw_labels
+from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.columns.base import Cells
 from ssmtl_jax.columns.category import Group
 from ssmtl_jax.columns.table import IGNORED, NUMBER, recognize

@@ -14,11 +14,11 @@ from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.families.censored import OPEN
-from ssmtl_jax.adaptive.likelihoods import LIKELIHOODS
-from ssmtl_jax.adaptive.predictions import expectations, survival
-from ssmtl_jax.adaptive.predictions import quantiles as quantiles_of
-from ssmtl_jax.adaptive.queries import Query
-from ssmtl_jax.adaptive.training import Recipe
+from ssmtl_jax.adaptive.inputs.likelihoods import LIKELIHOODS
+from ssmtl_jax.adaptive.inputs.training import Recipe
+from ssmtl_jax.adaptive.predicting.predictions import expectations, survival
+from ssmtl_jax.adaptive.predicting.predictions import quantiles as quantiles_of
+from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.columns.table import EXPOSURE, read_exposure
 from ssmtl_jax.data.columns import check_aligned
 from ssmtl_jax.data.ledger import Mode

@@ -7,12 +7,13 @@ import numpy as np
 from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.shapes import Column, Positions
 from ssmtl_jax._display.table import Table
-from ssmtl_jax.adaptive.inspection import effects, importance
-from ssmtl_jax.adaptive.predictions import expectations
-from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.adaptive.inspection import importance
+from ssmtl_jax.adaptive.predicting.predictions import expectations
+from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import missing_entries
 from ssmtl_jax.data.settings import check_count
+from ssmtl_jax.explain.calculations import effects
 from ssmtl_jax.explain.grids import read_grid
 from ssmtl_jax.explain.seasons import time_part
 from ssmtl_jax.explain.subject import read_subject, trained_model, with_interval

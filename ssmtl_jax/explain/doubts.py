@@ -6,11 +6,11 @@ import numpy as np
 
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.adaptive import AdaptiveModel
-from ssmtl_jax.adaptive.inspection.leaving_out import LeftOut
-from ssmtl_jax.adaptive.inspection.novelty import remoteness
-from ssmtl_jax.adaptive.inspection.skill import Judge
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.explain.calculations.leaving_out import LeftOut
+from ssmtl_jax.explain.calculations.novelty import remoteness
+from ssmtl_jax.explain.calculations.skill import Judge
 
 _SUSPECT_SHARE = 0.05
 _REMOTE = 1.5

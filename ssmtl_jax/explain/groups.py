@@ -12,13 +12,13 @@ from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.shapes import Column, Mask, Positions
 from ssmtl_jax.adaptive.ensemble import with_fitted_classes
-from ssmtl_jax.adaptive.inspection.populations import MAX_GROUPS, draw_populations
-from ssmtl_jax.adaptive.likelihoods import LIKELIHOODS
-from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.adaptive.inputs.likelihoods import LIKELIHOODS
+from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.data.columns import check_aligned, read_weights
 from ssmtl_jax.data.groups import read_groups
 from ssmtl_jax.data.settings import check_choice, check_count, read_tails
 from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.explain.calculations.populations import MAX_GROUPS, draw_populations
 from ssmtl_jax.explain.group_estimates import GroupEstimates, ranks, summarized
 from ssmtl_jax.explain.subject import Subject, read_subject
 

@@ -10,11 +10,12 @@ from ssmtl_jax._core.arrays import thinned
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.adaptive.inspection import importance
-from ssmtl_jax.adaptive.inspection.contrasts import BLOCK, contrast, mixed
-from ssmtl_jax.adaptive.inspection.effects import Estimates
+from ssmtl_jax.adaptive.inspection.mixing import mixed
 from ssmtl_jax.columns import Time
 from ssmtl_jax.columns.clock import Clock
 from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.explain.calculations.contrasts import BLOCK, contrast
+from ssmtl_jax.explain.calculations.effects import Estimates
 from ssmtl_jax.explain.subject import Subject, with_interval
 
 _TREND_POINTS = 15

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ssmtl_jax._display.table import Table
-from ssmtl_jax.adaptive.inspection import effects
 from ssmtl_jax.columns import Ignored
+from ssmtl_jax.explain.calculations import effects
 from ssmtl_jax.explain.grids import read_grid
 from ssmtl_jax.explain.subject import read_subject, with_interval
 

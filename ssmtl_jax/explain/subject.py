@@ -7,10 +7,10 @@ from scipy.special import ndtri
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax.adaptive import AdaptiveModel
-from ssmtl_jax.adaptive.inspection.contrasts import Quantity
-from ssmtl_jax.adaptive.inspection.effects import Estimates
 from ssmtl_jax.data.settings import read_tails
 from ssmtl_jax.estimators.adaptive_base import AdaptiveEstimator
+from ssmtl_jax.explain.calculations.contrasts import Quantity
+from ssmtl_jax.explain.calculations.effects import Estimates
 
 
 class Subject(NamedTuple):

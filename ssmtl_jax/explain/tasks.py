@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax._display.table import Table
-from ssmtl_jax.adaptive.inspection import effects
 from ssmtl_jax.data.ids import locate_ids, read_task_ids
 from ssmtl_jax.data.settings import check_count
 from ssmtl_jax.estimators.adaptive_base import AdaptiveEstimator
+from ssmtl_jax.explain.calculations import effects
 from ssmtl_jax.explain.subject import read_subject, trained_model, with_interval
 
 

@@ -12,13 +12,13 @@ from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.shapes import Column
 from ssmtl_jax._display.table import Table, as_html
 from ssmtl_jax.adaptive import AdaptiveModel
-from ssmtl_jax.adaptive.additive.covariance import OWN, SHARED
-from ssmtl_jax.adaptive.inspection.leaving_out import LEVELS, LeftOut, cross_fit, leave_out
-from ssmtl_jax.adaptive.inspection.skill import Judge
-from ssmtl_jax.adaptive.training import TrainingSet
+from ssmtl_jax.adaptive.additive.prior.covariance import OWN, SHARED
+from ssmtl_jax.adaptive.inputs.training import TrainingSet
 from ssmtl_jax.data.settings import read_tails
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.explain import doubts
+from ssmtl_jax.explain.calculations.leaving_out import LEVELS, LeftOut, cross_fit, leave_out
+from ssmtl_jax.explain.calculations.skill import Judge
 from ssmtl_jax.explain.subject import trained_model
 
 _FORWARD = (

@@ -14,9 +14,10 @@ from scipy import stats
 from scipy.special import expit, logit
 
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import families, scores, sites
-from ssmtl_jax.adaptive.additive.covariance import typical_covariance
+from ssmtl_jax.adaptive.additive import families, sites
 from ssmtl_jax.adaptive.additive.inputs import Rows, Sources
+from ssmtl_jax.adaptive.additive.learning import scores
+from ssmtl_jax.adaptive.additive.prior.covariance import typical_covariance
 from ssmtl_jax.adaptive.additive.solvers import Inducing, exact, inducing
 from ssmtl_jax.checks.targets import Gumbel
 from tests.marks import slow_among

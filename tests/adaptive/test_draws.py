@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import prior_draws
-from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.adaptive.additive.solvers import prior_draws
+from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor
 
 FEW = {"max_exact_labels": 64, "num_steps": 10}

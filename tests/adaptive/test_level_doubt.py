@@ -13,8 +13,8 @@ from scipy import stats
 from scipy.special import softmax
 
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive.covariance import OWN
-from ssmtl_jax.adaptive.additive.terms import named_term
+from ssmtl_jax.adaptive.additive.prior.covariance import OWN
+from ssmtl_jax.adaptive.additive.prior.terms import named_term
 from ssmtl_jax.adaptive.level_doubt import with_level_doubt
 
 

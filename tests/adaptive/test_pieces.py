@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose
 from ssmtl_jax import explain
 from ssmtl_jax._core import triangles
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import learning, pieces
-from ssmtl_jax.adaptive.batches import Belief, _Outlook
+from ssmtl_jax.adaptive.additive import pieces
+from ssmtl_jax.adaptive.additive.learning import steps
+from ssmtl_jax.adaptive.suggesting.batches import Belief, _Outlook
 from ssmtl_jax.estimators import AdaptiveMTLRegressor
 
 
@@ -23,7 +24,7 @@ def test_steps_in_pieces_equal_those_of_one_program(family, float64, host):
     labels = additive.Labels(rows, y, rng.uniform(0.5, 2, count), np.zeros(count))
     whole = apart = additive.init(labels, sources, family)
     for _ in range(3):
-        whole, apart = additive.step(labels, whole), learning.advance(labels, apart)
+        whole, apart = additive.step(labels, whole), steps.advance(labels, apart)
     assert isinstance(apart.sites.pull, np.ndarray)
     assert np.abs(whole.covariance.log_scales).max() > 0.5
     for found, wanted in zip(*map(jax.tree.leaves, (apart, whole)), strict=True):

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive.covariance import typical_covariance
 from ssmtl_jax.adaptive.additive.inputs import Cells, Rows, Sources
+from ssmtl_jax.adaptive.additive.prior.covariance import typical_covariance
 from ssmtl_jax.adaptive.additive.sites import Sites, first_sites
 from ssmtl_jax.adaptive.additive.solvers import Iterative, components
 from tests.marks import slow

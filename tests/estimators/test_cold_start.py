@@ -107,7 +107,7 @@ def test_rows_that_were_passed_over_are_not_offered_again(target):
 
 @pytest.mark.parametrize("is_rare", [False, True])
 def test_the_search_for_doubtful_rows_goes_as_far_as_it_needs(is_rare):
-    from ssmtl_jax.adaptive.batches import _most_doubtful
+    from ssmtl_jax.adaptive.suggesting.batches import _most_doubtful
 
     doubts, asked = np.random.default_rng(0).uniform(size=20_000) ** (400 if is_rare else 1), []
 
@@ -121,7 +121,7 @@ def test_the_search_for_doubtful_rows_goes_as_far_as_it_needs(is_rare):
 
 
 def test_the_gain_is_the_variance_that_a_label_takes_away():
-    from ssmtl_jax.adaptive.batches import Belief, Request
+    from ssmtl_jax.adaptive.suggesting.batches import Belief, Request
 
     root = np.random.default_rng(1).normal(size=(8, 8))
     prior, ones = root @ root.T, np.ones(8)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import ssmtl_jax as sj
 from ssmtl_jax import explain, plots
-from ssmtl_jax.adaptive.additive import temporal
+from ssmtl_jax.adaptive.additive.prior import temporal
 from ssmtl_jax.columns.clock import fit_clock
 from ssmtl_jax.columns.table import decide_kinds
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor

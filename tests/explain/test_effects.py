@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from ssmtl_jax import explain
-from ssmtl_jax.adaptive.inspection import contrasts
-from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor, SSMTLClassifier
+from ssmtl_jax.explain.calculations import contrasts
 from tests import problems
 
 pytestmark = pytest.mark.usefixtures("optimized")

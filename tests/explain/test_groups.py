@@ -12,9 +12,9 @@ from scipy import stats
 
 from ssmtl_jax import explain
 from ssmtl_jax.adaptive.additive import families
-from ssmtl_jax.adaptive.inspection import populations
-from ssmtl_jax.adaptive.inspection.reshaping import reshaped
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor
+from ssmtl_jax.explain.calculations import populations
+from ssmtl_jax.explain.calculations.reshaping import reshaped
 
 pytestmark = pytest.mark.usefixtures("optimized")
 

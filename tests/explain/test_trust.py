@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 
 from ssmtl_jax import explain
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.inspection import leaving_out
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor
+from ssmtl_jax.explain.calculations import leaving_out
 
 pytestmark = pytest.mark.usefixtures("optimized")
 

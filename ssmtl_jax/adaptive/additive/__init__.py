@@ -5,7 +5,6 @@ Its functions work under `jit`, `vmap` and `grad`.
 
 from ssmtl_jax._core.arrays import static
 from ssmtl_jax.adaptive.additive.config import Config
-from ssmtl_jax.adaptive.additive.evidence import log_evidence
 from ssmtl_jax.adaptive.additive.families import (
     Bernoulli,
     Count,
@@ -17,7 +16,10 @@ from ssmtl_jax.adaptive.additive.families import (
     rescaled,
 )
 from ssmtl_jax.adaptive.additive.inputs import from_features
-from ssmtl_jax.adaptive.additive.kernels import (
+from ssmtl_jax.adaptive.additive.learnable import fixed
+from ssmtl_jax.adaptive.additive.learning.evidence import log_evidence
+from ssmtl_jax.adaptive.additive.learning.steps import State, fit, init, settle, step
+from ssmtl_jax.adaptive.additive.prior.kernels import (
     Constant,
     InnerProductKernel,
     Kernel,
@@ -28,13 +30,11 @@ from ssmtl_jax.adaptive.additive.kernels import (
     PartlyLocal,
     Triples,
 )
-from ssmtl_jax.adaptive.additive.learnable import fixed
-from ssmtl_jax.adaptive.additive.learning import State, fit, init, settle, step
-from ssmtl_jax.adaptive.additive.posterior import Posterior
+from ssmtl_jax.adaptive.additive.prior.terms import Term, default_terms
 from ssmtl_jax.adaptive.additive.sites import Labels
 from ssmtl_jax.adaptive.additive.solvers import Exact, Solver
 from ssmtl_jax.adaptive.additive.solvers.exact import condition
-from ssmtl_jax.adaptive.additive.terms import Term, default_terms
+from ssmtl_jax.adaptive.additive.solvers.posterior import Posterior
 
 __all__ = [
     "Bernoulli",

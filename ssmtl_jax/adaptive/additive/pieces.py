@@ -20,9 +20,9 @@ from ssmtl_jax._core.arrays import flat_vector, full_precision, is_traced, shape
 from ssmtl_jax._core.compiling import BRIEF, BUSY, LEAN, Options, cpu_options, lean_jit
 from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
-from ssmtl_jax.adaptive.additive.covariance import Covariance
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points, Rows, as_cells, share_a_row
-from ssmtl_jax.adaptive.additive.outputs import Outputs
+from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
+from ssmtl_jax.adaptive.additive.prior.outputs import Outputs
 
 TILE = 192
 

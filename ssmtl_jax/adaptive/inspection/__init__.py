@@ -1,1 +1,1 @@
-"""The numbers behind `ssmtl_jax.explain`. All on the host."""
+"""The numbers behind the estimators' fitted attributes. All on the host."""

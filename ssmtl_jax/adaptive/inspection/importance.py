@@ -8,9 +8,9 @@ from jaxtyping import Float, Int
 from ssmtl_jax._core.arrays import is_sparse, row_blocks, thinned, without_nan
 from ssmtl_jax._core.shapes import Array, Table
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
-from ssmtl_jax.adaptive.inspection.contrasts import mixed
-from ssmtl_jax.adaptive.predictions import expectations
-from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.adaptive.inspection.mixing import mixed
+from ssmtl_jax.adaptive.predicting.predictions import expectations
+from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.columns import Ignored
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import NONE

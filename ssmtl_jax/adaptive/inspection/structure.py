@@ -7,7 +7,7 @@ from ssmtl_jax._core.arrays import full_precision
 from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.moments import correlations
 from ssmtl_jax._core.shapes import Array
-from ssmtl_jax.adaptive.additive.covariance import NUM_RELATIONS, OWN, Covariance
+from ssmtl_jax.adaptive.additive.prior.covariance import NUM_RELATIONS, OWN, Covariance
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, rule_variances
 
 

@@ -7,10 +7,10 @@ from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import thinned
 from ssmtl_jax._core.shapes import Array, Mask
+from ssmtl_jax.adaptive.inputs.training import TrainingSet
 from ssmtl_jax.adaptive.shapes.experts import Experts
 from ssmtl_jax.adaptive.shapes.posterior import ShapePosterior
 from ssmtl_jax.adaptive.shapes.stacking import Stack, fit_stack
-from ssmtl_jax.adaptive.training import TrainingSet
 from ssmtl_jax.features.geometry import Geometry
 from ssmtl_jax.features.manifold import MAX_NODES
 from ssmtl_jax.features.neighbour_graph import NeighbourGraph, fit_neighbour_graph

@@ -6,8 +6,8 @@ from jaxtyping import Float
 from ssmtl_jax._core.arrays import namespace, project, pytree
 from ssmtl_jax._core.shapes import Array, Key
 from ssmtl_jax.adaptive.additive.inputs import Points, Rows, as_cells
-from ssmtl_jax.adaptive.additive.prior_draws import normals
 from ssmtl_jax.adaptive.additive.sites import ByLatent
+from ssmtl_jax.adaptive.additive.solvers.prior_draws import normals
 from ssmtl_jax.features.neighbour_graph import NeighbourGraph
 
 _DEVIATION = 0.7

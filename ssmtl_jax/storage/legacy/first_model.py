@@ -11,8 +11,8 @@ from ssmtl_jax._core.shapes import TaskMatrix
 from ssmtl_jax.adaptive import AdaptiveModel, Candidate, Prediction, Predictor
 from ssmtl_jax.adaptive.ensemble import locate
 from ssmtl_jax.adaptive.fitting import learn
-from ssmtl_jax.adaptive.predictions import class_probabilities, predict_classes
-from ssmtl_jax.adaptive.training import Recipe, TrainingSet
+from ssmtl_jax.adaptive.inputs.training import Recipe, TrainingSet
+from ssmtl_jax.adaptive.predicting.predictions import class_probabilities, predict_classes
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.ledger.keys import repeats, value_keys

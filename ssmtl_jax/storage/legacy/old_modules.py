@@ -9,9 +9,13 @@ from typing import Any
 _FIRST = "storage.legacy.first_pickles"
 
 MOVED = {
+    # A user's kernel is pickled by its class, and so is any of ours that it holds.
+    "adaptive.additive.kernels": ["adaptive.additive.prior.kernels"],
+    "adaptive.additive.temporal": ["adaptive.additive.prior.temporal"],
+    "adaptive.additive.terms": ["adaptive.additive.prior.terms"],
     "adaptive.candidates": [_FIRST],
     "adaptive.features": ["storage.legacy.first_features"],
-    "adaptive.model": [_FIRST, "adaptive.predictions"],
+    "adaptive.model": [_FIRST, "adaptive.predicting.predictions"],
     "adaptive.normalizing": ["storage.legacy.first_features"],
     "adaptive.sharing": ["storage.legacy.logistic_average"],
     "basis": ["features.basis"],

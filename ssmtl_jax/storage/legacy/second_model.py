@@ -6,14 +6,14 @@ from typing import Any
 
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive import AdaptiveModel, additive
-from ssmtl_jax.adaptive.additive.covariance import Covariance
-from ssmtl_jax.adaptive.additive.outputs import Outputs
+from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
+from ssmtl_jax.adaptive.additive.prior.outputs import Outputs
+from ssmtl_jax.adaptive.additive.prior.terms import named_term
 from ssmtl_jax.adaptive.additive.sites import Sites
-from ssmtl_jax.adaptive.additive.terms import named_term
 from ssmtl_jax.adaptive.ensemble import Member
-from ssmtl_jax.adaptive.likelihoods import Coding
-from ssmtl_jax.adaptive.targets import stacked_targets
-from ssmtl_jax.adaptive.training import Recipe, TrainingSet
+from ssmtl_jax.adaptive.inputs.likelihoods import Coding
+from ssmtl_jax.adaptive.inputs.targets import stacked_targets
+from ssmtl_jax.adaptive.inputs.training import Recipe, TrainingSet
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.relations.groupings import TASK

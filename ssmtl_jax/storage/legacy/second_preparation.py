@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from ssmtl_jax._core.shapes import Array
-from ssmtl_jax.adaptive.preparation import Prepared, bare
+from ssmtl_jax.adaptive.inputs.preparation import Prepared, bare
 from ssmtl_jax.columns import Ignored, Text
 from ssmtl_jax.columns.base import Encoder
 from ssmtl_jax.columns.category import Category, Group, Levels, OneHot

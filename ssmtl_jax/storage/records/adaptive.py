@@ -5,14 +5,14 @@ from typing import Any
 
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive import AdaptiveModel, Candidate, Prediction, additive
-from ssmtl_jax.adaptive.additive.covariance import Covariance
+from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
 from ssmtl_jax.adaptive.additive.sites import Sites
 from ssmtl_jax.adaptive.ensemble import Member
-from ssmtl_jax.adaptive.preparation import Prepared
+from ssmtl_jax.adaptive.inputs.preparation import Prepared
+from ssmtl_jax.adaptive.inputs.targets import Targets
+from ssmtl_jax.adaptive.inputs.training import Recipe, TrainingSet
 from ssmtl_jax.adaptive.shapes.member import ShapeMember
 from ssmtl_jax.adaptive.shapes.posterior import ShapePosterior
-from ssmtl_jax.adaptive.targets import Targets
-from ssmtl_jax.adaptive.training import Recipe, TrainingSet
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import Ledger
 from ssmtl_jax.data.ledger.seen import SeenRows

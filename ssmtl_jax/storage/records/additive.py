@@ -5,9 +5,10 @@ from typing import Any
 
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive import families, temporal
+from ssmtl_jax.adaptive.additive import families
 from ssmtl_jax.adaptive.additive.families import EachOutput, Indicators, Rescaled
-from ssmtl_jax.adaptive.additive.outputs import Outputs
+from ssmtl_jax.adaptive.additive.prior import temporal
+from ssmtl_jax.adaptive.additive.prior.outputs import Outputs
 from ssmtl_jax.adaptive.additive.solvers import Inducing, Iterative, components, inducing
 from ssmtl_jax.storage.records import Schema, by_attributes, pick
 

@@ -4,13 +4,13 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from ssmtl_jax.adaptive.additive.covariance import Covariance
 from ssmtl_jax.adaptive.additive.families import Family
-from ssmtl_jax.adaptive.additive.posterior import Posterior
+from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
 from ssmtl_jax.adaptive.additive.sites import Labels, Sites
 from ssmtl_jax.adaptive.additive.solvers.exact import Exact
 from ssmtl_jax.adaptive.additive.solvers.inducing import Inducing
 from ssmtl_jax.adaptive.additive.solvers.iterative import Iterative
+from ssmtl_jax.adaptive.additive.solvers.posterior import Posterior
 
 __all__ = ["Exact", "Inducing", "Iterative", "Solver"]
 

@@ -16,8 +16,8 @@ from jaxtyping import Bool, Float, Int
 
 from ssmtl_jax._core.arrays import einsum, in_blocks, matmul, pytree, static
 from ssmtl_jax._core.shapes import Array, Column, Positions
-from ssmtl_jax.adaptive.additive.covariance import NUM_RELATIONS, OWN, Covariance
 from ssmtl_jax.adaptive.additive.inputs import Points, Rows, as_cells
+from ssmtl_jax.adaptive.additive.prior.covariance import NUM_RELATIONS, OWN, Covariance
 
 Weights = Float[Array, "levels features rank draws"]
 Grid = Float[Array, "rows outputs draws"]

@@ -19,11 +19,11 @@ from ssmtl_jax._core.arrays import (
 from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.shapes import Array, Key, Scalar
 from ssmtl_jax.adaptive.additive import pieces
-from ssmtl_jax.adaptive.additive.covariance import Covariance
 from ssmtl_jax.adaptive.additive.families import Family
 from ssmtl_jax.adaptive.additive.inputs import Points
-from ssmtl_jax.adaptive.additive.posterior import Draws, Posterior, draw_posterior
+from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
 from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, settle_sites
+from ssmtl_jax.adaptive.additive.solvers.posterior import Draws, Posterior, draw_posterior
 
 Whitening = Float[Array, "#latents rows rows"]
 """The lower triangular W, with WᵀW = (K + T⁻¹)⁻¹.

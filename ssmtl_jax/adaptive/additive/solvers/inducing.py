@@ -18,11 +18,11 @@ from ssmtl_jax._core.arrays import einsum, full_precision, map_in_batches, matmu
 from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.linalg import inverse_cholesky
 from ssmtl_jax._core.shapes import Array, Scalar
-from ssmtl_jax.adaptive.additive.covariance import OWN, Covariance
 from ssmtl_jax.adaptive.additive.families import Family
 from ssmtl_jax.adaptive.additive.inputs import Points, Rows
-from ssmtl_jax.adaptive.additive.posterior import Draws, Posterior
+from ssmtl_jax.adaptive.additive.prior.covariance import OWN, Covariance
 from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, settle_sites
+from ssmtl_jax.adaptive.additive.solvers.posterior import Draws, Posterior
 
 _JITTER = 1e-4
 _BLOCKS_AT_ONCE = 32

@@ -22,11 +22,10 @@ from ssmtl_jax._core.arrays import full_precision, matmul, padded_numbers
 from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.linalg import invert
 from ssmtl_jax._core.shapes import Array, PyTree, Scalar
-from ssmtl_jax.adaptive.additive.covariance import Covariance
 from ssmtl_jax.adaptive.additive.families import Family
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points, as_cells
-from ssmtl_jax.adaptive.additive.outputs import first_outputs
-from ssmtl_jax.adaptive.additive.posterior import Draws, Posterior
+from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
+from ssmtl_jax.adaptive.additive.prior.outputs import first_outputs
 from ssmtl_jax.adaptive.additive.sites import (
     ByLatent,
     Labels,
@@ -41,6 +40,7 @@ from ssmtl_jax.adaptive.additive.solvers.components import (
     Weights,
     find_components,
 )
+from ssmtl_jax.adaptive.additive.solvers.posterior import Draws, Posterior
 
 Values = Float[Array, "cells draws"]  # the mean, then each draw's deviation from it
 

@@ -19,10 +19,10 @@ from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Scalar
 from ssmtl_jax.adaptive.additive import Family
 from ssmtl_jax.adaptive.additive.families import Latents
 from ssmtl_jax.adaptive.additive.inputs import Points, as_cells
-from ssmtl_jax.adaptive.draws import labels_given_latents
-from ssmtl_jax.adaptive.inspection.reshaping import reshaped
+from ssmtl_jax.adaptive.predicting.draws import labels_given_latents
+from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.adaptive.predictor import Voter
-from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.explain.calculations.reshaping import reshaped
 
 MAX_GROUPS = 50_000
 

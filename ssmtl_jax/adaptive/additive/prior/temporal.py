@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from ssmtl_jax._core.shapes import PyTree, Scalar
-from ssmtl_jax.adaptive.additive.kernels import Gram, Kernel, Left, Right, WeightedFeatures
+from ssmtl_jax.adaptive.additive.prior.kernels import Gram, Kernel, Left, Right, WeightedFeatures
 
 
 class TimeKernel(Kernel):

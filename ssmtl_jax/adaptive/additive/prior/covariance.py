@@ -14,10 +14,10 @@ from ssmtl_jax._core.arrays import matmul, namespace, project, static
 from ssmtl_jax._core.shapes import Array, Column, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points, Rows, Sources, share_a_row
-from ssmtl_jax.adaptive.additive.kernels import Gram, Kernel, WeightedFeatures
 from ssmtl_jax.adaptive.additive.learnable import Learnable, fixed
-from ssmtl_jax.adaptive.additive.outputs import Outputs, first_outputs, log_heavy_tails
-from ssmtl_jax.adaptive.additive.terms import Term, check_terms
+from ssmtl_jax.adaptive.additive.prior.kernels import Gram, Kernel, WeightedFeatures
+from ssmtl_jax.adaptive.additive.prior.outputs import Outputs, first_outputs, log_heavy_tails
+from ssmtl_jax.adaptive.additive.prior.terms import Term, check_terms
 
 SHARED, OWN, ALIKE = range(3)
 """The relations between tasks, in the order of `Term.scales`. Each further grouping adds one."""

@@ -8,14 +8,14 @@ from jaxtyping import Float
 from scipy.stats import norm
 
 from ssmtl_jax._core.shapes import Array, Column, Mask, Positions
-from ssmtl_jax.adaptive.additive.covariance import OWN
+from ssmtl_jax.adaptive.additive.prior.covariance import OWN
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
-from ssmtl_jax.adaptive.likelihoods import LIKELIHOODS
+from ssmtl_jax.adaptive.inputs.likelihoods import LIKELIHOODS
+from ssmtl_jax.adaptive.inputs.training import TrainingSet
 from ssmtl_jax.adaptive.members import fit_members
-from ssmtl_jax.adaptive.predictions import expectations, quantiles
-from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.adaptive.predicting.predictions import expectations, quantiles
+from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.adaptive.shape_weight import with_shapes
-from ssmtl_jax.adaptive.training import TrainingSet
 
 FORWARD_FOLDS = 2
 LEVELS = np.array([0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975])

@@ -11,13 +11,13 @@ from jaxtyping import Float
 from ssmtl_jax._core.arrays import bucket, thinned
 from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax.adaptive.additive.pieces import gram
-from ssmtl_jax.adaptive.batches import Belief, Request, choose_cells
 from ssmtl_jax.adaptive.ensemble import (
     AdaptiveModel,
     before_labels,
     with_fitted_classes,
 )
-from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.adaptive.predicting.queries import Query
+from ssmtl_jax.adaptive.suggesting.batches import Belief, Request, choose_cells
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.settings import read_selection
 from ssmtl_jax.data.tasks import Tasks

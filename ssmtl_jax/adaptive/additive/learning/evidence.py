@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from ssmtl_jax._core.arrays import full_precision
 from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.shapes import Scalar
-from ssmtl_jax.adaptive.additive.fixed_point import settled_sites
-from ssmtl_jax.adaptive.additive.learning import State
+from ssmtl_jax.adaptive.additive.learning.fixed_point import settled_sites
+from ssmtl_jax.adaptive.additive.learning.steps import State
 from ssmtl_jax.adaptive.additive.sites import Labels, site_evidence
 from ssmtl_jax.adaptive.additive.solvers import exact
 

@@ -10,10 +10,10 @@ from jaxtyping import Float
 from ssmtl_jax._core.shapes import Array, Scalar
 from ssmtl_jax.adaptive.additive import Family
 from ssmtl_jax.adaptive.additive.families import Latents
-from ssmtl_jax.adaptive.additive.scores import class_summary
+from ssmtl_jax.adaptive.additive.learning.scores import class_summary
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
+from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.adaptive.predictor import expectation
-from ssmtl_jax.adaptive.queries import Query
 from ssmtl_jax.data.multiclass import positive_classes
 from ssmtl_jax.data.tasks import Tasks
 

@@ -13,9 +13,9 @@ from ssmtl_jax._core.arrays import matmul
 from ssmtl_jax._core.compiling import BRIEF
 from ssmtl_jax._core.shapes import Array, Scalar
 from ssmtl_jax.adaptive.additive import pieces
-from ssmtl_jax.adaptive.additive.covariance import Covariance
 from ssmtl_jax.adaptive.additive.families import Family, Latents, Warped
-from ssmtl_jax.adaptive.additive.learning import State, prior_with_slope
+from ssmtl_jax.adaptive.additive.learning.steps import State, prior_with_slope
+from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
 from ssmtl_jax.adaptive.additive.sites import ByLatent, Labels, Sites, over_labels, site_evidence
 from ssmtl_jax.adaptive.additive.solvers import exact
 

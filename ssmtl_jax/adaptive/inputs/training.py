@@ -9,14 +9,15 @@ from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import float_dtype, pad_to, padded_numbers, to_dense
 from ssmtl_jax._core.shapes import Array, Column, Positions
-from ssmtl_jax.adaptive import additive, budgets
+from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.inputs import Cells, Rows, Sources
-from ssmtl_jax.adaptive.additive.terms import check_terms
-from ssmtl_jax.adaptive.encoding import Encoding
-from ssmtl_jax.adaptive.likelihoods import Coding
-from ssmtl_jax.adaptive.lines import need_own_scales
-from ssmtl_jax.adaptive.preparation import Prepared
-from ssmtl_jax.adaptive.targets import Targets, output_codings, stacked_targets
+from ssmtl_jax.adaptive.additive.prior.terms import check_terms
+from ssmtl_jax.adaptive.inputs import budgets
+from ssmtl_jax.adaptive.inputs.encoding import Encoding
+from ssmtl_jax.adaptive.inputs.likelihoods import Coding
+from ssmtl_jax.adaptive.inputs.lines import need_own_scales
+from ssmtl_jax.adaptive.inputs.preparation import Prepared
+from ssmtl_jax.adaptive.inputs.targets import Targets, output_codings, stacked_targets
 from ssmtl_jax.columns.unused import Exposure
 from ssmtl_jax.data.ledger import Ledger
 from ssmtl_jax.data.tasks import Tasks

@@ -17,8 +17,14 @@ from ssmtl_jax._core import triangles
 from ssmtl_jax._core.arrays import host_rng, in_blocks, namespace, project
 from ssmtl_jax._core.shapes import Array, Key, Mask, Positions, PyTree, Scalar
 from ssmtl_jax.adaptive.additive import pieces
-from ssmtl_jax.adaptive.additive.covariance import ALIKE, NUM_RELATIONS, OWN, SHARED, Covariance
 from ssmtl_jax.adaptive.additive.inputs import Rows
+from ssmtl_jax.adaptive.additive.prior.covariance import (
+    ALIKE,
+    NUM_RELATIONS,
+    OWN,
+    SHARED,
+    Covariance,
+)
 
 SHARED_BLOCK = 1024
 OWN_BLOCK = 512

@@ -15,7 +15,7 @@ from ssmtl_jax._core.finite import require_finite
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Scalar
 from ssmtl_jax.adaptive.additive import Family
 from ssmtl_jax.adaptive.additive.families import Latents
-from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.adaptive.predicting.queries import Query
 
 _VALUES_AT_ONCE = 2**15
 

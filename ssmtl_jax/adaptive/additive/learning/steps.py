@@ -15,11 +15,11 @@ from ssmtl_jax._core.shapes import Array, PyTree, Scalar
 from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.ascent import Adam, Vector
 from ssmtl_jax.adaptive.additive.config import Config
-from ssmtl_jax.adaptive.additive.covariance import Covariance, typical_covariance
 from ssmtl_jax.adaptive.additive.families import Family
-from ssmtl_jax.adaptive.additive.fixed_point import settled_sites
 from ssmtl_jax.adaptive.additive.inputs import Rows, Sources, as_cells
-from ssmtl_jax.adaptive.additive.posterior import Posterior
+from ssmtl_jax.adaptive.additive.learning.fixed_point import settled_sites
+from ssmtl_jax.adaptive.additive.prior.covariance import Covariance, typical_covariance
+from ssmtl_jax.adaptive.additive.prior.terms import Term, default_terms
 from ssmtl_jax.adaptive.additive.sites import (
     Labels,
     Sites,
@@ -27,7 +27,7 @@ from ssmtl_jax.adaptive.additive.sites import (
     move_with_slope,
 )
 from ssmtl_jax.adaptive.additive.solvers import exact
-from ssmtl_jax.adaptive.additive.terms import Term, default_terms
+from ssmtl_jax.adaptive.additive.solvers.posterior import Posterior
 
 _DEFAULT = Config()
 _ROWS_FOR_STEP_SIZES = 128

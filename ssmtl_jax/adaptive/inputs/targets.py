@@ -12,7 +12,7 @@ from ssmtl_jax._core.arrays import namespace, pytree, static
 from ssmtl_jax._core.shapes import Array, Column, Positions, Scalar
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.families import EachOutput, Indicators
-from ssmtl_jax.adaptive.likelihoods import LIKELIHOODS, Coding
+from ssmtl_jax.adaptive.inputs.likelihoods import LIKELIHOODS, Coding
 from ssmtl_jax.data.matrices import naming
 from ssmtl_jax.data.multiclass import one_versus_rest
 from ssmtl_jax.data.tasks import Tasks

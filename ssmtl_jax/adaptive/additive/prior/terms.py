@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssmtl_jax._core.arrays import static
-from ssmtl_jax.adaptive.additive import kernels, temporal
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.inputs import COLUMNS, Rows
-from ssmtl_jax.adaptive.additive.kernels import Gram, Kernel
 from ssmtl_jax.adaptive.additive.learnable import Learnable
+from ssmtl_jax.adaptive.additive.prior import kernels, temporal
+from ssmtl_jax.adaptive.additive.prior.kernels import Gram, Kernel
 
 _DEFAULT = Config()
 

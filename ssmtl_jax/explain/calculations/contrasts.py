@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import is_sparse, pad_to, to_dense
+from ssmtl_jax._core.arrays import pad_to
 from ssmtl_jax._core.finite import require_finite
-from ssmtl_jax._core.shapes import Array, Column, Mask, Positions, Scalar, Table
+from ssmtl_jax._core.shapes import Array, Column, Mask, Positions, Scalar
 from ssmtl_jax.adaptive.additive import Family
 from ssmtl_jax.adaptive.additive.families import Latents
 from ssmtl_jax.adaptive.additive.inputs import AVERAGE_TASK, Cells, Points
 from ssmtl_jax.adaptive.additive.pieces import piece
 from ssmtl_jax.adaptive.additive.sites import ByLatent
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
+from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.adaptive.predictor import expectation
-from ssmtl_jax.adaptive.queries import Query
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
 
@@ -39,22 +39,6 @@ class Contrasts(NamedTuple):
     values: Column  # each row's prediction
     mean: Float[Array, " sums"]
     variance: Float[Array, " sums"]
-
-
-def mixed(
-    base: Table, donor: Table, takes: Bool[Array, "rows parts"], part: Int[Array, " features"]
-) -> Table:
-    """Rows of `base` with the `donor`'s values in some parts. `part` is each column's."""
-    if not is_sparse(base):
-        return np.where(takes[:, part], to_dense(donor), base)
-    from scipy import sparse
-
-    kept = []
-    for table, is_donor in ((base, False), (donor, True)):
-        entries = sparse.coo_array(table)
-        entries.data = np.where(takes[entries.row, part[entries.col]] == is_donor, entries.data, 0)
-        kept.append(entries.tocsr())
-    return kept[0] + kept[1]
 
 
 def contrast(

@@ -15,9 +15,9 @@ from scipy.special import xlogy
 from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.concordance import discordance
 from ssmtl_jax._core.shapes import Array, Column, Mask, Positions
-from ssmtl_jax.adaptive.inspection.leaving_out import FORWARD_FOLDS, LEVELS, LeftOut
-from ssmtl_jax.adaptive.likelihoods import LIKELIHOODS
-from ssmtl_jax.adaptive.training import TrainingSet
+from ssmtl_jax.adaptive.inputs.likelihoods import LIKELIHOODS
+from ssmtl_jax.adaptive.inputs.training import TrainingSet
+from ssmtl_jax.explain.calculations.leaving_out import FORWARD_FOLDS, LEVELS, LeftOut
 
 
 @dataclasses.dataclass(frozen=True)

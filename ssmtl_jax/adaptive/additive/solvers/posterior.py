@@ -11,10 +11,10 @@ from ssmtl_jax._core.arrays import bucket, full_precision, namespace, project, p
 from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.shapes import Array, Key, Scalar
 from ssmtl_jax.adaptive.additive import pieces
-from ssmtl_jax.adaptive.additive.covariance import Covariance
 from ssmtl_jax.adaptive.additive.inputs import Points, Rows, as_cells, joined
-from ssmtl_jax.adaptive.additive.prior_draws import draw_prior, normals
+from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
 from ssmtl_jax.adaptive.additive.sites import ByLatent, Sites
+from ssmtl_jax.adaptive.additive.solvers.prior_draws import draw_prior, normals
 
 Draws = Float[Array, "latents _ count"]
 

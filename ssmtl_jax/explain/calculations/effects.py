@@ -10,12 +10,13 @@ from ssmtl_jax._core.arrays import thinned
 from ssmtl_jax._core.shapes import Array, Positions, Table
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
 from ssmtl_jax.adaptive.inspection import importance
-from ssmtl_jax.adaptive.inspection.contrasts import BLOCK, Quantity, contrast, mixed
-from ssmtl_jax.adaptive.predictions import expectations
-from ssmtl_jax.adaptive.queries import Query
+from ssmtl_jax.adaptive.inspection.mixing import mixed
+from ssmtl_jax.adaptive.predicting.predictions import expectations
+from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.explain.calculations.contrasts import BLOCK, Quantity, contrast
 
 _FEWEST_ROWS = 8
 _BREAKDOWN_BLOCKS = 6

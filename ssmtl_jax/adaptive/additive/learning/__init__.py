@@ -1,0 +1,1 @@
+"""Learns the hyperparameters, and scores them."""

@@ -1,0 +1,1 @@
+"""Chooses the rows to label next. On the host."""

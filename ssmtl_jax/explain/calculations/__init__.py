@@ -1,0 +1,1 @@
+"""The numbers behind the explanations. All on the host."""
