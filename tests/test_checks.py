@@ -75,7 +75,7 @@ def test_each_possible_pair_meets():
 @pytest.mark.slow
 @pytest.mark.parametrize("case", checks.covering_cases(TARGETS[6:7]), ids=repr)
 def test_a_case_takes_the_solver_that_it_names(case):
-    assert type(checks.Trial(case).model.model_.training.solver).__name__.lower() == case.solver
+    assert type(checks.Trial(case).model.model_.problem.solver).__name__.lower() == case.solver
 
 
 def test_a_blank_interval_fails_its_check(monkeypatch):

@@ -4,15 +4,13 @@ The posterior has every label either way. Hyperparameters move slowly, so they a
 once the labels that they have not seen could move them.
 """
 
-import dataclasses
-
 import numpy as np
 
 from ssmtl_jax._core.shapes import Mask, Positions
-from ssmtl_jax.adaptive.additive.sites import Sites, first_sites
-from ssmtl_jax.adaptive.ensemble import AdaptiveModel, Member
+from ssmtl_jax.adaptive.additive.sites import first_sites
+from ssmtl_jax.adaptive.ensemble import AdaptiveModel
+from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.inputs.training import TrainingSet
-from ssmtl_jax.adaptive.members import settled
 from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.ledger.keys import Pairing, value_keys, with_numbers
@@ -21,7 +19,6 @@ _GROWTH = 0.15
 _CLASS_GROWTH = 0.5
 _FEW_IN_A_TASK = 8
 _SURPRISE = 4.0  # in standard deviations
-_SWEEPS = 2
 
 
 def with_additions(model: AdaptiveModel, training: TrainingSet) -> AdaptiveModel | None:
@@ -37,14 +34,18 @@ def with_additions(model: AdaptiveModel, training: TrainingSet) -> AdaptiveModel
     # A label that was corrected or withdrawn must leave no trace.
     if np.sum(~is_new) < earlier.num_labels or _are_many(training, is_addition):
         return None
-    if not earlier.targets.allows(training.labeled.label_matrix):
+    for member, *_ in model.members:
+        targets, solver = member.problem.targets, member.problem.solver
+        if not targets.allows(training.labeled.label_matrix):
+            return None
+        if type(Problem.of(training, targets).solver) is not type(solver):
+            return None
+    if _surprise(model, training, is_new):
         return None
-    training = training.with_targets(earlier.targets)
-    if type(training.solver) is not type(earlier.solver) or _surprise(model, training, is_new):
-        return None
-    members = tuple(_with_labels(member, training, source) for member in model.members)
-    shapes = model.shapes and model.shapes.on_labels(training)
-    return AdaptiveModel(training, members, model.candidates, is_addition, shapes)
+    members = tuple(
+        own._replace(member=own.member.with_labels(training, source)) for own in model.members
+    )
+    return AdaptiveModel(training, members, model.candidates, is_addition)
 
 
 def _earlier_labels(earlier: TrainingSet, training: TrainingSet) -> Positions:
@@ -81,22 +82,14 @@ def _are_many(training: TrainingSet, is_addition: Mask) -> bool:
 
 def _surprise(model: AdaptiveModel, training: TrainingSet, is_new: Mask) -> bool:
     """Whether a new number is far from what the model expects. No class can be."""
-    if training.targets.has_classes or not is_new.any():
+    if training.labeled.classes is not None or not is_new.any():
         return False
-    member, numbers = model.members[0], np.flatnonzero(is_new)
-    (row, output), posterior = training.cells[:, numbers], model.predictor.voters[0].posterior
+    (_, process), numbers = model.processes[0], np.flatnonzero(is_new)
+    (row, output), posterior = training.cells[:, numbers], model.predictor.components[0].posterior
     query = Query(model, training.labeled.subset(row))
     points = query.points(np.arange(len(row)) * query.num_outputs + output)[0]
     mean, variance = (np.asarray(part)[:, : len(row)] for part in posterior.marginals(points))
-    sites = first_sites(member.family, training.labels(numbers, member.like_labels))
-    # A label that has faded as an outlier has a tiny precision, which is a surprise too.
+    labels = Problem.of(training, process.problem.targets).labels(numbers, process.like_labels)
+    sites = first_sites(process.family, labels)
     gaps = np.abs(sites.pull / sites.precision - mean) / np.sqrt(variance + 1 / sites.precision)
-    return bool(np.any(gaps > _SURPRISE)) or training.has_faded(numbers)
-
-
-def _with_labels(member: Member, training: TrainingSet, source: Positions) -> Member:
-    if NONE not in source:
-        return dataclasses.replace(member, sites=member.sites.take(source))
-    unsharpened = Sites(member.sites.precision, member.sites.pull / member.sharpness)
-    sweeps = 0 if member.family.is_gaussian else _SWEEPS
-    return settled(dataclasses.replace(member, sites=unsharpened), training, source, sweeps)
+    return bool(np.any(gaps > _SURPRISE))

@@ -1,121 +1,25 @@
-"""The fitted model: a weighted average of a few members. On the host."""
+"""The fitted model: a mixture of a few members. On the host."""
 
 import dataclasses
 import functools
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import pad_to
 from ssmtl_jax._core.compiling import make_room
-from ssmtl_jax._core.moments import correlations
-from ssmtl_jax._core.shapes import Array, Mask, TaskMatrix
-from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive.prior.covariance import (
-    NUM_RELATIONS,
-    Covariance,
-    typical_covariance,
-)
-from ssmtl_jax.adaptive.additive.sites import Sites
+from ssmtl_jax._core.shapes import Mask, TaskMatrix
+from ssmtl_jax.adaptive.additive.prior.covariance import Covariance, typical_covariance
+from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.inputs.training import TrainingSet
-from ssmtl_jax.adaptive.predictor import Predictor, Voter
-from ssmtl_jax.adaptive.shapes.member import ShapeMember
+from ssmtl_jax.adaptive.members.base import Candidate, Weighted
+from ssmtl_jax.adaptive.members.predictive import calibrated_targets
+from ssmtl_jax.adaptive.members.process import GaussianProcess, task_correlations
+from ssmtl_jax.adaptive.predictor import Component, Predictor
 from ssmtl_jax.data.ids import locate_ids
 from ssmtl_jax.data.targets import recode
 from ssmtl_jax.data.tasks import Tasks
-from ssmtl_jax.relations.labels import LabelRelatedness
 from ssmtl_jax.relations.rows import MAX_FACTORS
-
-
-@dataclasses.dataclass(frozen=True)
-class Candidate:
-    """One fit of the additive model, described by its largest terms.
-
-    Its scores are of the labels from which the hyperparameters were learnt: all, up to about a
-    thousand.
-
-    Attributes:
-        features: The name of the term with the most variance, such as "linear" or "manifold".
-            "shapes" is the member that learns the classes' shape. It is no additive model, so has
-            no `scale` or `log_evidence`, and its left-out score is from five folds.
-        sharing: Between which tasks: "none", "all", those with like "rows", or like "labels".
-        strength: The correlation between the rules of two tasks that are fully alike.
-        scale: The prior standard deviation of a typical row's logit.
-        in_label_space: Whether its posterior is exact, and not through inducing rows.
-        log_evidence: The estimate of the log marginal likelihood.
-        loo_log_likelihood: The sum of each label's log probability given the others.
-        weight: Its share in the average.
-        converged: Whether every step was finite.
-    """
-
-    features: str
-    sharing: str
-    strength: float
-    scale: float
-    in_label_space: bool
-    log_evidence: float = np.nan
-    loo_log_likelihood: float = np.nan
-    weight: float = np.nan
-    converged: bool = False
-
-
-@dataclasses.dataclass(frozen=True)
-class Member:
-    """One fit of the additive model. Tasks are alike by their labels, or else by their rows.
-
-    Attributes:
-        sharpness: The calibrating factor that the sites' pulls include.
-    """
-
-    covariance: Covariance
-    family: additive.Family
-    sites: Sites  # in the order of the labels
-    like_labels: LabelRelatedness | None
-    weight: float
-    sharpness: float = 1.0
-
-    def voter(self, training: TrainingSet) -> Voter:
-        order = training.solver.order(training.num_labels)
-        labels, loadings = (
-            training.labels(order, self.like_labels),
-            training.loadings(self.like_labels),
-        )
-        posterior = training.solver.condition(self.covariance, labels, self.sites.take(order))
-        of_new_task = np.zeros(0) if self.like_labels is None else self.like_labels.typical
-        return Voter(
-            posterior=posterior,
-            family=self.family,
-            weight=self.weight,
-            loadings=np.vstack([loadings, pad_to(of_new_task, MAX_FACTORS), loadings.mean(axis=0)]),
-            goes_by_rows=self.like_labels is None,
-        )
-
-    def task_correlations(self, training: TrainingSet) -> TaskMatrix:
-        shared, own, alike = rule_variances(self.covariance).sum(axis=0)
-        loadings = training.loadings(self.like_labels)
-        own = own * np.exp(2 * self.covariance.log_task_scales[: len(loadings)]) + 1e-30
-        return correlations(shared + alike * loadings @ loadings.T + np.diag(own))
-
-
-def rule_variances(
-    covariance: Covariance, loadings: Float[Array, "tasks factors"] | None = None
-) -> Float[Array, "terms 3"]:
-    """What each term adds to the variance of a task's rule, under each relation.
-
-    With the tasks' `loadings` it is for a typical one. A level is no rule, so adds nothing, unless
-    the model has only levels.
-    """
-    likeness = 1 if loadings is None else np.mean(np.sum(loadings**2, axis=1))
-    counts = covariance.is_rule | ~covariance.is_rule.any()
-    return np.asarray(covariance.variances)[:, :NUM_RELATIONS] * counts[:, None] * [1, 1, likeness]
-
-
-def before_labels(training: TrainingSet) -> Member:
-    """The typical prior, for a model that has nothing to learn from yet."""
-    rest = training.sources, 1.0, training.config, training.encoding.dtype
-    prior, nothing = typical_covariance(training.terms, training.blank_row, *rest), np.zeros((1, 0))
-    return Member(jax.device_get(prior), additive.Gaussian(), Sites(nothing, nothing), None, 1.0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,15 +33,26 @@ class AdaptiveModel:
     """
 
     training: TrainingSet
-    members: tuple[Member, ...] = ()  # of the candidates that have weight
+    members: tuple[Weighted, ...] = ()  # The heaviest Gaussian process comes first.
     candidates: tuple[Candidate, ...] = ()
     is_addition: Mask | None = None  # the labels since the hyperparameters were learnt, if known
-    shapes: ShapeMember | None = None
 
     @property
     def labeled(self) -> Tasks:
         """The labeled rows, with all task ids and classes."""
         return self.training.labeled
+
+    @property
+    def problem(self) -> Problem:
+        """The first member's. All have the same outputs and classes."""
+        return self.members[0].member.problem
+
+    @property
+    def processes(self) -> list[tuple[float, GaussianProcess]]:
+        """The members that are Gaussian processes, with weights that add up to one."""
+        found = [(w, one) for one, w, _ in self.members if isinstance(one, GaussianProcess)]
+        total = sum(weight for weight, _ in found)
+        return [(weight / total, process) for weight, process in found]
 
     def check_trained(self) -> None:
         if not self.candidates:
@@ -150,28 +65,43 @@ class AdaptiveModel:
     @property
     def task_correlations(self) -> TaskMatrix:
         """The prior correlations of the tasks' rules, whatever their levels."""
-        members = self.members or [before_labels(self.training)]
-        return sum(member.weight * member.task_correlations(self.training) for member in members)
+        if not self.members:
+            return task_correlations(before_labels(self.training), self.training.loadings(None))
+        return sum(
+            weight * task_correlations(process.covariance, process.loadings)
+            for weight, process in self.processes
+        )
 
     @functools.cached_property
     def predictor(self) -> Predictor:
         """The model as a JAX function."""
         self.check_trained()
         make_room()
-        training = self.training
-        voters = tuple(member.voter(training) for member in self.members)
-        if self.shapes is not None:
-            rest = 1 - self.shapes.weight
-            voters = tuple(dataclasses.replace(one, weight=rest * one.weight) for one in voters)
-            voters += (_shape_voter(self.shapes, training),)
-        return Predictor(training.encoding, training.targets, training.prepared.relatedness, voters)
+        return self.predictor_given(True)
+
+    def predictor_given(self, shown: Mask | bool) -> Predictor:
+        """The same from the labels that are `shown`, with the hyperparameters that all gave."""
+        components = tuple(_component(weighted, shown) for weighted in self.members)
+        return Predictor(self.training.encoding, self.training.prepared.relatedness, components)
 
 
-def _shape_voter(member: ShapeMember, training: TrainingSet) -> Voter:
-    count = member.posterior.slopes.shape[1]
-    family = additive.Softmax(count) if count > 1 else additive.Bernoulli()
-    loadings = np.zeros((training.labeled.num_tasks + 2, MAX_FACTORS))
-    return Voter(member.posterior, family, member.weight, loadings, goes_by_rows=False)
+def _component(weighted: Weighted, shown: Mask | bool) -> Component:
+    member, weight, calibration = weighted
+    fitted = member.problem.training.loadings(member.like_labels)
+    of_new_task = np.zeros(0) if member.like_labels is None else member.like_labels.typical
+    return Component(
+        posterior=member.posterior(calibration, shown),
+        targets=calibrated_targets(member, calibration),
+        weight=weight,
+        loadings=np.vstack([fitted, pad_to(of_new_task, MAX_FACTORS), fitted.mean(axis=0)]),
+        goes_by_rows=member.like_labels is None,
+    )
+
+
+def before_labels(training: TrainingSet) -> Covariance:
+    """The typical prior, for a model that has nothing to learn from yet."""
+    rest = training.sources, 1.0, training.config, training.encoding.dtype
+    return jax.device_get(typical_covariance(training.terms, training.blank_row, *rest))
 
 
 def locate(model: AdaptiveModel, tasks: Tasks) -> Tasks:

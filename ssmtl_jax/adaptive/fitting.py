@@ -1,19 +1,17 @@
 """Fits the adaptive model to `Tasks`, and takes in more labels. All on the host."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import numpy as np
 
 from ssmtl_jax._core.shapes import Key
 from ssmtl_jax.adaptive.additions import with_additions
-from ssmtl_jax.adaptive.choice import choose
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate, with_fitted_classes
 from ssmtl_jax.adaptive.inputs.preparation import prepare
+from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.inputs.training import Recipe, TrainingSet
-from ssmtl_jax.adaptive.members import first_fit, fit_members
-from ssmtl_jax.adaptive.shape_weight import with_shapes
+from ssmtl_jax.adaptive.members.roster import fit_members
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import Ledger, Mode
 from ssmtl_jax.data.targets import joined_classes, recode
@@ -62,10 +60,11 @@ def gather(
 def learn(training: TrainingSet, progress: bool = False) -> AdaptiveModel:
     if not training.is_learnable:
         return AdaptiveModel(training)
-    training, first = choose(training, functools.partial(first_fit, progress=progress))
-    members, candidates = fit_members(training, progress, first=first)
-    is_addition = np.zeros(training.num_labels, bool)
-    return with_shapes(AdaptiveModel(training, members, candidates, is_addition))
+    problems = [Problem.of(training, targets) for targets in training.possible_targets()]
+    recipe, has_one_output = training.recipe, training.labeled.outputs is None
+    may_vary = recipe.target == "real" and recipe.family is None and has_one_output
+    members, candidates = fit_members(problems, progress, may_vary)
+    return AdaptiveModel(training, members, candidates, np.zeros(training.num_labels, bool))
 
 
 def update(

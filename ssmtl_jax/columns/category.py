@@ -16,6 +16,9 @@ from ssmtl_jax.data.names import name_key, spelling_matters
 
 MAX_ONE_HOT = 32
 
+_OTHER = np.iinfo(np.int32).max
+"""The level that stands for all those which the fit did not have."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Category(ColumnKind):
@@ -68,7 +71,8 @@ class Category(ColumnKind):
             if len(levels) > MAX_ONE_HOT:
                 encoders.append(Levels(int(column), levels))
             elif len(levels) > 1:
-                encoders.append(OneHot(int(column), levels, counts / counts.sum()))
+                levels, shares = np.append(levels, _OTHER), np.append(counts / counts.sum(), 0)
+                encoders.append(OneHot(int(column), levels.astype(np.int32), shares))
         return encoders
 
 
@@ -130,13 +134,18 @@ class OneHot(Levels):
     def covers(self, table: Table) -> bool:
         return bool(np.isin(_codes(table, self.column), self.levels).all())
 
+    def has_each_level(self, table: Table) -> bool:
+        """Whether these rows have all the levels that the fit had."""
+        return bool(np.isin(self.levels[self.shares > 0], _codes(table, self.column)).all())
+
     def knowing(self, table: Table) -> Self:
         return self
 
 
 def centred_one_hot(codes: Column, levels: Array, shares: Array) -> Float[Array, "rows levels"]:
-    """A level that the fit did not have gets the mean of the others, which is zero."""
+    """An unseen level is `_OTHER`. Without that among the `levels`, it is their mean: zero."""
     xp, is_level = namespace(codes), codes[:, None] == levels
+    is_level |= (levels == _OTHER) & ~is_level.any(axis=1, keepdims=True)
     return (is_level - shares) * is_level.any(axis=1, keepdims=True) / one_hot_spread(shares, xp)
 
 

@@ -34,7 +34,7 @@ from ssmtl_jax.estimators.any_table import AnyTableEstimator
 from ssmtl_jax.relations.groupings import TASK
 
 _MOST_DRAWS = 10_000
-_SHOWN = "features sharing strength scale weight log_evidence loo_log_likelihood"
+_SHOWN = "features likelihood sharing strength scale weight log_evidence loo_log_likelihood"
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -196,7 +196,7 @@ class AdaptiveEstimator(AnyTableEstimator):
     def terms_(self) -> list[additive.Term]:
         check_is_fitted(self)
         self._require(bool(self.model_.candidates), "labels")
-        return list(self.model_.members[0].covariance.terms)
+        return list(self.model_.processes[0][1].covariance.terms)
 
     @property
     def output_correlations_(self) -> Float[Array, "outputs outputs"]:

@@ -37,14 +37,15 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
     It has the same settings and attributes, less those about classes, and these.
 
     Args:
-        target: "real" lets the labels choose among "normal", "positive", "often_zero", "share",
-            "robust" and "varying_noise", which can also be named. Or "count". Or, with two columns
+        target: "real" mixes whichever suit the labels of "normal", "positive", "often_zero",
+            "share", "robust" and "varying_noise", which can also be named. Or "count".
+            Or, with two columns
             in `y`: "binomial" (successes, trials), "censored" (low, high, either of which may be
             infinite) or "measured" (estimate, standard error). Or an `adaptive.additive.Family`.
         exposure_column: For counts, the column that holds each row's time or size at risk.
 
     Attributes:
-        likelihood_: The one in use, such as "positive" or "positive, robust".
+        likelihood_: That of the heaviest member, such as "positive" or "positive, robust".
 
     Example:
         >>> X = [["oak", 1.0], ["ash", 2.0], ["oak", None], ["ash", 4.0], ["oak", 5.0]]
@@ -99,7 +100,7 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
     def likelihood_(self) -> str:
         check_is_fitted(self)
         self._require(bool(self.model_.candidates), "labels")
-        return self.model_.training.targets.name
+        return self.model_.problem.targets.name
 
     def predict_draws(
         self, X: Any, task: Any = None, count: int = 100, random_state: Any = 0

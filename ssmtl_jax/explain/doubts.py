@@ -10,18 +10,18 @@ from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.explain.calculations.leaving_out import LeftOut
 from ssmtl_jax.explain.calculations.novelty import remoteness
-from ssmtl_jax.explain.calculations.skill import Judge
+from ssmtl_jax.explain.calculations.skill import Scorer
 
 _SUSPECT_SHARE = 0.05
 _REMOTE = 1.5
 _REMOTE_SHARE = 0.2
 
 
-def suspects(judge: Judge, found: LeftOut, given: Tasks | None) -> Table:
-    surprise, ledger = judge.surprise(found) * (judge.weights > 0), judge.training.ledger
+def suspects(scorer: Scorer, found: LeftOut, given: Tasks | None) -> Table:
+    surprise, ledger = scorer.surprise(found) * (scorer.weights > 0), scorer.training.ledger
     worst = np.argsort(-surprise, kind="stable")[: int(np.ceil(_SUSPECT_SHARE * len(surprise)))]
-    (row, output), labeled = judge.training.cells[:, worst], ledger.rows
-    columns: dict[str, Any] = {"task": labeled.ids[judge.task[worst]]}
+    (row, output), labeled = scorer.training.cells[:, worst], ledger.rows
+    columns: dict[str, Any] = {"task": labeled.ids[scorer.task[worst]]}
     if given is not None:
         source, places = ledger.find_all(given)[0], np.full(labeled.num_rows, NONE)
         places[source[source != NONE]] = np.flatnonzero(source != NONE)
@@ -30,7 +30,7 @@ def suspects(judge: Judge, found: LeftOut, given: Tasks | None) -> Table:
         columns["id"] = labeled.row_ids[row]
     if labeled.outputs is not None:
         columns["output"] = [labeled.outputs[number] for number in output]
-    labels, expected = judge.labels[worst], found.expected[worst]
+    labels, expected = scorer.labels[worst], found.expected[worst]
     if labeled.classes is None:
         low, high = found.quantiles[worst][:, [0, -1]].T
         columns |= {"label": labels, "expected": expected[:, 0], "low": low, "high": high}

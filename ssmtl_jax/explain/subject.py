@@ -21,7 +21,7 @@ class Subject(NamedTuple):
     @property
     def bounds(self) -> tuple[float, float]:
         """The least and the most that the prediction can be."""
-        targets = self.model.training.targets
+        targets = self.model.problem.targets
         low, high = (0, 1) if targets.has_classes else targets.bounds[:, self.quantity.output]
         return low, high
 

@@ -13,17 +13,13 @@ from ssmtl_jax._core.shapes import Column
 from ssmtl_jax._display.table import Table, as_html
 from ssmtl_jax.adaptive import AdaptiveModel
 from ssmtl_jax.adaptive.additive.prior.covariance import OWN, SHARED
-from ssmtl_jax.adaptive.inputs.training import TrainingSet
 from ssmtl_jax.data.settings import read_tails
-from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.explain import doubts
 from ssmtl_jax.explain.calculations.leaving_out import LEVELS, LeftOut, cross_fit, leave_out
-from ssmtl_jax.explain.calculations.skill import Judge
+from ssmtl_jax.explain.calculations.skill import Scorer
 from ssmtl_jax.explain.subject import trained_model
 
-_FORWARD = (
-    "The rows to predict lie after the labels, so the last times were predicted from earlier ones."
-)
+_FORWARD = "The table is a panel to forecast, so its last times were predicted from earlier ones."
 _FEWEST_LABELS = 10
 _SHOWN_ROWS = 5
 # Two labels each help to predict the other, so their losses are not independent. That can double
@@ -79,7 +75,7 @@ def report(
 ) -> Report:
     """Check a fitted adaptive estimator against its own labels, each predicted from the others.
 
-    If the unlabeled rows lie after the labels in time, only earlier labels predict later ones.
+    In a panel to forecast, only earlier labels predict later ones.
 
     Args:
         X: The table of the fit, or any other rows. With it, suspects get their positions in it,
@@ -99,36 +95,27 @@ def report(
     if fitted.training.num_labels < _FEWEST_LABELS:
         raise ValueError(f"A report needs {_FEWEST_LABELS} labels. Ask suggest which to add.")
     rows = None if X is None else model._read_query(X, task, y=None, row_ids=None)
-    is_forward = _lie_after_labels(fitted.training, rows)
-    judge, found = Judge(fitted.training, is_forward), leave_out(fitted, is_forward)
+    is_forward = fitted.training.is_forecast
+    scorer, found = Scorer(fitted.problem, is_forward), leave_out(fitted, is_forward)
     relations: dict[str, int | None] = {"this model": None}
     if compare and np.count_nonzero(fitted.labeled.sizes) > 1:
         relations |= {"no sharing": OWN, "pooling": SHARED}
     rivals = {
-        name: judge.losses(cross_fit(fitted.training, only, model.progress, is_forward).expected)
+        name: scorer.losses(cross_fit(fitted, only, model.progress, is_forward).expected)
         for name, only in relations.items()
     }
-    flattered = judge.losses(found.expected)
-    losses = judge.corrected(flattered, rivals["this model"])
-    scores = _scores(judge, losses, flattered, rivals, z)
-    calibration, unfamiliar = _calibration(judge, found, z), doubts.unfamiliar(fitted, rows)
+    flattered = scorer.losses(found.expected)
+    losses = scorer.corrected(flattered, rivals["this model"])
+    scores = _scores(scorer, losses, flattered, rivals, z)
+    calibration, unfamiliar = _calibration(scorer, found, z), doubts.unfamiliar(fitted, rows)
     return Report(
         _summary(fitted, scores, calibration, *unfamiliar, level) + (_FORWARD,) * is_forward,
         scores,
-        _by_task(judge, losses, z),
+        _by_task(scorer, losses, z),
         calibration,
-        doubts.suspects(Judge(fitted.training), leave_out(fitted) if is_forward else found, rows),
+        doubts.suspects(Scorer(fitted.problem), leave_out(fitted) if is_forward else found, rows),
         *unfamiliar,
     )
-
-
-def _lie_after_labels(training: TrainingSet, rows: Tasks | None) -> bool:
-    """Whether most unlabeled rows of a panel do: those given, or else those of the fit."""
-    if (column := training.prepared.kinds.time_column) is None or training.times is None:
-        return False
-    times = (rows or training.prepared.sample).column(column)
-    later = np.sum(times > training.times.max())
-    return bool(later > 0 and 2 * later >= len(times) - len(training.times))
 
 
 def _skill(ratio: Any, relative_error: Any, z: float) -> dict[str, Any]:
@@ -138,58 +125,58 @@ def _skill(ratio: Any, relative_error: Any, z: float) -> dict[str, Any]:
 
 
 def _scores(
-    judge: Judge, losses: Column, flattered: Column, rivals: dict[str, Column], z: float
+    scorer: Scorer, losses: Column, flattered: Column, rivals: dict[str, Column], z: float
 ) -> Table:
     """`flattered` is `losses` before their correction for tuning.
 
     `rivals` holds each model's cross-fitted losses, which give the gaps between them.
     """
-    baseline, count = judge.losses(None), np.count_nonzero(judge.weights)
+    baseline, count = scorer.losses(None), np.count_nonzero(scorer.weights)
     gaps = [own - rivals["this model"] for own in rivals.values()]
-    ratio, error = np.transpose([judge.ratio(losses + gap, baseline) for gap in gaps])
+    ratio, error = np.transpose([scorer.ratio(losses + gap, baseline) for gap in gaps])
     # The rows without labels are a sample too, taken as no smaller than that of the labels.
     others = max(
-        judge.training.prepared.num_rows * judge.training.labeled.num_outputs - count, count
+        scorer.training.prepared.num_rows * scorer.training.labeled.num_outputs - count, count
     )
     # The correction for tuning is a rule of thumb, which may be wrong by half.
-    correction = judge.ratio(losses, baseline)[0] - judge.ratio(flattered, baseline)[0]
+    correction = scorer.ratio(losses, baseline)[0] - scorer.ratio(flattered, baseline)[0]
     error = np.hypot(error * np.sqrt(_DEPENDENCE + count / others), correction / 2)
     columns = {"model": list(rivals)} | _skill(ratio, error / np.maximum(ratio, 1e-12), z)
     if len(rivals) > 1:
-        lead, error = np.transpose([judge.ratio(gap, baseline) for gap in gaps])
+        lead, error = np.transpose([scorer.ratio(gap, baseline) for gap in gaps])
         lead[0], error = np.nan, error * np.sqrt(_DEPENDENCE)
         columns |= {"lead": lead, "lead_low": lead - z * error, "lead_high": lead + z * error}
     title = "Expected skill" + ", and this model's lead" * (len(rivals) > 1)
     return Table(columns, title, "0 is a constant's, and 1 is perfect")
 
 
-def _by_task(judge: Judge, losses: Column, z: float) -> Table:
-    ids = judge.training.labeled.ids
+def _by_task(scorer: Scorer, losses: Column, z: float) -> Table:
+    ids = scorer.training.labeled.ids
     counts, totals, squares = (
-        np.bincount(judge.task, judge.weights**power, len(ids)) for power in (0, 1, 2)
+        np.bincount(scorer.task, scorer.weights**power, len(ids)) for power in (0, 1, 2)
     )
     kept = np.flatnonzero(totals > 0)
-    means = np.bincount(judge.task, judge.weights * losses, len(ids))[kept] / totals[kept]
+    means = np.bincount(scorer.task, scorer.weights * losses, len(ids))[kept] / totals[kept]
     # A few labels cannot tell their own spread, so all tasks' is used.
     spread = (
         np.sqrt(_DEPENDENCE)
-        * losses[judge.weights > 0].std()
-        / (losses[judge.weights > 0].mean() or 1)
+        * losses[scorer.weights > 0].std()
+        / (losses[scorer.weights > 0].mean() or 1)
     )
     columns = {"task": ids[kept], "labels": counts[kept].astype(int)}
     columns |= _skill(means, spread * np.sqrt(squares[kept]) / totals[kept], z)
     return Table(columns, "Expected skill by task, the worst first").take(np.argsort(-means))
 
 
-def _calibration(judge: Judge, found: LeftOut, z: float) -> Table:
-    is_used = judge.weights > 0
+def _calibration(scorer: Scorer, found: LeftOut, z: float) -> Table:
+    is_used = scorer.weights > 0
     if found.quantiles.size:
-        bins = list(judge.are_held(found.quantiles)[is_used].T)
+        bins = list(scorer.are_held(found.quantiles)[is_used].T)
         stated = 1 - 2 * LEVELS[: len(bins)][::-1]
         title = "Calibration: how often intervals hold the label"
     else:
         classes = slice(1 if found.expected.shape[1] == 2 else 0, None)
-        chances, truth = (own[is_used, classes].ravel() for own in (found.expected, judge.truth))
+        chances, truth = (own[is_used, classes].ravel() for own in (found.expected, scorer.truth))
         # Narrower at the ends, where a rare class has all its probabilities.
         groups = group_rows(np.digitize(chances, [0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97]))
         bins, title = [truth[own] for _, own in groups], "Calibration: how often a class occurs"

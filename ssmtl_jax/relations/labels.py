@@ -19,12 +19,10 @@ class LabelRelatedness:
 
     Attributes:
         typical: Those of a task without labels.
-        log_cost: Occam's factor: what fitting these to the labels takes from the evidence.
     """
 
     loadings: Float[Array, "tasks factors"]
     typical: Float[Array, " factors"]
-    log_cost: float
 
     @property
     def disagreement(self) -> float:
@@ -61,14 +59,9 @@ def fit_label_relatedness(
         centre = loadings.mean(axis=0)
         spread = loadings.var(axis=0) + np.einsum("tjj->j", uncertainty) / num_tasks + 1e-4
 
-    volume = num_tasks * np.log(spread).sum() - np.linalg.slogdet(uncertainty)[1].sum()
-    cost = (np.sum((loadings - centre) ** 2 / spread) + volume) / 2
     loadings /= np.sqrt(np.sum(loadings**2, axis=1) + np.einsum("tjj->t", uncertainty))[:, None]
-    # Only λ's direction is kept, so the cost is at most tasks · (log 2 + axes - 1) + log tasks.
-    axes = np.sum(np.linalg.svd(loadings, compute_uv=False) ** 2 > 0.1 * num_tasks)
-    cost = min(cost, num_tasks * (np.log(2) + max(axes - 1, 0))) + np.log(num_tasks)
     typical = centre / np.sqrt(centre @ centre + spread.sum())
-    return LabelRelatedness(loadings, typical, float(cost))
+    return LabelRelatedness(loadings, typical)
 
 
 def _components(x: Array) -> Array:

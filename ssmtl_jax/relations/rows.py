@@ -102,6 +102,20 @@ class RowRelatedness:
         """Of length at most one. Their products approximate the kernel."""
         return project(self.kernel(self.positions(means, counts), self.landmarks), self.projection)
 
+    def expected_loadings(
+        self, means: Float[Array, "tasks features"], counts: Array
+    ) -> Float[Array, "tasks _"]:
+        """Their mean over the positions that a task's rows allow. Few rows give short ones."""
+        xp, doubt = (
+            namespace(means, counts),
+            self.noise_ratio / (counts[:, None] + self.noise_ratio),
+        )
+        # The mean of a Gaussian kernel over a Gaussian position is a wider and lower one.
+        widths = self.width + 2 * doubt * self.landmarks.var(axis=0)
+        gaps = self.positions(means, counts)[:, None] - self.landmarks
+        logs = xp.log(self.width / widths)[:, None] / 2 - gaps**2 / widths[:, None]
+        return project(xp.exp(logs.sum(axis=2)), self.projection)
+
 
 def fit_row_relatedness(tasks: TaskMeans) -> RowRelatedness:
     """Keep the directions in which the means spread further than sampling noise can take them."""

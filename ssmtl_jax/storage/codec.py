@@ -8,7 +8,7 @@ from typing import Any
 from ssmtl_jax.storage.plain import LaterRecordError, Record, map_items
 from ssmtl_jax.storage.records import Schema
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _FORMAT_KEY = "_ssmtl_format"
 
 # The modules that have `SCHEMAS`. Each is imported only once those before it have been searched,
@@ -29,6 +29,7 @@ _LEGACY_MODULES = (
     "storage.legacy.second_ledger",
     "storage.legacy.first_features",
     "storage.legacy.first_model",
+    "storage.legacy.third_model",
 )
 
 
@@ -61,7 +62,7 @@ def from_records(value: Any) -> Any:
     if schema is None or value.version > schema.version:
         raise LaterRecordError(f"version {value.version} of the record {value.kind!r}")
     if value.version < schema.version:
-        from ssmtl_jax.storage.legacy.second_records import upgrade
+        from ssmtl_jax.storage.legacy.third_records import upgrade
 
         return upgrade(value, from_records, schema)
     if unknown := value.fields.keys() - inspect.signature(schema.read).parameters.keys():

@@ -26,7 +26,7 @@ def updated(model, rows, y=Y, **options):
 
 
 def scales(model):
-    return model.model_.members[0].covariance.log_scales
+    return model.model_.members[0].member.covariance.log_scales
 
 
 @pytest.fixture(scope="module")
@@ -37,12 +37,12 @@ def model():
 def test_added_labels_give_the_exact_posterior_under_the_kept_hyperparameters(model):
     more = updated(model, slice(100, 110))
     assert np.array_equal(scales(more), scales(model))
-    training, (member,) = more.model_.training, more.model_.members
-    labels = training.labels(np.arange(110), None)
+    member = more.model_.members[0].member
+    labels = member.problem.labels(np.arange(110), None)
     kernel = np.asarray(member.covariance(labels.rows, labels.rows), float)
     noise = np.diag(member.family.noise(labels.rows.task) ** 2)
     wanted = kernel @ np.linalg.solve(kernel + noise, member.family.warp(labels.y))
-    found = more.predictor().voters[0].posterior.marginals(labels.rows)[0][0]
+    found = more.predictor().components[0].posterior.marginals(labels.rows)[0][0]
     assert_allclose(found, wanted, atol=2e-3)
 
 

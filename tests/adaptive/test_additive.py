@@ -114,13 +114,13 @@ def test_the_gaussian_family_is_an_exact_gaussian_process(gaussian):
 
 def test_leaving_one_out_equals_conditioning_on_the_others(gaussian):
     labels, state, kernel = gaussian
-    noisy, wanted = kernel + np.exp(-1.4) * np.eye(24), 0
+    noisy = kernel + np.exp(-1.4) * np.eye(24)
+    (mean,), (variance,) = scores.left_out(state.covariance, labels, state.sites)
     for row in range(24):
         rest = np.arange(24) != row
         weights = np.linalg.solve(noisy[rest][:, rest], noisy[rest, row])
-        deviation = np.sqrt(noisy[row, row] - weights @ noisy[rest, row])
-        wanted += stats.norm.logpdf(Y[row], weights @ Y[rest], deviation)
-    assert_allclose(scores.score(labels, state, False)[1].left_out, wanted, atol=0.05)
+        wanted = weights @ Y[rest], kernel[row, row] - weights @ noisy[rest, row]
+        assert_allclose([mean[row], variance[row]], wanted, atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -334,8 +334,8 @@ def test_the_real_familys_density_mean_and_quantiles_agree(skew, float64):
 
 
 @pytest.mark.parametrize("family", [families.Positive(np.zeros(1)), additive.Count()])
-def test_a_damped_family_grows_as_a_square_root_and_its_mean_is_that_of_its_draws(family):
-    damped, variance = family.damped_past(20.0), np.array([0.5])
+def test_a_log_link_ends_as_a_square_root_and_its_mean_is_that_of_its_draws(family):
+    damped, variance = dataclasses.replace(family, largest=20.0), np.array([0.5])
     low, far, further = (damped.mean(np.array([f]), variance, 0) for f in (0.0, 100.0, 400.0))
     assert_allclose(low, family.mean(np.zeros(1), variance, 0), rtol=1e-3)
     assert_allclose(further / far, 2, rtol=0.02)
@@ -345,8 +345,15 @@ def test_a_damped_family_grows_as_a_square_root_and_its_mean_is_that_of_its_draw
     assert_allclose(damped.mean(np.array([3.0]), variance, 0), draws.mean(), rtol=0.02)
 
 
+def test_a_count_has_the_same_mean_in_its_likelihood_as_in_predictions():
+    family, f, counts = additive.Count(largest=20.0), jnp.array([5.0]), np.arange(600.0)
+    chances = np.exp(family.class_log_probs(f, counts, 0))
+    assert_allclose(chances @ counts, family.mean(f, 0 * f, 0), rtol=1e-3)
+    assert_allclose(chances[41:].sum(), family.survival(f, 0 * f, 0, 40.5), rtol=1e-3)
+
+
 def test_a_damped_warp_is_undone_and_has_no_kink(float64):
-    family = families.Positive(np.zeros(1), 0.0, typical=3.0, spread=0.7).damped_past(20.0)
+    family = families.Positive(np.zeros(1), 0.0, typical=3.0, spread=0.7, largest=20.0)
     y = np.array([0.1, 19.999, 20.001, 500.0])
     assert_allclose(family.unwarp(family.warp(y)), y)
     assert_allclose(*jax.vmap(family.log_slope)(y[1:3]), atol=1e-3)

@@ -154,18 +154,13 @@ def test_landmine_with_20_labels():
     assert aucs(model, data, y).mean() > 0.745
 
 
-def test_a_few_labels_of_a_rare_class_keep_the_scales_near_their_prior():
+def test_a_few_labels_of_a_rare_class_do_not_make_it_overconfident():
     data = linear_tasks([1] * 8)
-    y = np.where(np.arange(560) % 5, np.nan, data.X[:, 0] * data.X[:, 1] > 0.9)
-
-    def distance_from_prior(config):
-        model = AdaptiveMTLClassifier(config=config).fit(data.X, y).model_
-        covariance = model.members[0].covariance
-        scales = covariance.log_scales.ravel()
-        return scales @ config.scale_precision(covariance.is_rule, 3) @ scales
-
-    config = adaptive.additive.Config
-    assert distance_from_prior(config()) < distance_from_prior(config(most_caution=1.0)) / 2
+    truth, is_known = data.X[:, 0] * data.X[:, 1] > 0.9, np.arange(560) % 5 == 0
+    chances = AdaptiveMTLClassifier().fit(data.X, np.where(is_known, truth, np.nan))
+    chances = chances.predict_proba(data.X)[~is_known, 1]
+    assert abs(chances.mean() - truth[~is_known].mean()) < 0.04
+    assert np.where(truth[~is_known], chances, 1 - chances).min() > 0.005
 
 
 def test_tables_of_similar_width_share_a_compilation(compilations):

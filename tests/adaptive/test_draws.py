@@ -71,12 +71,12 @@ def check_draws(draws, mean, covariance, sums):
 def test_under_each_solver(solver, num_rows):
     (table, y), (groupings, config) = simulate(num_rows), CASES[solver]
     model = AdaptiveMTLRegressor(task_column=groupings, config=config).fit(table, y)
-    assert type(model.model_.training.solver).__name__ == solver
+    assert type(model.model_.problem.solver).__name__ == solver
     (rows,) = Query(model.model_, model._read_query(table, None)).points(np.arange(num_rows))
     sums = np.r_[
         np.eye(12)[table.site].T, np.eye(40)[table.ward].T[:5], [np.ones(num_rows), table.a]
     ]
-    check(model.predictor().voters[0].posterior, rows[:num_rows], sums)
+    check(model.predictor().components[0].posterior, rows[:num_rows], sums)
 
 
 def test_equal_rows_share_their_doubt_but_not_their_noise():
@@ -120,4 +120,4 @@ def test_in_blocks_and_with_several_outputs(monkeypatch, optimized):
         cells, rows=cells.rows[:300], row=cells.row[:600], output=cells.output[:600]
     )
     sums = np.r_[np.kron(np.eye(12)[table.site].T, [1, -1]), [np.arange(600) % 2]]
-    check(model.predictor().voters[0].posterior, cells, sums)
+    check(model.predictor().components[0].posterior, cells, sums)

@@ -71,7 +71,7 @@ def test_a_label_matrix_in_pieces_equals_one_program(float64, host):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(70, 2)), rng.normal(size=(70, 3))
     model = AdaptiveMTLRegressor().fit(X, np.where(y > -1, y + X[:, :1], np.nan), np.arange(70) % 3)
-    posterior = model.predictor().voters[0].posterior
+    posterior = model.predictor().components[0].posterior
     covariance, cells = jax.device_get((posterior.covariance, posterior.labeled))
     slope = rng.normal(size=(len(cells.row),) * 2)
 

@@ -5,13 +5,12 @@ import pickle
 import jax
 import numpy as np
 import pytest
-from scipy.special import log_softmax
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 
 import ssmtl_jax as sj
 from ssmtl_jax import explain
-from ssmtl_jax.adaptive.shapes import experts, stacking
+from ssmtl_jax.adaptive.members.shapes import experts, strengths
 from ssmtl_jax.estimators import AdaptiveMTLClassifier
 from ssmtl_jax.features.neighbour_graph import fit_neighbour_graph
 
@@ -71,9 +70,8 @@ def test_stacking_finds_the_expert_that_made_the_labels():
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(5, 4000, 4))
     y = (2 * scores[1] + rng.gumbel(size=(4000, 4))).argmax(axis=1)
-    stack = stacking.most_probable(np.ones(5), scores, y, np.ones(4000))
-    np.testing.assert_allclose(stack.strengths, [0, 2, 0, 0, 0], atol=0.15)
-    assert stack.left_out < log_softmax(2 * scores[1], axis=1)[np.arange(4000), y].sum() + 3
+    found = strengths.most_probable(np.ones(5), scores, y, np.ones(4000))
+    np.testing.assert_allclose(found, [0, 2, 0, 0, 0], atol=0.15)
 
 
 def test_one_label_a_class_is_accurate_and_knows_it(model):

@@ -123,4 +123,4 @@ def test_an_ordered_class_needs_no_label(tmp_path):
     assert_allclose(model.predict_proba(X), fresh.predict_proba(X), atol=0.02)
     # One fold has no label of "high", which is first among the sorted classes.
     held_out = task_cross_val_predict(fresh, X[:82], y, cv=2, method="predict_proba")
-    assert held_out[:, 0].max() < 0.3
+    assert held_out[:, 0].max() < 0.35

@@ -83,8 +83,8 @@ def test_results_have_the_shapes_of_scikit_learns_forests(classifier):
 
 
 def test_features_are_held_once(classifier):
-    training = classifier.model_.training
-    labels = training.labels(training.solver.order(training.num_labels), None)
+    problem = classifier.model_.problem
+    labels = problem.labels(problem.solver.order(problem.training.num_labels), None)
     assert len(labels.rows.rows.task) <= 128 < IS_KNOWN.sum() <= len(labels.y)
 
 

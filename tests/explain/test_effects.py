@@ -100,15 +100,15 @@ def test_a_variance_is_that_of_the_posteriors_draws(fitted):
     found = contrasts.contrast(model.model_, tasks, weights, contrasts.Quantity())
     (rows,), posterior = (
         Query(model.model_, tasks).points(np.arange(6)),
-        model.predictor().voters[0].posterior,
+        model.predictor().components[0].posterior,
     )
     mean, joint = posterior.marginals(rows)[0][0, :6], posterior.joint(rows)[0, :6, :6]
     draws = np.random.default_rng(0).multivariate_normal(
         np.array(mean), np.array(joint), 20_000, tol=1e-4
     )
     values = (
-        model.model_.members[0].family.unwarp(draws.astype(np.float32))
-        * model.model_.training.targets.scales[0, 0]
+        model.model_.members[0].member.family.unwarp(draws.astype(np.float32))
+        * model.model_.problem.targets.scales[0, 0]
     )
     assert_allclose(found.variance, np.var(values @ weights[0]), rtol=0.07)
 

@@ -14,7 +14,6 @@ from ssmtl_jax import explain
 from ssmtl_jax.adaptive.additive import families
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor
 from ssmtl_jax.explain.calculations import populations
-from ssmtl_jax.explain.calculations.reshaping import reshaped
 
 pytestmark = pytest.mark.usefixtures("optimized")
 
@@ -179,21 +178,6 @@ def test_a_censored_or_measured_row_is_drawn_from_its_posterior():
         assert (
             stats.kstest(draw(keys, np.zeros(1), np.array(y, float), 0), truth.cdf).statistic < 0.03
         )
-
-
-def test_reshaping_gives_the_labels_shares_and_lets_no_gross_error_spread():
-    rng = np.random.default_rng(0)
-    labels = np.r_[rng.exponential(size=2000), np.full(20_000, np.nan)]
-    labels[:20] = 1e6
-    found = reshaped(rng.normal(1, 1, len(labels)), labels, rng)
-    assert_allclose(
-        [np.mean(found < end) for end in (0.2, 2)], stats.expon.cdf([0.2, 2]), atol=0.02
-    )
-    assert found.max() < 7
-    labels[:2000] = rng.poisson(0.5, 2000)
-    counts = reshaped(rng.poisson(0.2, len(labels)) * 1.0, labels, rng)
-    assert_allclose(np.mean(counts == 0), np.exp(-0.5), atol=0.03)
-    assert not (counts % 1).any()
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 3)), min_size=1, max_size=300))

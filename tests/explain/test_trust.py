@@ -21,8 +21,8 @@ def fit(y, task=TASK, **settings):
 
 def test_left_out_predictions_are_an_exact_gaussian_processs():
     model = fit(X[:, 0] + NOISE / 2, target=additive.Gaussian()).model_
-    (member,), folds = model.members, leaving_out._folds(model.training)
-    labels = model.training.labels(np.arange(120), member.like_labels)
+    ((member, *_),), folds = model.members, leaving_out._folds(model.problem)
+    labels = model.problem.labels(np.arange(120), member.like_labels)
     centre, scale, noise = member.family.centre, member.family.scale, member.family.inner.log_noise
     kernel = scale**2 * np.asarray(member.covariance(labels.rows, labels.rows), float)
     found = leaving_out.leave_out(model).expected[:, 0]

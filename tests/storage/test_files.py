@@ -107,8 +107,8 @@ def write(path, content, version=1, array=b""):
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(ValueError, match=r"format version 4.*Upgrade to 9\.0"):
-        sj.load(write(tmp_path / "x", None, version=4))
+    with pytest.raises(ValueError, match=r"format version 5.*Upgrade to 9\.0"):
+        sj.load(write(tmp_path / "x", None, version=5))
 
 
 def test_neither_pickles_nor_foreign_classes_are_loaded(tmp_path):

@@ -96,7 +96,7 @@ def test_a_public_class_stores_all_its_fields(tmp_path):
     for name in ("tasks", "scaler", "rbf", "result", "view_scaler", "draws", "parameters"):
         sj.save(parts[name], tmp_path / "x")
         manifest = json.loads(zipfile.ZipFile(tmp_path / "x").read("manifest.json"))
-        assert manifest["version"] == 3
+        assert manifest["version"] == 4
         assert manifest["content"]["fields"].keys() == {
             field.name for field in dataclasses.fields(parts[name])
         }

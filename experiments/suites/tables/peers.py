@@ -76,6 +76,10 @@ def catboost(table: Table, labeled: np.ndarray) -> np.ndarray:
     elif table.source.kind == "count":
         y = y / y[rows].mean()  # Its Poisson loss starts from a rate of one.
     train, check = (rows[part] for part in next(KFold(5, shuffle=True, random_state=0).split(rows)))
+    if table.has_classes:
+        check = check[
+            np.isin(y[check], y[train])
+        ]  # It refuses to score a class that it has not met.
     loss = {"real": "RMSE", "count": "Poisson", "binary": "Logloss"}.get(
         table.source.kind, "MultiClass"
     )

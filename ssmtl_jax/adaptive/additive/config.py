@@ -18,9 +18,6 @@ class Config:
         scale_spreads: A term's log scale is the typical one's plus four normal parts, with these
             deviations: one common to all kernels but the constant, one for their relation, one
             for its kernel, and its own.
-        few_events: With few labels outside the commonest class, scales overfit. So below this
-            many, their prior's precision is multiplied by (few_events / that number)².
-        most_caution: The largest that this multiplier gets.
         relevance_spread: The scale of the Student's t prior on a column's log relevance, which
             all kernels share.
         own_relevance_spreads: The same for a kernel's addition to it. The second is for kernels
@@ -57,12 +54,6 @@ class Config:
         minmax_factors: The same for the member that goes by the overlap of counts alone.
         least_disagreement: How far the tasks' labels must disagree for a member to go by them.
         common_factor: In that member, the factor on the rules that all tasks share.
-        effective_labels: Members' scores are tempered by √(this / labels), past this many labels.
-        forecast_tempering: A further factor on those scores, which say little of a forecast.
-        forecast_scale: The factor on a forecast's learnt scales. It stands for the doubt about
-            them, and for a future that is less like the past than the past is like itself.
-        sharpness_spread: The prior deviation of the log of the factor that calibrates classes.
-        least_weight: A member with less, beside the heaviest one's, is dropped.
     """
 
     terms: tuple[tuple[str, tuple[float, ...]], ...] = (
@@ -76,8 +67,6 @@ class Config:
         ("manifold", (0.55, 0.15, 0.35)),
     )
     scale_spreads: tuple[float, float, float, float] = (1.0, 0.6, 0.6, 0.6)
-    few_events: float = 80.0
-    most_caution: float = 4.0
     relevance_spread: float = 0.5
     own_relevance_spreads: tuple[float, float] = (0.5, 1.3)
     width_spread: float = 0.8
@@ -115,11 +104,6 @@ class Config:
     minmax_factors: tuple[float, float] = (3.0, 0.01)
     least_disagreement: float = 0.2
     common_factor: float = 0.2
-    effective_labels: int = 16
-    forecast_tempering: float = 0.03
-    forecast_scale: float = 1.35
-    sharpness_spread: float = 0.2
-    least_weight: float = 0.05
 
     def scale_precision(
         self, is_rule: Bool[Array, " terms"], num_relations: int

@@ -28,6 +28,7 @@ class Rows:
         groups: Its level in each further grouping.
         missing: One for each view that it lacks. That view's features are zero.
         identity: Equal for the same row, and for no others. Views and outputs need it.
+        unplaced: The doubt about its task's loadings, as a squared length that they lack.
     """
 
     features: dict[str, Float[Array, "rows _"]]
@@ -37,6 +38,7 @@ class Rows:
     groups: tuple[Positions, ...] = ()
     missing: Float[Array, "rows views"] | None = None
     identity: Positions | None = None
+    unplaced: Float[Array, " rows"] | None = None
 
     def __getitem__(self, rows: Array) -> "Rows":
         return jax.tree.map(lambda leaf: leaf[rows], self)
@@ -92,7 +94,6 @@ class Sources:
         views: One where a column is in a view.
         view_features: For the blocks that are weighed view by view, each feature's view.
         output_loadings: Where those of a label matrix's outputs start.
-        caution: A factor on the precision of the scales' prior.
     """
 
     features: dict[str, Int[Array, " _"]]
@@ -104,7 +105,6 @@ class Sources:
     views: Float[Array, "columns views"] | None = None
     view_features: dict[str, Int[Array, " _"]] | None = None
     output_loadings: Float[Array, "outputs rank"] | None = None
-    caution: Scalar = 1.0
 
 
 def from_features(

@@ -91,12 +91,26 @@ def gram(covariance: Covariance, a: Points, b: Points | None = None) -> Float[Ar
         return covariance.between_cells(a, other, between_rows).astype(covariance.dtype)
     assert isinstance(a, Rows)
     assert isinstance(b, Rows | None)
-    matrix = np.empty((len(a.task), len((b or a).task)), covariance.dtype)
-    for rows, columns, tile in _over_tiles(_gram, BUSY, covariance, a, b):
-        part = matrix[rows, columns]
-        part[:] = tile[: part.shape[0], : part.shape[1]]
+    return _from_tiles(_gram, covariance, a, b)
+
+
+def term_grams(covariance: Covariance, rows: Rows) -> Float[Array, "terms n n"]:
+    """Each term's kernel within the `rows`, without its scales and relations."""
+    if not _has_tiles(covariance, rows, rows):
+        return _whole_term_grams(covariance, rows, rows)
+    return _from_tiles(Covariance.term_grams, covariance, rows, None)
+
+
+def _from_tiles(
+    function: Callable[..., Array], covariance: Covariance, a: Rows, b: Rows | None
+) -> Float[Array, "*stacked n m"]:
+    tiles = _over_tiles(function, BUSY, covariance, a, b)
+    matrix = np.empty((*tiles[0][2].shape[:-2], len(a.task), len((b or a).task)), covariance.dtype)
+    for rows, columns, tile in tiles:
+        part = matrix[..., rows, columns]
+        part[:] = tile[..., : part.shape[-2], : part.shape[-1]]
         if b is None:
-            matrix[columns, rows] = part.T
+            matrix[..., columns, rows] = part.mT
     return matrix
 
 
@@ -180,6 +194,7 @@ def _pull_back(covariance: Covariance, a: Points, b: Points, slope: Array) -> Ar
 
 
 _whole_gram, _whole_pull_back = piece(_gram, BUSY), piece(_pull_back)
+_whole_term_grams = piece(Covariance.term_grams, BUSY)
 
 
 def _has_tiles(covariance: Covariance, a: Points, b: Points) -> bool:
@@ -227,9 +242,7 @@ def _on_leaves(function: Callable[..., Array], structures: tuple, options: Optio
 def _for_tiles(covariance: Covariance) -> Covariance:
     """With only what K between rows needs, in plain types, so that fits share the programs."""
     emphasis = np.broadcast_to(covariance.sources.emphasis, (len(covariance.terms), 3))
-    sources = dataclasses.replace(
-        covariance.sources, emphasis=emphasis, caution=1.0, output_loadings=None
-    )
+    sources = dataclasses.replace(covariance.sources, emphasis=emphasis, output_loadings=None)
     plain = dataclasses.replace(covariance, outputs=None, sources=sources, config=_DEFAULT)
     return jax.tree.map(np.asarray, plain)
 

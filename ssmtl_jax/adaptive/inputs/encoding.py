@@ -72,7 +72,8 @@ class Encoding:
             )
             for grouping in self.groupings
         )
-        return Rows(blocks, codes, task, x[:, :0].astype(self.dtype), groups, missing, identity)
+        loadings, unplaced = xp.zeros((x.shape[0], 0), self.dtype), xp.zeros_like(task, self.dtype)
+        return Rows(blocks, codes, task, loadings, groups, missing, identity, unplaced)
 
     def sources(self, num_tasks: int) -> Sources:
         """With spare places, so that similar tables and further tasks share a compilation."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -19,6 +19,8 @@ _FEWEST_FOR_A_SPREAD = 5
 _FEWEST_TO_CHOOSE = 16
 _FEWEST_FOR_OWN_UNITS = 12
 _LEAST_WITHIN = 0.4  # of all the spread. With less, the changes would be lost in float32.
+_FAR = 8  # in deviations
+_SHIFT = 0.02  # of a series' mean, which gives its zeros a logarithm
 _UNBOUNDED = -np.inf, np.inf
 
 
@@ -29,26 +31,33 @@ class Coding(NamedTuple):
     base: float = 0.0
     units: Float[Array, "2 places"] | None = None
     ranks: Int[Array, " classes"] = np.zeros(0, int)
-    events: float = np.inf
     name: str = ""
     bounds: tuple[float, float] = _UNBOUNDED
+    is_whole: bool = False
 
 
 def _real(labeled: Tasks, num_tasks: int) -> list[Coding]:
     """The normal family, and any other that the labels' shape suggests."""
-    y, found = labeled.labels, _bounded(labeled, num_tasks)
+    normal, others = _bounded(labeled, num_tasks), _suggested_by_shape(labeled, num_tasks)
+    # In a long tail the largest labels are real, and a normal fit could only take them for errors.
+    if others and _has_wild_labels(normal[0], labeled):
+        return others
+    return _guarded(normal, labeled) + others
+
+
+def _suggested_by_shape(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    y = labeled.labels
     if len(y) < _FEWEST_TO_CHOOSE or y.min() < 0 or len(np.unique(y)) < 5:
-        return found
+        return []
     amounts, whole = y[y > 0], _whole(y)
     low, middle, high = np.quantile(amounts, [0.02, 0.5, 0.98])
-    is_skewed = high > 2 * low and high - middle > 1.25 * (middle - low)
     if whole and np.mean(np.abs(y / whole - 0.5) > 0.4) > 0.05:
-        found += _share(labeled, num_tasks)
-    elif is_skewed and y.min() > 0:
-        found += _positive(labeled, num_tasks)
-    elif is_skewed and len(amounts) >= _FEWEST_FOR_A_SPREAD:
-        found += _often_zero(labeled, num_tasks)
-    return found
+        return _share(labeled, num_tasks)
+    if not (high > 2 * low and high - middle > 1.25 * (middle - low)):
+        return []
+    if y.min() > 0:
+        return _positive(labeled, num_tasks)
+    return _often_zero(labeled, num_tasks) if len(amounts) >= _FEWEST_FOR_A_SPREAD else []
 
 
 def _whole(y: Column) -> float | None:
@@ -64,12 +73,33 @@ def _normal(labeled: Tasks, num_tasks: int) -> list[Coding]:
     return [Coding(families.Real(np.zeros(num_tasks)), units=target_units(labeled), name="normal")]
 
 
+def _has_wild_labels(normal: Coding, labeled: Tasks) -> bool:
+    """Whether one is so far from all others that it would ruin a normal fit."""
+    assert normal.units is not None
+    centres, scales = normal.units[:, labeled.index]
+    return bool(np.any(np.abs(labeled.labels - centres) > _FAR * scales))
+
+
+def _guarded(codings: list[Coding], labeled: Tasks) -> list[Coding]:
+    return [with_gross_errors(c) if _has_wild_labels(c, labeled) else c for c in codings]
+
+
+def alike_for_all(codings: list[Coding]) -> list[Coding]:
+    """A label matrix has one kind of family, so all outputs allow gross errors if one does."""
+    are_robust = [isinstance(coding.family, families.Robust) for coding in codings]
+    pairs = zip(codings, are_robust, strict=True)
+    return [
+        own if is_robust == any(are_robust) else with_gross_errors(own) for own, is_robust in pairs
+    ]
+
+
 def _bounded(labeled: Tasks, num_tasks: int) -> list[Coding]:
     """Labels that are never negative, or never above a whole, keep their predictions so."""
     y, units = labeled.labels, target_units(labeled)
     is_bounded = y.min() >= 0 and len(y) >= _FEWEST_TO_CHOOSE
     bounds = (y.min() / 1000, _whole(y) or np.inf) if is_bounded else _UNBOUNDED
-    # The family's ends are for its means. They are the widest that any task's units give.
+    # The family needs the bounds too, to find the mean of what is cut off at them. Where tasks
+    # have units of their own, it gets the widest.
     ends = (np.c_[list(bounds)] - units[0]) / units[1]
     ends = np.array([ends[0].min() - 1e-4, ends[1].max() + 1e-4]).clip(-OPEN, OPEN)
     family = families.Real(np.zeros(num_tasks), ends=ends)
@@ -82,7 +112,7 @@ def _amounts(y: Column, num_tasks: int) -> families.Positive:
         np.zeros(num_tasks),
         typical=np.exp(logs.mean()),
         spread=logs.std() or 1,
-        largest=2 * y.max(),
+        largest=y.max(),
     )
 
 
@@ -110,24 +140,66 @@ def _share(labeled: Tasks, num_tasks: int) -> list[Coding]:
     return [Coding(family, name="share", bounds=(0.0, whole))]
 
 
-def in_own_units(normal: Coding, labeled: Tasks) -> Coding | None:
-    """Each task's series scaled to one spread, so that small and large ones share their shapes.
+def _series_of_numbers(labeled: Tasks, num_tasks: int, usual: list[Coding]) -> list[Coding]:
+    """A series may move by steps of one size, or by shares of its level, and may start late."""
+    y, found = labeled.labels, _normal_in_own_units(labeled, usual)
+    names = {own.name for own in found}
+    if len(y) >= _FEWEST_TO_CHOOSE and y.min() >= 0 < y.max() and "share" not in names:
+        others = (_positive,) if y.min() > 0 else (_shifted, _often_zero)
+        found += [
+            own for find in others for own in find(labeled, num_tasks) if own.name not in names
+        ]
+    return found
 
-    Their levels keep their places among one another, so a new task is as uncertain as before.
+
+def _series_of_counts(labeled: Tasks, num_tasks: int, usual: list[Coding]) -> list[Coding]:
+    y, found = labeled.labels, _normal_in_own_units(labeled, usual)
+    if _has_other_scales(labeled) and y.any() and not y.all():
+        found += _rounded(_often_zero(labeled, num_tasks))
+    return found
+
+
+def _has_other_scales(counts: Tasks) -> bool:
+    """An exposure is an offset on the logarithmic scale, and has no place on any other."""
+    return counts.exposure is None and counts.num_rows >= _FEWEST_TO_CHOOSE
+
+
+def _rounded(codings: list[Coding]) -> list[Coding]:
+    return [own._replace(bounds=(0.0, np.inf), is_whole=True) for own in codings]
+
+
+def _shifted(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    """Amounts, once a little has been added to each series."""
+    y, count = labeled.labels, labeled.num_tasks + 1
+    means = np.bincount(labeled.index, y, count) / np.bincount(labeled.index, None, count).clip(1)
+    units = np.array([-_SHIFT * np.where(means > 0, means, y.mean()), np.full(count, y.mean())])
+    family = _amounts((y - units[0, labeled.index]) / y.mean(), num_tasks)
+    return [Coding(family, units=units, name="positive, shifted", bounds=(0.0, np.inf))]
+
+
+def _normal_in_own_units(labeled: Tasks, codings: list[Coding]) -> list[Coding]:
+    """`codings`, but the normal one scales each series to one spread, if they are long enough.
+
+    Small and large ones then share their shapes. Their levels keep their places among one another,
+    so a new task is as uncertain as before.
     """
     count, y = labeled.sizes, labeled.labels
     means = np.bincount(labeled.index, y, labeled.num_tasks) / count.clip(1)
     squares = np.bincount(labeled.index, (y - means[labeled.index]) ** 2, labeled.num_tasks)
     is_known = (count >= _FEWEST_FOR_A_SPREAD) & (squares > 0)
     if is_known.sum() < 2 or np.median(count) < _FEWEST_FOR_OWN_UNITS:
-        return None
+        return list(codings)
     spreads, total = np.sqrt(squares[is_known] / count[is_known]), y.std()
     scales = spreads / np.clip(np.median(spreads) / total, _LEAST_WITHIN, 1)
     levels = ((means[is_known] - y.mean()) / total).clip(-3, 3)
     units = np.tile([[y.mean()], [total]], labeled.num_tasks + 1)
     units[:, np.flatnonzero(is_known)] = means[is_known] - scales * levels, scales
-    family = families.Real(np.zeros_like(normal.family.task_noise))  # type: ignore[attr-defined]
-    return normal._replace(family=family, units=units, name="normal, own units")
+
+    def rescaled(normal: Any) -> Coding:
+        family = families.Real(normal.family.task_noise)
+        return normal._replace(family=family, units=units, name="normal, own units")
+
+    return [rescaled(own) if own.name == "normal" else own for own in codings]
 
 
 def with_gross_errors(coding: Coding) -> Coding:
@@ -139,20 +211,28 @@ def with_varying_noise(coding: Coding) -> Coding:
 
 
 def _wrapped(coding: Coding, wrapper: type, name: str) -> Coding:
-    name = name if coding.name == "normal" else f"{coding.name}, {name}"
-    return coding._replace(family=wrapper(coding.family), name=name)
+    return coding._replace(family=wrapper(coding.family), name=joined_name(coding.name, name))
+
+
+def joined_name(inner: str, wrapper: str) -> str:
+    return wrapper if inner == "normal" else f"{inner}, {wrapper}"
 
 
 def _count(labeled: Tasks, num_tasks: int) -> list[Coding]:
     y, weights = labeled.labels, labeled.weights_or_ones
     rate = (weights @ y + 0.5) / (weights @ labeled.exposure_or_ones)
     # With an exposure, a row that is yet to come may have any count.
-    largest = OPEN if labeled.exposure is not None else 2 * y.max() + 10
+    largest = OPEN if labeled.exposure is not None else y.max() + 1
     # Started with too little overdispersion, a fit would take it for a rough signal, and stay so.
     expected = rate * labeled.exposure_or_ones
     excess = max(weights @ ((y - expected) ** 2 - expected) / (weights @ expected**2), 0.05)
-    family = families.Count(0.3 - np.log(excess), np.array([1.0, largest, 1.0]))
-    return [Coding(family, float(np.log(rate)), name="count")]
+    family = families.Count(0.3 - np.log(excess), largest)
+    found = [Coding(family, float(np.log(rate)), name="count", is_whole=True)]
+    if not _has_other_scales(labeled):
+        return found
+    # Effects may add up, where a logarithm would have them multiply.
+    (normal,) = _bounded(labeled, num_tasks)
+    return found if _has_wild_labels(normal, labeled) else found + _rounded([normal])
 
 
 def _binomial(labeled: Tasks, num_tasks: int) -> list[Coding]:
@@ -192,6 +272,8 @@ class Likelihood:
 
     Attributes:
         codings: From one output's labels and the room for tasks, the families to compare.
+        for_matrix: If not those, the one for each output of a label matrix.
+        for_series: From those, the ones for a panel to forecast.
         allows: Which labels (labels, parts) are possible, and
         rule: that in words.
         ends: The least and the most that each label's value can be. Predictions are compared with
@@ -204,6 +286,8 @@ class Likelihood:
     allows: Callable[[np.ndarray], np.ndarray] = lambda y: (np.abs(y) < OPEN).all(axis=1)
     rule: str = "finite numbers"
     num_parts: int = 1
+    for_matrix: Callable[[Tasks, int], list[Coding]] | None = None
+    for_series: Callable[[Tasks, int, list[Coding]], list[Coding]] = lambda *given: given[-1]
     ends: Callable[[np.ndarray], Float[Array, "labels 2"]] = lambda y: y[:, [0, 0]]
     errors: Callable[[np.ndarray, Column], Column] = lambda y, expected: 0 * expected
 
@@ -213,8 +297,12 @@ def _are_whole(y: np.ndarray) -> np.ndarray:
 
 
 LIKELIHOODS = {
-    "real": Likelihood(_real),
-    "normal": Likelihood(_normal),
+    "real": Likelihood(
+        _real,
+        for_matrix=lambda labeled, room: _guarded(_bounded(labeled, room), labeled),
+        for_series=_series_of_numbers,
+    ),
+    "normal": Likelihood(lambda labeled, room: _guarded(_normal(labeled, room), labeled)),
     "positive": Likelihood(_positive, lambda y: y[:, 0] > 0, "above zero"),
     "often_zero": Likelihood(_often_zero, lambda y: y[:, 0] >= 0, "zero or more"),
     "share": Likelihood(_share, lambda y: np.abs(y[:, 0] - 50) <= 50, "from 0 to 1, or to 100"),
@@ -224,6 +312,7 @@ LIKELIHOODS = {
         _count,
         _are_whole,
         "whole numbers of zero or more. For rates, give the counts and an exposure_column",
+        for_series=_series_of_counts,
     ),
     "binomial": Likelihood(
         _binomial,

@@ -58,10 +58,7 @@ class Prepared:
 
     @functools.cached_property
     def task_loadings(self) -> Float[Array, "tasks factors"]:
-        return self.loadings(self.means)
-
-    def loadings(self, tasks: TaskMeans) -> Float[Array, "tasks factors"]:
-        return row_loadings(self.relatedness, tasks.means, tasks.counts)
+        return row_loadings(self.relatedness, self.means.means, self.means.counts)
 
     def embed(self, tasks: Tasks) -> TaskMeans:
         return _embed(self.features, tasks)

@@ -8,24 +8,25 @@ from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.moments import correlations
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive.additive.prior.covariance import NUM_RELATIONS, OWN, Covariance
-from ssmtl_jax.adaptive.ensemble import AdaptiveModel, rule_variances
+from ssmtl_jax.adaptive.ensemble import AdaptiveModel
+from ssmtl_jax.adaptive.members.process import rule_variances
 
 
 def output_correlations(model: AdaptiveModel) -> Float[Array, "outputs outputs"]:
     """Between the latent values of one row's outputs, leaving out the tasks' levels."""
     total = 0
-    for member in model.members:
-        covariance, loadings = member.covariance, model.training.loadings(member.like_labels)
+    for weight, process in model.processes:
+        covariance, loadings = process.covariance, process.loadings
         assert covariance.outputs is not None
         rules = rule_variances(covariance, loadings).sum() * np.asarray(covariance.outputs.rules)
-        total += member.weight * (rules + covariance.row_root @ covariance.row_root.T)
+        total += weight * (rules + covariance.row_root @ covariance.row_root.T)
     return correlations(np.asarray(total, float))
 
 
 def grouping_scales(model: AdaptiveModel) -> Float[Array, " groupings"]:
     """The prior deviation of a level's effect on a typical row: for the tasks, then the others."""
     variances = np.sum(
-        [member.weight * member.covariance.variances.sum(axis=0) for member in model.members],
+        [weight * own.covariance.variances.sum(axis=0) for weight, own in model.processes],
         axis=0,
     )
     return np.sqrt(np.r_[variances[OWN], variances[NUM_RELATIONS:]])
@@ -33,7 +34,10 @@ def grouping_scales(model: AdaptiveModel) -> Float[Array, " groupings"]:
 
 def view_weights(model: AdaptiveModel) -> Float[Array, " views"]:
     """Each view's share of the variance of the rules."""
-    total = sum(m.weight * np.asarray(_view_variances(m.covariance), float) for m in model.members)
+    total = sum(
+        weight * np.asarray(_view_variances(process.covariance), float)
+        for weight, process in model.processes
+    )
     return total / np.sum(total)
 
 

@@ -3,17 +3,14 @@
 import functools
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core.shapes import Array, Scalar
-from ssmtl_jax.adaptive.additive import Family
-from ssmtl_jax.adaptive.additive.families import Latents
+from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive.additive.learning.scores import class_summary
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
+from ssmtl_jax.adaptive.members.predictive import Mixture
 from ssmtl_jax.adaptive.predicting.queries import Query
-from ssmtl_jax.adaptive.predictor import expectation
 from ssmtl_jax.data.multiclass import positive_classes
 from ssmtl_jax.data.tasks import Tasks
 
@@ -47,15 +44,21 @@ def predict(model: AdaptiveModel, tasks: Tasks) -> Prediction:
 @functools.singledispatch
 def predict_classes(model: AdaptiveModel, tasks: Tasks) -> list[Prediction]:
     """One for each output."""
-    predictor, predictions = model.predictor, []
-    summaries = Query(model, tasks).summarize(class_summary, predictor.targets.ranks)
-    for output, count in enumerate(predictor.targets.class_counts):
-        chances, means, variances = np.moveaxis(summaries[:, :, output, :, :count], 2, 0)
-        chances, mean = predictor.average(chances), predictor.average(means)
-        deviation = np.sqrt(predictor.average(variances + (means - mean) ** 2))
+    summaries, predictions = Query(model, tasks).answer(_class_summaries), []
+    for output, count in enumerate(model.predictor.targets.class_counts):
+        chances, mean, deviation = summaries[:, output, :, :count].swapaxes(0, 1)
         chances, shown = chances / chances.sum(axis=1, keepdims=True), positive_classes(count)
         predictions.append(Prediction(chances, mean[:, shown], deviation[:, shown]))
     return predictions
+
+
+def _class_summaries(mixture: Mixture) -> Float[Array, "cells 3 classes"]:
+    """Each class's probability, and the mean and the deviation of its log odds."""
+    own = [one.summarize(class_summary, one.targets.ranks[one.output]) for one in mixture.members]
+    chances, means, variances = np.moveaxis(np.array(own, float), 2, 0)
+    average = functools.partial(np.average, axis=0, weights=mixture.weights)
+    deviation = np.sqrt(average(variances + (means - average(means)) ** 2))
+    return np.stack([average(chances), average(means), deviation], axis=1)
 
 
 @functools.singledispatch
@@ -68,42 +71,14 @@ def class_probabilities(model: AdaptiveModel, tasks: Tasks) -> list[Float[Array,
 
 def expectations(query: Query) -> Float[Array, "rows outputs k"]:
     """Each class's probability, or the mean of a number."""
-    ranks = query.model.predictor.targets.ranks
-    return _averaged(query, query.summarize(expectation, ranks))
+    return query.answer(lambda mixture: mixture.expectations())
 
 
 def quantiles(query: Query, levels: Float[Array, " k"]) -> Float[Array, "rows outputs k"]:
-    """Of a new label. The members' quantiles are averaged."""
-    return _averaged(query, query.summarize(_quantiles, levels))
+    """Of a new label."""
+    return query.answer(lambda mixture: mixture.quantiles(levels))
 
 
 def survival(query: Query, values: Float[Array, " k"]) -> Float[Array, "rows outputs k"]:
     """The probability that a new label is above each of the `values`."""
-    predictor, targets = query.model.predictor, query.model.predictor.targets
-    found = np.zeros((query.tasks.num_rows, query.num_outputs, len(values)))
-    # Tasks with units of their own see other values.
-    units, group = np.unique(
-        np.stack([targets.centres, targets.scales], 1), axis=0, return_inverse=True
-    )
-    group = group[predictor.place(query.position)]
-    for number in np.unique(group):
-        centres, scales = units[number, :, :, None]
-        chances = predictor.average(query.summarize(_survival, (values - centres) / scales))
-        found[group == number] = chances[group == number]
-    low, high = targets.bounds[:, :, None]
-    return np.where(values < low, 1, np.where(values >= high, 0, found.clip(0, 1)))
-
-
-def _survival(family: Family, mean: Latents, variance: Latents, task: Scalar, y: Array) -> Array:
-    return jax.vmap(lambda one: family.survival(mean, variance, task, one))(y)
-
-
-def _averaged(query: Query, by_member: Array) -> Float[Array, "rows outputs k"]:
-    predictor = query.model.predictor
-    return predictor.targets.decode(predictor.average(by_member), predictor.place(query.position))
-
-
-def _quantiles(
-    family: Family, mean: Latents, variance: Latents, task: Scalar, levels: Array
-) -> Array:
-    return jax.vmap(lambda level: family.quantile(mean, variance, task, level))(levels)
+    return query.answer(lambda mixture: mixture.survival(values))

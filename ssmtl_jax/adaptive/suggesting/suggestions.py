@@ -16,6 +16,7 @@ from ssmtl_jax.adaptive.ensemble import (
     before_labels,
     with_fitted_classes,
 )
+from ssmtl_jax.adaptive.members.predictive import Mixture
 from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.adaptive.suggesting.batches import Belief, Request, choose_cells
 from ssmtl_jax.data.ledger import NONE
@@ -74,7 +75,7 @@ def _before_labels(query: Query, pool: np.ndarray) -> list[Belief]:
     rows = training.encoding.rows(training.encoding.encode(padded, NONE), padded.index)
     loadings = np.r_[training.loadings(None), query.new_loadings[labeled.num_tasks :]]
     rows = dataclasses.replace(rows, loadings=loadings[rows.task].astype(training.encoding.dtype))
-    prior = np.array(gram(before_labels(training).covariance, rows), np.float64)
+    prior = np.array(gram(before_labels(training), rows), np.float64)
     free, held = slice(len(pool)), slice(len(pool), both.num_rows)
     noisy, cross = prior[held, held] + np.eye(both.num_rows - len(pool)), prior[held, free]
     covariance = prior[free, free] - cross.T @ np.linalg.solve(noisy, cross)
@@ -82,17 +83,18 @@ def _before_labels(query: Query, pool: np.ndarray) -> list[Belief]:
 
 
 class _AfterLabels:
-    """What the heaviest member believes about the cells of a query. Each is predicted once."""
+    """What the heaviest Gaussian process believes about a query's cells, each predicted once."""
 
     def __init__(self, query: Query) -> None:
-        self.query, self.predictor = query, query.model.predictor
+        predictor = query.predictor
+        self.predictor = dataclasses.replace(predictor, components=predictor.components[:1])
+        self.query = Query(query.model, query.tasks, query.known, self.predictor)
         self.known: dict[int, Float[Array, "outputs 2 latents"]] = {}
 
     def _moments(self, cells: Positions) -> Float[Array, "2 latents cells"]:
         rows, outputs = np.divmod(cells, self.query.num_outputs)
         if new := sorted(set(rows.tolist()) - self.known.keys()):
-            ranks = self.predictor.targets.ranks
-            found = self.query.of_heaviest(_doubt, ranks, np.array(new))
+            found = self.query.answer(_doubts, np.array(new))
             self.known.update(zip(new, found, strict=True))
         pairs = zip(rows.tolist(), outputs, strict=True)
         return np.stack([self.known[row][output] for row, output in pairs], axis=-1)
@@ -105,9 +107,14 @@ class _AfterLabels:
         latents = np.argsort(-np.sum(precision * variance, axis=1))[:_MAX_LATENTS]
         # A probability moves by p(1 - p) times the move in its logit. That is the precision too.
         slope = precision if self.predictor.targets.has_classes else np.ones_like(precision)
-        posterior, size = self.predictor.voters[0].posterior, len(pool)
+        posterior, size = self.predictor.components[0].posterior, len(pool)
         joint = np.asarray(posterior.joint(self.query.points(pool)[0], latents))[:, :size, :size]
         return [*map(Belief, joint, precision[latents], slope[latents])]
+
+
+def _doubts(mixture: Mixture) -> Float[Array, "cells 2 latents"]:
+    (member,) = mixture.members
+    return member.summarize(_doubt, member.targets.ranks[member.output])
 
 
 def _doubt(family: Any, mean: Array, variance: Array, task: Array, classes: Array) -> Array:

@@ -4,6 +4,7 @@ Every explanation is such a sum, over rows that are made by mixing the columns o
 """
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -19,8 +20,8 @@ from ssmtl_jax.adaptive.additive.inputs import AVERAGE_TASK, Cells, Points
 from ssmtl_jax.adaptive.additive.pieces import piece
 from ssmtl_jax.adaptive.additive.sites import ByLatent
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
+from ssmtl_jax.adaptive.members.predictive import expectation
 from ssmtl_jax.adaptive.predicting.queries import Query
-from ssmtl_jax.adaptive.predictor import expectation
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
 
@@ -59,32 +60,40 @@ def contrast(
     query.position = np.where(is_average, AVERAGE_TASK, query.position)
     if new_loadings is not None:
         query.new_loadings = new_loadings
-    targets, dtype, output = predictor.targets, predictor.encoding.dtype, quantity.output
-    place = predictor.place(query.position)
-    centre, scale = targets.centres[place, output], targets.scales[place, output]
     x, position, placed = query.encode(np.arange(count), BLOCK)
-    told, offset = (grid[:, output] for grid in predictor.places_and_offsets(x, position))
-    rank = targets.ranks[output, quantity.position : quantity.position + 1].astype(dtype)
-    sums, by_member = pad_to(weights * scale, len(weights), BLOCK).astype(dtype), []
-    for voter, rows in zip(predictor.voters, predictor.rows(x, position, placed), strict=True):
+    dtype, task, output = (
+        predictor.encoding.dtype,
+        predictor.task(position),
+        np.full(BLOCK, quantity.output),
+    )
+    rank = predictor.targets.ranks[quantity.output, quantity.position :][:1].astype(dtype)
+    weights, by_member = pad_to(weights, len(weights), BLOCK), []
+    for component, rows in zip(
+        predictor.components, predictor.rows(x, position, placed), strict=True
+    ):
+        posterior, targets = component.posterior, component.targets
         points: Points = rows
         of_rules = points
         if predictor.encoding.has_outputs:
-            points = Cells(rows, np.arange(BLOCK), np.full(BLOCK, output))
+            points = Cells(rows, np.arange(BLOCK), output)
             # Made-up rows are copies of one another, so a row's own effect cancels in a difference.
             of_rules = dataclasses.replace(points, has_row_effects=False)
-        mean, variance = map(np.asarray, voter.posterior.marginals(points))
-        values, slopes = _with_slopes(voter.family, mean + offset, variance, told, rank)
-        values = centre + scale * require_finite(values[:count], "predictions")
-        values = values.clip(*targets.bounds[:, output])
-        variance = voter.posterior.variances_of_sums(of_rules, sums * slopes.T[:, None])
+        mean, variance = map(np.asarray, posterior.marginals(points))
+        mean = mean + targets.offset(predictor.encoding.log_exposure(x), output).astype(dtype)
+        values, slopes = _with_slopes(
+            targets.family, mean, variance, targets.place(task, output), rank
+        )
+        values = targets.decode(require_finite(values, "predictions")[:, None], task, output)[:, 0]
+        slopes = slopes * targets.units(task, output)[1]
+        variance = posterior.variances_of_sums(
+            of_rules, (weights * slopes.T[:, None]).astype(dtype)
+        )
         variance = require_finite(np.asarray(variance), "variances of estimates").clip(0)
-        by_member.append((values, weights @ values, variance))
+        by_member.append((values[:count], weights @ values, variance))
     values, means, variances = map(np.array, zip(*by_member, strict=True))
-    mean = predictor.average(means)
-    return Contrasts(
-        predictor.average(values), mean, predictor.average(variances + (means - mean) ** 2)
-    )
+    average = functools.partial(np.average, axis=0, weights=predictor.weights)
+    mean = average(means)
+    return Contrasts(average(values), mean, average(variances + (means - mean) ** 2))
 
 
 @piece

@@ -14,7 +14,7 @@ _LEAST_USUAL = 0.4  # in standard deviations, for tables whose rows repeat
 
 def remoteness(model: AdaptiveModel, table: Table) -> Column:
     """Each row's distance to the nearest labeled one, over that which 99% of those are within."""
-    covariance, labeled = model.members[0].covariance, model.labeled
+    covariance, labeled = model.processes[0][1].covariance, model.labeled
     relevance = 1e-12 * covariance.sources.relevance + sum(
         variances.sum() * weights
         for term, variances, weights in zip(

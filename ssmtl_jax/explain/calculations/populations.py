@@ -9,20 +9,16 @@ import itertools
 from collections.abc import Iterator
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
 from ssmtl_jax import limits
-from ssmtl_jax._core.arrays import host_rng
-from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Scalar
-from ssmtl_jax.adaptive.additive import Family
-from ssmtl_jax.adaptive.additive.families import Latents
+from ssmtl_jax._core.shapes import Array, Column, Key, Positions
 from ssmtl_jax.adaptive.additive.inputs import Points, as_cells
+from ssmtl_jax.adaptive.members.predictive import Mixture
 from ssmtl_jax.adaptive.predicting.draws import labels_given_latents
 from ssmtl_jax.adaptive.predicting.queries import Query
-from ssmtl_jax.adaptive.predictor import Voter
-from ssmtl_jax.explain.calculations.reshaping import reshaped
+from ssmtl_jax.adaptive.predictor import Component
 
 MAX_GROUPS = 50_000
 
@@ -37,7 +33,7 @@ def draw_populations(
     query: Query, output: int, group: Positions, key: Key, count: int
 ) -> Iterator[Column]:
     """`count` times, each row's label: its own if it has one. Classes come as their positions."""
-    tasks, rng = query.tasks, host_rng(key)
+    tasks = query.tasks
     is_known = tasks.has_label[:, output]
     labels = np.where(is_known, tasks.label_matrix[:, output], np.nan)
     if tasks.further_parts is not None:
@@ -46,9 +42,8 @@ def draw_populations(
     if is_known.all():
         yield from [labels] * count
         return
-    has_classes = query.model.predictor.targets.has_classes
     for drawn in _draw_rows(query, output, group, None, key, count):
-        yield np.where(is_known, labels, drawn if has_classes else reshaped(drawn, labels, rng))
+        yield np.where(is_known, labels, drawn)
 
 
 def _draw_rows(
@@ -60,31 +55,27 @@ def _draw_rows(
     count: int,
 ) -> Iterator[Column]:
     """New labels for all rows. One of several `parts`, such as two ends, narrows its row's."""
-    predictor, num_rows = query.model.predictor, query.tasks.num_rows
-    targets, dtype = predictor.targets, predictor.encoding.dtype
-    cells = num_rows * query.num_outputs * targets.family.num_latents
-    advice = "Pass a few groups' rows at a time."
-    limits.check_memory(24.0 * cells * len(predictor.voters), "Estimating these groups", advice)
+    predictor, num_rows = query.predictor, query.tasks.num_rows
+    num_latents = sum(component.targets.family.num_latents for component in predictor.components)
+    needed = 24.0 * num_rows * query.num_outputs * num_latents
+    limits.check_memory(needed, "Estimating these groups", "Pass a few groups' rows at a time.")
     leaders, leader = _choose_leaders(group, query.position)
-    place, classes = predictor.place(query.position), targets.real_ranks[output]
-    told = np.full(num_rows, output) if predictor.encoding.has_outputs else place
-    parts = None if parts is None else parts.astype(dtype)
-    centres, scales = targets.centres[place, output], targets.scales[place, output]
-    moments = query.summarize(_moments, np.zeros(0))[:, :, output].astype(dtype)
+    cells = predictor.task(query.position), np.full(num_rows, output)
+    parts = None if parts is None else parts.astype(predictor.encoding.dtype)
+    moments = query.answer(_side_by_side)[:, output].astype(predictor.encoding.dtype)
     points = query.points(leaders * query.num_outputs + output)
-    shares = np.cumsum([0, *(voter.weight for voter in predictor.voters)])
+    shares = np.cumsum([0, *predictor.weights])
     counts = np.diff(np.round(count * shares / shares[-1])).astype(int)
-    at_once = max(_ROW_VALUES_AT_ONCE // moments[0].size, 1)
-    for number, voter in enumerate(predictor.voters):
+    for number, component in enumerate(predictor.components):
+        own, moments = np.split(moments, [component.targets.family.num_latents], axis=2)
+        (means, deviations), at_once = own.swapaxes(0, 1), max(_ROW_VALUES_AT_ONCE // own.size, 1)
         latent_key, label_key = jax.random.split(jax.random.fold_in(key, number))
-        means, deviations = moments[number].swapaxes(0, 1)
-        changes = _latent_changes(voter, latent_key, points[number], int(counts[number]))
+        changes = _latent_changes(component, latent_key, points[number], int(counts[number]))
         for start in range(0, counts[number], at_once):
             batch = np.array([*itertools.islice(changes, min(at_once, counts[number] - start))])
             latents = means + batch.mT[:, leader] * (deviations / deviations[leaders[leader]])
-            given = jax.random.fold_in(label_key, start), latents, told, classes, parts
-            drawn = labels_given_latents(voter.family, *given)
-            yield from (centres + scales * drawn).clip(*targets.bounds[:, output])
+            batch_key = jax.random.fold_in(label_key, start)
+            yield from labels_given_latents(component.targets, batch_key, latents, *cells, parts)
 
 
 def _choose_leaders(
@@ -95,7 +86,7 @@ def _choose_leaders(
     if len(sizes) > MAX_GROUPS:
         _, _, cell, sizes = np.unique_all(group)
     room = np.clip(_FEWEST_LEADERS_A_CELL * len(sizes), _LEADERS, MAX_GROUPS)
-    # Small cells lead themselves, and the large ones share the remaining room evenly.
+    # All rows of a small cell are drawn jointly. The large cells share the remaining room evenly.
     ordered = np.sort(sizes)
     evenly = (room - np.cumsum(ordered) + ordered) // np.arange(len(sizes), 0, -1)
     counts = np.minimum(sizes, max(evenly.max(), 1))
@@ -107,17 +98,23 @@ def _choose_leaders(
     return order[(turn < counts[cell])[order]], leader
 
 
-def _moments(family: Family, mean: Latents, variance: Latents, task: Scalar, _: Array) -> Array:
-    return jnp.stack([mean, jnp.sqrt(variance + 1e-12)])
+def _side_by_side(mixture: Mixture) -> Float[Array, "cells 2 latents"]:
+    """The means and the deviations of all members' latent values, with their offsets."""
+    found = []
+    for member in mixture.members:
+        mean = np.asarray(member.mean) + member.targets.offset(member.log_exposure, member.output)
+        deviation = np.sqrt(np.asarray(member.variance) + 1e-12)
+        found.append(np.stack([mean.T, deviation.T], axis=1))
+    return np.concatenate(found, axis=2)
 
 
 def _latent_changes(
-    voter: Voter, key: Key, points: Points, count: int
+    component: Component, key: Key, points: Points, count: int
 ) -> Iterator[Float[Array, "latents leaders"]]:
     """Joint draws less their mean, without end. About `count` will be asked for."""
-    size = len(as_cells(points).row) * voter.family.num_latents
+    size = len(as_cells(points).row) * component.targets.family.num_latents
     at_once = max(min(count, _VALUES_AT_ONCE // size), _FEWEST_DRAWS_AT_ONCE)
     while True:
         key, own_key = jax.random.split(key)
-        draws = voter.posterior.sample_for_host(own_key, points, at_once)
+        draws = component.posterior.sample_for_host(own_key, points, at_once)
         yield from (draws - draws.mean(axis=0)) * (at_once / (at_once - 1)) ** 0.5

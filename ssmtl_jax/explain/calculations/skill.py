@@ -16,16 +16,21 @@ from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.concordance import discordance
 from ssmtl_jax._core.shapes import Array, Column, Mask, Positions
 from ssmtl_jax.adaptive.inputs.likelihoods import LIKELIHOODS
+from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.inputs.training import TrainingSet
 from ssmtl_jax.explain.calculations.leaving_out import FORWARD_FOLDS, LEVELS, LeftOut
 
 
 @dataclasses.dataclass(frozen=True)
-class Judge:
-    """Holds the labels, numbered row by row, and judges predictions of them."""
+class Scorer:
+    """Holds the labels, numbered row by row, and scores predictions of them."""
 
-    training: TrainingSet
-    is_forward: bool = False  # Only the labels of a panel's last times are then judged.
+    problem: Problem
+    is_forward: bool = False  # Only the labels of a panel's last times are then scored.
+
+    @property
+    def training(self) -> TrainingSet:
+        return self.problem.training
 
     @functools.cached_property
     def ends(self) -> Shaped[Array, "labels 2"]:
@@ -61,7 +66,7 @@ class Judge:
 
     @functools.cached_property
     def truth(self) -> Float[Array, "labels k"]:
-        count = self.training.targets.ranks.shape[1]
+        count = self.problem.targets.ranks.shape[1]
         return np.eye(count)[self.labels] if count else self.labels[:, None]
 
     def losses(self, expected: Float[Array, "labels k"] | None) -> Column:
@@ -86,7 +91,7 @@ class Judge:
             return 2 * np.sum(xlogy(truth, truth / expected) - truth + expected, axis=1)
         gaps = truth - expected
         if recipe.ranks is not None:
-            gaps = gaps[:, np.argsort(self.training.targets.ranks[output])].cumsum(axis=1)
+            gaps = gaps[:, np.argsort(self.problem.targets.ranks[output])].cumsum(axis=1)
         return np.sum(gaps**2, axis=1)
 
     def corrected(self, left_out: Column, cross_fitted: Column) -> Column:
@@ -95,7 +100,7 @@ class Judge:
         Tuning lowers the loss of the labels that it saw by some d, and raises that of others by d.
         Tuning on half as many raises it by 2d, so the truth lies two thirds of the way there.
         """
-        taught = np.isin(np.arange(len(left_out)), self.training.learning_labels())
+        taught = np.isin(np.arange(len(left_out)), self.problem.learning_labels())
         return left_out + taught * 2 / 3 * (cross_fitted - left_out)
 
     def ratio(self, losses: Column, baseline: Column) -> tuple[float, float]:

@@ -41,26 +41,24 @@ class FirstModel(AdaptiveModel):
 
     def __init__(
         self,
-        unlearnt: TrainingSet,
+        training: TrainingSet,
         maps: FeatureMaps,
         sharing: Sharing,
         averaged: tuple[LogisticCandidate, ...],
         sharpness: float,
     ) -> None:
-        names = [field.name for field in dataclasses.fields(Candidate)]
+        names = [
+            field.name for field in dataclasses.fields(Candidate) if field.name != "likelihood"
+        ]
         candidates = tuple(Candidate(*(getattr(one, name) for name in names)) for one in averaged)
         vars(self).update(
-            unlearnt=unlearnt,
+            training=training,
             maps=maps,
             sharing=sharing,
             averaged=averaged,
             sharpness=sharpness,
             candidates=candidates,
         )
-
-    @functools.cached_property
-    def training(self) -> TrainingSet:  # type: ignore[override]
-        return self.unlearnt.ready_to_learn()  # type: ignore[attr-defined]
 
     @functools.cached_property
     def members(self) -> tuple:  # type: ignore[override]
@@ -104,11 +102,11 @@ def build(
     kinds, num_rows = ColumnKinds(labeled.features.shape[1], {}), int(sharing.means.counts.sum())
     ledger = old_ledger(labeled, kinds.width, np.full(labeled.num_rows, NONE), num_rows, had_equal)
     prepared = old_prepared(kinds, as_features(maps, kinds), sharing.means, (), labeled, num_rows)
-    unlearnt = TrainingSet(Recipe(), prepared, ledger)
+    training = TrainingSet(Recipe(), prepared, ledger)
     return (
-        FirstModel(unlearnt, maps, sharing, candidates, sharpness)
+        FirstModel(training, maps, sharing, candidates, sharpness)
         if candidates
-        else AdaptiveModel(unlearnt)
+        else AdaptiveModel(training)
     )
 
 

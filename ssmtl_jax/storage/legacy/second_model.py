@@ -10,10 +10,13 @@ from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
 from ssmtl_jax.adaptive.additive.prior.outputs import Outputs
 from ssmtl_jax.adaptive.additive.prior.terms import named_term
 from ssmtl_jax.adaptive.additive.sites import Sites
-from ssmtl_jax.adaptive.ensemble import Member
 from ssmtl_jax.adaptive.inputs.likelihoods import Coding
+from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.inputs.targets import stacked_targets
 from ssmtl_jax.adaptive.inputs.training import Recipe, TrainingSet
+from ssmtl_jax.adaptive.members.base import Weighted
+from ssmtl_jax.adaptive.members.calibration import Calibration
+from ssmtl_jax.adaptive.members.process import GaussianProcess
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.relations.groupings import TASK
@@ -23,6 +26,7 @@ from ssmtl_jax.storage.legacy import first_features, first_model
 from ssmtl_jax.storage.legacy.logistic_average import LogisticCandidate, Sharing
 from ssmtl_jax.storage.legacy.second_ledger import old_ledger
 from ssmtl_jax.storage.legacy.second_preparation import OLD_KINDS, old_prepared, read_features
+from ssmtl_jax.storage.legacy.third_model import ThirdModel
 
 
 def read_model(
@@ -70,12 +74,12 @@ def read_model(
         # Weights were counts then, and real targets normal.
         plain = "normal" if target == "real" else training.recipe.target
         recipe = dataclasses.replace(training.recipe, target=plain, weight_kind="counts")
-        targets = dataclasses.replace(training, recipe=recipe).ready_to_learn().targets
-    training = dataclasses.replace(training, recipe=_keeping_counts(training)).with_targets(
-        dataclasses.replace(targets, family=fields["members"][0]["family"])
-    )
-    members = tuple(_read_member(training, config, **member) for member in fields["members"])
-    return AdaptiveModel(training, members, fields["candidates"])
+        targets = dataclasses.replace(training, recipe=recipe).possible_targets()[0]
+    training = dataclasses.replace(training, recipe=_keeping_counts(training))
+    name, family = targets.name.replace("robust", "normal"), fields["members"][0]["family"]
+    problem = Problem.of(training, dataclasses.replace(targets, family=family, name=name))
+    members = tuple(_read_member(problem, config, **member) for member in fields["members"])
+    return ThirdModel(training, members, fields["candidates"])
 
 
 def _keeping_counts(training: TrainingSet) -> Recipe:
@@ -96,11 +100,11 @@ def _recipe(target: Any, config: additive.Config, labeled: Tasks) -> Recipe:
 
 
 def _like_labels(fields: tuple | None) -> LabelRelatedness | None:
-    return None if fields is None else LabelRelatedness(*fields)
+    return None if fields is None else LabelRelatedness(*fields[:2])
 
 
 def _read_member(
-    training: TrainingSet,
+    problem: Problem,
     config: additive.Config,
     family: additive.Family,
     weight: float,
@@ -110,8 +114,9 @@ def _read_member(
     like_labels: tuple | None,
     view_relevance: Array | None,
     outputs: tuple | None,
-) -> Member:
+) -> Weighted:
     """Format 2 had hyperparameters for the terms whose features were absent, too."""
+    training = problem.training
     scales, relevance, term_relevance, sharpness, task_scales = kernel
     named = [named_term(name, typical, config) for name, typical in config.terms]
     kept = [n for n, term in enumerate(named) if term.block in (None, *training.blank_row.features)]
@@ -131,4 +136,5 @@ def _read_member(
         unit=family.unit,
         config=training.config,
     )
-    return Member(covariance, family, Sites(*sites), _like_labels(like_labels), weight)
+    process = GaussianProcess(problem, covariance, family, Sites(*sites), _like_labels(like_labels))
+    return Weighted(process, weight, Calibration())

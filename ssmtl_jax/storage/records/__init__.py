@@ -16,7 +16,7 @@ class Schema(NamedTuple):
         write: Gives an object's fields: plain values, or other public objects.
         read: Builds the object from them. A field that was added later has a default.
         version: Raised whenever fields change, so that earlier releases refuse the record.
-            `legacy.second_records` reads the earlier versions.
+            `legacy.third_records` reads the earlier versions.
     """
 
     kind: str

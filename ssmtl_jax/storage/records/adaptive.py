@@ -7,12 +7,15 @@ from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive import AdaptiveModel, Candidate, Prediction, additive
 from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
 from ssmtl_jax.adaptive.additive.sites import Sites
-from ssmtl_jax.adaptive.ensemble import Member
 from ssmtl_jax.adaptive.inputs.preparation import Prepared
+from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.inputs.targets import Targets
 from ssmtl_jax.adaptive.inputs.training import Recipe, TrainingSet
-from ssmtl_jax.adaptive.shapes.member import ShapeMember
-from ssmtl_jax.adaptive.shapes.posterior import ShapePosterior
+from ssmtl_jax.adaptive.members.base import Weighted
+from ssmtl_jax.adaptive.members.calibration import Calibration
+from ssmtl_jax.adaptive.members.process import GaussianProcess
+from ssmtl_jax.adaptive.members.shapes.member import ShapeMember
+from ssmtl_jax.adaptive.members.shapes.posterior import ShapePosterior
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import Ledger
 from ssmtl_jax.data.ledger.seen import SeenRows
@@ -21,6 +24,7 @@ from ssmtl_jax.features.neighbour_graph import NeighbourGraph
 from ssmtl_jax.features.table import View, assemble
 from ssmtl_jax.relations.labels import LabelRelatedness
 from ssmtl_jax.relations.rows import TaskMeans
+from ssmtl_jax.storage.plain import LaterRecordError
 from ssmtl_jax.storage.records import Schema, by_attributes, pick
 
 _LEARNT = (
@@ -48,59 +52,77 @@ def _read_prepared(
     return Prepared(kinds, features, means, groupings, sample, num_rows, added_rows, seed)
 
 
-def _write_member(member: Member) -> dict[str, Any]:
-    fields = pick(member, "family weight like_labels sharpness") | pick(
-        member.sites, "precision pull"
-    )
-    return fields | pick(member.covariance, _LEARNT) | pick(member.covariance.sources, "emphasis")
+def _write_process(process: GaussianProcess) -> dict[str, Any]:
+    fields = pick(process, "family like_labels") | pick(process.sites, "precision pull")
+    return fields | pick(process.covariance, _LEARNT) | pick(process.covariance.sources, "emphasis")
 
 
-def _read_member(
-    training: TrainingSet,
+def read_process(
+    problem: Problem,
     family: additive.Family,
-    weight: float,
     like_labels: LabelRelatedness | None,
     precision: Array,
     pull: Array,
     emphasis: Array,
-    sharpness: float,
     **learnt: Any,
-) -> Member:
-    sources = dataclasses.replace(training.sources, emphasis=emphasis)
-    covariance = Covariance(**learnt, sources=sources, unit=family.unit, config=training.config)
-    return Member(covariance, family, Sites(precision, pull), like_labels, weight, sharpness)
+) -> GaussianProcess:
+    sources = dataclasses.replace(problem.training.sources, emphasis=emphasis)
+    config = problem.training.config
+    covariance = Covariance(**learnt, sources=sources, unit=family.unit, config=config)
+    return GaussianProcess(problem, covariance, family, Sites(precision, pull), like_labels)
 
 
-def _write_model(model: AdaptiveModel) -> dict[str, Any]:
-    fields = pick(model.training, "recipe prepared ledger targets solver") | pick(
-        model, "candidates is_addition shapes"
-    )
-    return fields | {"members": [_write_member(member) for member in model.members]}
+# Members share their model's training set, so they are stored within its record, and read with it.
+_MEMBERS = (
+    Schema("gaussian_process", GaussianProcess, _write_process, read_process),
+    by_attributes("shapes", ShapeMember, "strengths rule"),
+)
 
 
-def _read_model(
+def _write_member(weighted: Weighted) -> dict[str, Any]:
+    member, weight, calibration = weighted
+    schema = next(schema for schema in _MEMBERS if type(member) is schema.cls)
+    verdict = {"weight": weight, "calibration": calibration._asdict()}
+    own = {"kind": schema.kind, "fields": schema.write(member)}
+    return own | verdict | pick(member.problem, "targets solver")
+
+
+def _read_member(
+    training: TrainingSet,
+    kind: str,
+    fields: dict[str, Any],
+    weight: float,
+    calibration: dict[str, float],
+    targets: Targets,
+    solver: additive.Solver,
+) -> Weighted:
+    schema = next((schema for schema in _MEMBERS if schema.kind == kind), None)
+    if schema is None:
+        raise LaterRecordError(f"a member of the kind {kind!r}")
+    member = schema.read(Problem(training, targets, solver), **fields)
+    return Weighted(member, weight, Calibration(**calibration))
+
+
+def write_model(model: AdaptiveModel) -> dict[str, Any]:
+    fields = pick(model.training, "recipe prepared ledger") | pick(model, "candidates is_addition")
+    return fields | {"members": [*map(_write_member, model.members)]}
+
+
+def read_model(
     recipe: Recipe,
     prepared: Prepared,
     ledger: Ledger,
-    targets: Targets,
-    solver: additive.Solver,
     members: list[dict[str, Any]],
     candidates: tuple[Candidate, ...],
     is_addition: Array | None,
-    shapes: ShapeMember | None,
 ) -> AdaptiveModel:
-    training = TrainingSet(recipe, prepared, ledger, targets, solver)
-    return AdaptiveModel(
-        training,
-        tuple(_read_member(training, **fields) for fields in members),
-        candidates,
-        is_addition,
-        shapes,
-    )
+    training = TrainingSet(recipe, prepared, ledger)
+    weighted = tuple(_read_member(training, **fields) for fields in members)
+    return AdaptiveModel(training, weighted, candidates, is_addition)
 
 
 SCHEMAS = (
-    Schema("adaptive_model", AdaptiveModel, _write_model, _read_model, version=2),
+    Schema("adaptive_model", AdaptiveModel, write_model, read_model, version=3),
     by_attributes(
         "recipe", Recipe, "target ranks family config terms has_default_terms solver weight_kind"
     ),
@@ -115,18 +137,18 @@ SCHEMAS = (
     by_attributes(
         "targets",
         Targets,
-        "family base centres scales ranks class_counts events is_standardized bounds name",
+        "family base centres scales ranks class_counts is_standardized bounds name is_whole",
+        version=2,
     ),
-    by_attributes("shape_member", ShapeMember, "posterior strengths weight"),
-    by_attributes("shape_posterior", ShapePosterior, "graph at_nodes slopes"),
+    by_attributes("shape_posterior", ShapePosterior, "graph at_nodes slopes deviation", version=2),
     by_attributes("neighbour_graph", NeighbourGraph, "nodes metrics is_directional"),
-    by_attributes("label_relatedness", LabelRelatedness, "loadings typical log_cost"),
+    by_attributes("label_relatedness", LabelRelatedness, "loadings typical", version=2),
     by_attributes("prediction", Prediction, "probabilities logit_mean logit_deviation"),
     by_attributes(
         "candidate",
         Candidate,
         "features sharing strength scale in_label_space log_evidence loo_log_likelihood weight "
-        "converged",
-        version=2,
+        "converged likelihood",
+        version=3,
     ),
 )

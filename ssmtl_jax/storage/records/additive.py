@@ -39,7 +39,7 @@ def _read_iterative(inducing: Array, levels: tuple, widths: tuple, num_draws: in
 
 
 SCHEMAS = (
-    Schema("config", additive.Config, dataclasses.asdict, additive.Config),
+    Schema("config", additive.Config, dataclasses.asdict, additive.Config, version=2),
     by_attributes("term", additive.Term, "kernel columns features shared own alike name"),
     by_attributes("constant", additive.Constant, ""),
     *(
@@ -60,14 +60,15 @@ SCHEMAS = (
     by_attributes(
         "positive",
         families.Positive,
-        "task_noise log_noise power_log_odds typical spread largest factor last_power",
+        "task_noise log_noise power_log_odds typical spread largest",
+        version=2,
     ),
     by_attributes("hurdle", families.Hurdle, "inner log_odds log_steepness"),
     by_attributes("robust", families.Robust, "inner"),
     by_attributes("varying_noise", families.VaryingNoise, "inner log_steepness"),
     by_attributes("censored", families.Censored, "inner"),
     by_attributes("binomial", families.Binomial, "log_concentration"),
-    by_attributes("count", additive.Count, "log_shape limits"),
+    by_attributes("count", additive.Count, "log_shape largest", version=2),
     by_attributes("gaussian", additive.Gaussian, "log_noise"),
     by_attributes("bernoulli", additive.Bernoulli, ""),
     by_attributes("softmax", additive.Softmax, "num_latents"),

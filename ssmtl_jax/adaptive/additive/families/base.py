@@ -62,9 +62,9 @@ class Family(Learnable):
         latents, weights = self.at_nodes(mean, variance)
         return matmul(weights, jax.vmap(self.log_prob, (0, None, None))(latents, y, task))
 
-    def calibrated(self, left_out: Callable[[Self], float]) -> Self:
-        """With any fields that are tuned after the fit, to the left-out labels' log likelihood."""
-        return self
+    def class_log_probs(self, f: Latents, classes: Array, task: Scalar) -> Array:
+        """`log_prob` of each of these labels."""
+        return jax.vmap(self.log_prob, (None, 0, None))(f, classes, task)
 
     @property
     def quadrature(self) -> tuple[Float[Array, "nodes latents"], Float[Array, " nodes"]]:
@@ -123,6 +123,8 @@ class Family(Learnable):
 
     def survival(self, mean: Latents, variance: Latents, task: Scalar, y: Scalar) -> Scalar:
         """The probability that a new label is above `y`, if f ~ N(mean, variance)."""
+        if type(self).quantile is Family.quantile:
+            return jnp.mean(self._simulate(mean, variance, task)[1] > y, dtype=mean.dtype)
         low, high = jnp.array([1e-6, 1 - 1e-6], mean.dtype)
         return 1 - bisect(
             lambda level: self.quantile(mean, variance, task, level) <= y, low, high, 16
@@ -134,16 +136,8 @@ class Family(Learnable):
         log_chances = jax.vmap(self.log_prob, (0, None, None))(latents, y, task)
         return jax.nn.logsumexp(log_chances + jnp.log(weights))
 
-    def soundness(self, mean: Latents, variance: Latents, y: Array, task: Scalar) -> Scalar:
-        """The probability that the label `y` is no gross error."""
-        return jnp.ones((), mean.dtype)
-
-    def scaled_by(self, factor: Scalar) -> Self:
-        """With predictions so many times as large. Only a family with a log link needs to be."""
-        return self
-
-    def damped_past(self, largest: float) -> Self:
-        """With predictions that grow slowly past the `largest` label, if it has a log link."""
+    def noisier(self, log_factor: Scalar) -> Self:
+        """With the deviation of its noise so many times as large, if it has one that is learnt."""
         return self
 
     def information(self, f: Latents, task: Scalar) -> Latents:
@@ -200,11 +194,8 @@ class Wrapper(Family):
     def step_sizes(self) -> dict[str, PyTree]:
         return super().step_sizes() | {"inner": self.inner.step_sizes()}
 
-    def scaled_by(self, factor: Scalar) -> Self:
-        return dataclasses.replace(self, inner=self.inner.scaled_by(factor))
-
-    def damped_past(self, largest: float) -> Self:
-        return dataclasses.replace(self, inner=self.inner.damped_past(largest))
+    def noisier(self, log_factor: Scalar) -> Self:
+        return dataclasses.replace(self, inner=self.inner.noisier(log_factor))
 
 
 class PredictsAsInner(Wrapper):

@@ -1,5 +1,8 @@
 """The family for successes out of trials. All traceable."""
 
+import dataclasses
+from typing import Self
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,6 +35,9 @@ class Binomial(Family):
     def log_prior(self) -> Scalar:
         return -(((self.log_concentration - 3) / 2) ** 2) / 2
 
+    def noisier(self, log_factor: Scalar) -> Self:
+        return dataclasses.replace(self, log_concentration=self.log_concentration - 2 * log_factor)
+
     def guess(self, y: Array) -> Scalar:
         return logit((y[0] + 0.5) / (y[1] + 1))
 
@@ -53,9 +59,15 @@ class Binomial(Family):
     def mean(self, mean: Latents, variance: Latents, task: Scalar) -> Scalar:
         return self._moments(mean, variance)[0]
 
-    def quantile(self, mean: Latents, variance: Latents, task: Scalar, level: Scalar) -> Scalar:
+    def _matched_shapes(self, mean: Latents, variance: Latents) -> tuple[Scalar, Scalar]:
         """Of the beta distribution that has the rate's mean and variance."""
         rate, square = self._moments(mean, variance)
         concentration = jnp.maximum((rate - square) / jnp.maximum(square - rate**2, 1e-9), 1e-3)
-        shapes = concentration * rate, concentration * (1 - rate)
-        return bisect(lambda x: betainc(*shapes, x) < level, 0 * rate, 0 * rate + 1, 24)
+        return concentration * rate, concentration * (1 - rate)
+
+    def quantile(self, mean: Latents, variance: Latents, task: Scalar, level: Scalar) -> Scalar:
+        a, b = self._matched_shapes(mean, variance)
+        return bisect(lambda x: betainc(a, b, x) < level, 0 * a, 0 * a + 1, 24)
+
+    def survival(self, mean: Latents, variance: Latents, task: Scalar, y: Scalar) -> Scalar:
+        return 1 - betainc(*self._matched_shapes(mean, variance), y.clip(0, 1))

@@ -1,7 +1,5 @@
 """The family of a label matrix. All traceable."""
 
-from typing import Self
-
 import jax
 import jax.numpy as jnp
 
@@ -41,9 +39,6 @@ class EachOutput(Wrapper):
 
     def mean(self, mean: Latents, variance: Latents, task: Scalar) -> Scalar:
         return self._of(task).mean(mean, variance, 0)
-
-    def scaled_by(self, factor: Scalar) -> Self:
-        return self  # No one factor suits all outputs.
 
     def log_predictive(self, mean: Latents, variance: Latents, y: Array, task: Scalar) -> Scalar:
         return self._of(task).log_predictive(mean, variance, y, 0)

@@ -1,7 +1,4 @@
-"""The family for dozens or hundreds of classes. All but `calibrated` is traceable."""
-
-import dataclasses
-from collections.abc import Callable
+"""The family for dozens or hundreds of classes. All traceable."""
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +17,7 @@ class Indicators(Family):
 
     A softmax needs a factorization for each class, and this one for all. A latent value then
     estimates its class's probability, but with noise about zero. So probabilities are in proportion
-    to softplus((f - threshold) / softness), whose two fields are tuned on left-out labels.
+    to softplus((f - threshold) / softness), which a calibration of f then corrects.
     """
 
     num_latents: int = static()
@@ -59,21 +56,6 @@ class Indicators(Family):
         nodes = ndtri((np.arange(_NODES) + 0.5) / _NODES)
         repeated = np.tile(nodes / nodes.std(), (self.num_latents, 1))
         return np.random.default_rng(0).permuted(repeated, axis=1).T, np.full(_NODES, 1 / _NODES)
-
-    def calibrated(self, left_out: Callable[["Indicators"], float]) -> "Indicators":
-        from scipy import optimize
-
-        def with_link(values: np.ndarray) -> "Indicators":
-            threshold, log_softness = values.astype(np.asarray(self.log_noise).dtype)
-            return dataclasses.replace(self, threshold=threshold, log_softness=log_softness)
-
-        def loss(values: np.ndarray) -> float:
-            return ((values[0] / 3) ** 2 + (values[1] + 1) ** 2) / 2 - left_out(with_link(values))
-
-        start = np.array([self.threshold, self.log_softness], float)
-        simplex = start + np.array([[0, 0], [1, 0], [0, -0.7]])
-        options = {"initial_simplex": simplex, "xatol": 0.1, "fatol": 0.5, "maxfev": 40}
-        return with_link(optimize.minimize(loss, start, method="Nelder-Mead", options=options).x)
 
     def _logits(self, f: Latents) -> Latents:
         excess = (f - self.threshold) / jnp.exp(self.log_softness)

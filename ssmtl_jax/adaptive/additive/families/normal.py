@@ -1,8 +1,11 @@
 """Families for real numbers. All traceable."""
 
+import dataclasses
+from typing import Self
+
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import ndtri
+from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Float
 
 from ssmtl_jax._core.shapes import Array, Key, Scalar
@@ -31,6 +34,12 @@ class Gaussian(Family):
 
     def quantile(self, mean: Latents, variance: Latents, task: Scalar, level: Scalar) -> Scalar:
         return mean[0] + jnp.sqrt(variance[0] + jnp.exp(2 * self.log_noise)) * ndtri(level)
+
+    def survival(self, mean: Latents, variance: Latents, task: Scalar, y: Scalar) -> Scalar:
+        return ndtr((mean[0] - y) / jnp.sqrt(variance[0] + jnp.exp(2 * self.log_noise)))
+
+    def noisier(self, log_factor: Scalar) -> Self:
+        return dataclasses.replace(self, log_noise=self.log_noise + log_factor)
 
     def log_prior(self) -> Scalar:
         return -((self.log_noise + 0.7) ** 2) / 2

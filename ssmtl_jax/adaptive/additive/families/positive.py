@@ -1,12 +1,10 @@
 """The family for amounts above zero. All traceable."""
 
-import dataclasses
-from typing import Self
-
 import jax
 import jax.numpy as jnp
 
 from ssmtl_jax._core.shapes import Array, Scalar
+from ssmtl_jax.adaptive.additive.families.log_link import distance, growth
 from ssmtl_jax.adaptive.additive.families.warped import Warped
 from ssmtl_jax.adaptive.additive.learnable import fixed
 
@@ -19,17 +17,13 @@ class Positive(Warped):
     Attributes:
         typical: The labels' geometric mean, and
         spread: the deviation of their logarithms.
-        largest: Past this, an exponential would blow errors up, so another power takes over.
-        factor: On all that is predicted, so that the means add up.
-        last_power: The power past `largest`. At one, the warp goes on straight.
+        largest: The label past which it grows slowly; see `log_link`.
     """
 
     power_log_odds: Scalar = -3.0
     typical: Scalar = fixed(default=1.0)
     spread: Scalar = fixed(default=1.0)
     largest: Scalar = fixed(default=1e30)
-    factor: Scalar = fixed(default=1.0)
-    last_power: Scalar = fixed(default=1.0)
 
     @property
     def power(self) -> Scalar:
@@ -44,8 +38,7 @@ class Positive(Warped):
         return (self.largest / self.typical) ** self.power / self.spread
 
     def warp(self, y: Array) -> Array:
-        ratio = jnp.where(y > self.largest, y / self.largest, 1)
-        beyond = (ratio**self.last_power - 1) / self.last_power
+        beyond = distance(jnp.where(y > self.largest, y / self.largest, 1))
         curved = jnp.where(y > self.largest, self.largest, jnp.maximum(y, 1e-30))
         return self._curve(curved) + beyond * self._last_slope
 
@@ -53,18 +46,7 @@ class Positive(Warped):
         end = self._curve(self.largest)
         inner = jnp.maximum(self.power * self.spread * jnp.minimum(warped, end), -0.999)
         curved = self.typical * jnp.exp(jnp.maximum(jnp.log1p(inner) / self.power, -30))
-        beyond = jnp.maximum(warped - end, 0) / self._last_slope
-        return self.factor * curved * (1 + self.last_power * beyond) ** (1 / self.last_power)
+        return curved * growth(jnp.maximum(warped - end, 0) / self._last_slope)
 
     def log_prior(self) -> Scalar:
         return super().log_prior() - ((self.power_log_odds + 3) / 2) ** 2 / 2
-
-    def survival(self, mean: Array, variance: Array, task: Scalar, y: Scalar) -> Scalar:
-        unscaled = dataclasses.replace(self, factor=1.0)
-        return Warped.survival(unscaled, mean, variance, task, y / self.factor)
-
-    def scaled_by(self, factor: Scalar) -> Self:
-        return dataclasses.replace(self, factor=self.factor * factor)
-
-    def damped_past(self, largest: float) -> Self:
-        return dataclasses.replace(self, largest=largest, last_power=2.0)

@@ -33,8 +33,6 @@ class Robust(PredictsAsInner):
     def log_predictive(self, mean: Latents, variance: Latents, y: Array, task: Scalar) -> Scalar:
         return jnp.logaddexp(*self._sound_and_wrong(mean, variance, y, task))
 
-    def soundness(self, mean: Latents, variance: Latents, y: Array, task: Scalar) -> Scalar:
-        return jax.nn.softmax(self._sound_and_wrong(mean, variance, y, task))[0]
-
     def guess(self, y: Scalar) -> Scalar:
-        return self.inner.guess(y)
+        # Started at a wild label, its site would take that label for sound.
+        return self.inner.guess(y).clip(-_ERROR_SCALE, _ERROR_SCALE)

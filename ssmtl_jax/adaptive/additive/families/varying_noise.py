@@ -69,6 +69,12 @@ class VaryingNoise(Wrapper):
         shift = bisect(lambda x: jnp.sum(weights * ndtr(x / deviations)) < level, -reach, reach, 22)
         return self.inner.unwarp(mean[0] + shift)
 
+    def survival(self, mean: Latents, variance: Latents, task: Scalar, y: Scalar) -> Scalar:
+        deviations, weights = self._mixture(mean, variance, task)
+        return self.inner.within_range(
+            y, lambda warped: jnp.sum(weights * ndtr((mean[0] - warped) / deviations))
+        )
+
     def information(self, f: Latents, task: Scalar) -> Latents:
         # `suggest` is to learn the mean, so the noise's latent value counts for next to nothing.
         return jnp.stack([self._noise(f[1], task) ** -2, 1e-6])

@@ -1,5 +1,9 @@
 """What the families share in which some rising function of the label is normal. All traceable."""
 
+import dataclasses
+from collections.abc import Callable
+from typing import Self
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,6 +36,9 @@ class Warped(Family):
     def noise(self, task: Scalar) -> Scalar:
         # The floor keeps the sites' precisions within what float32 can factor.
         return 0.01 + jnp.exp(self.log_noise + jnp.take(self.task_noise, task, mode="clip"))
+
+    def noisier(self, log_factor: Scalar) -> Self:
+        return dataclasses.replace(self, log_noise=self.log_noise + log_factor)
 
     def deviation(self, variance: Latents, task: Scalar) -> Scalar:
         """Of a new label, warped."""
@@ -77,9 +84,13 @@ class Warped(Family):
         return (self.warp(y) - mean[0]) / self.deviation(variance, task)
 
     def survival(self, mean: Latents, variance: Latents, task: Scalar, y: Scalar) -> Scalar:
-        # Outside the warp's range, the answer is certain.
-        low, high = self.unwarp(jnp.array([-1e4, 1e4], mean.dtype))
-        chance = ndtr(-self.score(mean, variance, y.clip(low, high), task))
+        deviation = self.deviation(variance, task)
+        return self.within_range(y, lambda warped: ndtr((mean[0] - warped) / deviation))
+
+    def within_range(self, y: Scalar, chance_above: Callable[[Scalar], Scalar]) -> Scalar:
+        """A survival function, from that of warped labels. Past the warp's range it is 0 or 1."""
+        low, high = self.unwarp(jnp.array([-1e4, 1e4], y.dtype))
+        chance = chance_above(self.warp(y.clip(low, high)))
         return jnp.where(y < low, 1, jnp.where(y >= high, 0, chance))
 
 

@@ -102,11 +102,12 @@ class Covariance(Learnable):
     @property
     def column_weights(self) -> Float[Array, "terms columns"]:
         """A term's sum to one, so that they leave its scale and width alone."""
-        typical = jnp.log(self.sources.relevance).astype(self.dtype)
-        logs = typical + self.log_relevance + self.log_term_relevance
+        logs = self.log_relevance + self.log_term_relevance
         if self.sources.views is not None:
-            logs += jnp.sum(self.sources.views * self.log_view_relevance, axis=1)
-        return jax.nn.softmax(logs)
+            logs = logs + (self.sources.views * self.log_view_relevance).sum(axis=1)
+        xp = namespace(self, logs)
+        weights = self.sources.relevance * xp.exp(logs - logs.max(axis=1, keepdims=True))
+        return (weights / weights.sum(axis=1, keepdims=True)).astype(self.dtype)
 
     @property
     def view_weights(self) -> Float[Array, "terms views"]:
@@ -126,7 +127,7 @@ class Covariance(Learnable):
         """Of all learnt fields, up to a constant."""
         config, scales = self.config, self.log_scales.ravel()
         precision = config.scale_precision(self.is_rule, self.log_scales.shape[1])
-        total = -self.sources.caution * matmul(scales, matmul(precision.astype(self.dtype), scales))
+        total = -matmul(scales, matmul(precision.astype(self.dtype), scales))
         total = total / 2 + sum(term.kernel.log_prior() for term in self.terms)
         if self.log_view_relevance is not None:
             total -= jnp.sum((self.log_view_relevance / config.view_spread) ** 2) / 2
@@ -185,14 +186,28 @@ class Covariance(Learnable):
         rules = xp.asarray(of_rows)[cells.row] * xp.diagonal(self.outputs.rules)[cells.output]
         return rules + xp.sum(self.row_root**2, axis=1)[cells.output] * cells.has_row_effects
 
-    def _between_rows(self, a: Rows, b: Rows, selected: np.ndarray) -> Float[Array, "n m"]:
-        task_factors = jnp.exp(2 * jnp.take(self.log_task_scales, a.task, mode="clip"))
-        related = jnp.broadcast_arrays(
-            jnp.ones((1, 1), self.dtype),
-            (a.task[:, None] == b.task) * jnp.where(a.task < 0, 0, task_factors)[:, None],
-            matmul(a.loadings, b.loadings.T),
+    def relations(self, a: Rows, b: Rows) -> list[Float[Array, "n m"]]:
+        """R for each relation."""
+        in_one_task = a.task[:, None] == b.task
+        xp = namespace(self, a, b, jax.device_put(0))  # Within `jit`, even a new array is traced.
+        task_factors = xp.exp(2 * xp.take(self.log_task_scales, a.task, mode="clip"))
+        alike = project(a.loadings, b.loadings.T)
+        if a.unplaced is not None and b.unplaced is not None:
+            alike += in_one_task * a.unplaced[:, None]
+        return xp.broadcast_arrays(
+            xp.ones((1, 1), self.dtype),
+            in_one_task * xp.where(a.task < 0, 0, task_factors)[:, None],
+            alike,
             *(left[:, None] == right for left, right in zip(a.groups, b.groups, strict=True)),
         )
+
+    def term_grams(self, a: Rows, b: Rows) -> Float[Array, "terms n m"]:
+        """k for each term."""
+        shape, pairs = (len(a.task), len(b.task)), zip(self.terms, self._weights(), strict=True)
+        return jnp.stack([jnp.broadcast_to(_gram(term, a, b, own), shape) for term, own in pairs])
+
+    def _between_rows(self, a: Rows, b: Rows, selected: np.ndarray) -> Float[Array, "n m"]:
+        related = self.relations(a, b)
         total, weights = jnp.zeros(related[0].shape, self.dtype), self._weights()
         for number, variances in enumerate(jnp.unstack(self.variances)):
             if len(relations := np.flatnonzero(selected[number])):

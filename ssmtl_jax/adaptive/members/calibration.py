@@ -1,0 +1,93 @@
+"""Corrects a member's latent values, so that it predicts its held-out labels best."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from ssmtl_jax._core.arrays import matmul, namespace
+from ssmtl_jax._core.compiling import BRIEF
+from ssmtl_jax._core.shapes import Array, Column, Scalar
+from ssmtl_jax.adaptive.additive import Family, Labels
+from ssmtl_jax.adaptive.additive.prior.outputs import log_heavy_tails
+from ssmtl_jax.adaptive.additive.sites import ByLatent, over_labels
+
+Values = Float[Array, " 3"]
+
+_PRIOR_SCALE = 0.2  # of a Student's t, so that many labels can still move a value far
+_WORST_SURPRISE = 6.0  # how far below the typical one a label's log probability can count
+# The hyperparameters have seen the held-out labels, so those cannot show that a spread is too wide.
+_BOUNDS = [(-10, 10), (-3, 3), (0, 3)]
+
+
+class Calibration(NamedTuple):
+    """A latent value N(m, s²) becomes N(shift + sharpness · m, (spread · s)²). Traceable.
+
+    The family's noise grows with the spread too.
+    """
+
+    shift: Scalar = 0.0
+    log_sharpness: Scalar = 0.0
+    log_spread: Scalar = 0.0
+
+    def moments(self, mean: ByLatent, variance: ByLatent) -> tuple[ByLatent, ByLatent]:
+        xp = namespace(self)
+        calibrated = self.shift + xp.exp(self.log_sharpness) * mean
+        return calibrated, xp.exp(2 * self.log_spread) * variance
+
+
+def fit_calibration(
+    family: Family, labels: Labels, held_out: tuple[ByLatent, ByLatent], has_classes: bool
+) -> tuple[Calibration, Column]:
+    """The most probable one, and with it each label's log probability. On the host.
+
+    `held_out` has the labels' latent moments. Those of a number get only another spread, as a
+    fit leaves their means no bias that held-out labels could show.
+    """
+    from scipy import optimize
+
+    is_free, dtype = np.array([has_classes, has_classes, True]), labels.y.dtype
+
+    def evaluate(values: Values, least: float) -> tuple[Scalar, Values, Array]:
+        return _log_posterior(family, labels, *held_out, values.astype(dtype), dtype.type(least))
+
+    (at_start,) = evaluate(np.zeros(3), -np.inf)[2]
+    if not labels.weight.any():
+        return Calibration(), at_start
+    least = float(np.median(at_start[labels.weight > 0])) - _WORST_SURPRISE
+
+    def loss(values: Values) -> tuple[float, Values]:
+        value, slope, _ = evaluate(values, least)
+        return -float(value), -np.asarray(slope, float) * is_free
+
+    options = {"maxiter": 20, "ftol": 1e-6, "gtol": 0.05}
+    found = optimize.minimize(loss, np.zeros(3), jac=True, bounds=_BOUNDS, options=options)
+    if not np.isfinite(found.fun):
+        return Calibration(), at_start
+    return Calibration(*found.x.tolist()), evaluate(found.x, least)[2][0]
+
+
+@functools.partial(over_labels, options=BRIEF)
+def _log_posterior(
+    family: Family,
+    labels: Labels,
+    mean: ByLatent,
+    variance: ByLatent,
+    values: Values,
+    least: Scalar,
+) -> tuple[Scalar, Values, Float[Array, "1 labels"]]:
+    """And its gradient, and each label's log probability. None counts for less than `least`."""
+
+    def objective(values: Values) -> tuple[Scalar, Column]:
+        calibration = Calibration(*values)
+        means, variances = calibration.moments(mean, variance)
+        each_label = (means + labels.offset).T, variances.T, labels.y, labels.place
+        log_probs = jax.vmap(family.noisier(calibration.log_spread).log_predictive)(*each_label)
+        fit = matmul(labels.weight, jnp.logaddexp(log_probs, least))
+        return fit + log_heavy_tails(values / _PRIOR_SCALE), log_probs
+
+    (value, log_probs), slope = jax.value_and_grad(objective, has_aux=True)(values)
+    return value, slope, log_probs[None]

@@ -1,0 +1,128 @@
+"""Calibrates and weighs members of any kind, by their predictions of the same held-out labels."""
+
+import dataclasses
+import functools
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import logsumexp
+
+from ssmtl_jax._core.arrays import padded_numbers, thinned
+from ssmtl_jax._core.shapes import Array
+from ssmtl_jax.adaptive.additive.sites import ByLatent
+from ssmtl_jax.adaptive.members import stacking
+from ssmtl_jax.adaptive.members.base import Candidate, Fit, Member, Weighted
+from ssmtl_jax.adaptive.members.calibration import Calibration, fit_calibration
+from ssmtl_jax.adaptive.members.folds import Folds
+from ssmtl_jax.adaptive.members.predictive import Predictive, calibrated_targets
+
+_LEVELS = (np.arange(16) + 0.5) / 16
+_LEAST_WEIGHT = 0.1  # beside the heaviest. A light member costs as much to predict with.
+_RECALIBRATING_LABELS = 512
+
+
+class _Examined:
+    """A member's calibration, and with that its predictions of the labels that are held out."""
+
+    def __init__(self, member: Member, held_out: tuple[ByLatent, ByLatent], folds: Folds) -> None:
+        self.member, self.held_out, self.folds = member, held_out, folds
+        problem, is_asked = member.problem, folds.is_asked
+        self.row, self.output = problem.training.cells[:, folds.numbers[is_asked]]
+        self.task = problem.training.labeled.index[self.row]
+        labels = problem.labels(folds.numbers, None)
+        labels = dataclasses.replace(labels, weight=labels.weight * is_asked)
+        self.calibration, log_probs = fit_calibration(
+            member.family, labels, held_out, problem.targets.has_classes
+        )
+        self.weights = labels.weight[is_asked].astype(float)
+        scales = problem.targets.units(self.task, self.output)[1][:, 0]
+        self.log_probs = np.asarray(log_probs)[is_asked].clip(-1e30) - np.log(scales)
+
+    @functools.cached_property
+    def quantiles(self) -> Float[Array, "labels levels"]:
+        count = len(self.row)
+        # Few numbers of labels then need a compilation of their own.
+        padded = np.resize(np.arange(count), max(1 << (count - 1).bit_length(), 256))
+        asked = np.flatnonzero(self.folds.is_asked)[padded]
+        moments = (own[:, asked] for own in self.calibration.moments(*self.held_out))
+        mean, variance = (own.astype(self.held_out[0].dtype) for own in moments)
+        targets = calibrated_targets(self.member, self.calibration._replace(shift=0.0))
+        exposure = self.member.problem.training.labeled.exposure_or_ones[self.row]
+        cells = (own[padded] for own in (np.log(exposure), self.task, self.output))
+        return Predictive(targets, mean, variance, *cells).quantiles(_LEVELS)[:count]
+
+
+class Judge:
+    """On the host."""
+
+    def __init__(self, folds: Folds) -> None:
+        self.folds, self.fits, self._examined = folds, list[Fit](), list[_Examined]()
+
+    def enter(self, fit: Fit) -> None:
+        self.fits.append(fit)
+        self._examined.append(_Examined(fit.member, fit.held_out, self.folds))
+
+    @property
+    def log_odds(self) -> float:
+        """Of all fits so far, together."""
+        return float(logsumexp([fit.log_odds for fit in self.fits])) if self.fits else 0.0
+
+    def leader(self) -> Fit:
+        return self.fits[self.weights().argmax()]
+
+    def weights(self) -> stacking.Weights:
+        if len(self.fits) == 1:
+            return np.ones(1)
+        return stacking.stack(np.array([fit.log_odds for fit in self.fits]), self._score())
+
+    def _score(self) -> stacking.Score:
+        """The ranked one needs labels that are plain numbers, and a family that has quantiles."""
+        first = self._examined[0]
+        training = first.member.problem.training
+        labeled, is_built_in = training.labeled, training.recipe.family is None
+        has_numbers = labeled.classes is None and labeled.further_parts is None
+        if not (has_numbers and is_built_in and len(first.row)):
+            log_probs = np.array([own.log_probs for own in self._examined])
+            return stacking.log_score(log_probs, first.weights)
+        quantiles = np.array([own.quantiles for own in self._examined])
+        y, group = labeled.label_matrix[first.row, first.output], first.task * labeled.num_outputs
+        return stacking.ranked_score(quantiles, y, first.weights, group + first.output)
+
+    def verdict(self, kept: type) -> tuple[tuple[Weighted, ...], tuple[Candidate, ...]]:
+        """The members that have weight, and all that were compared, the heaviest first.
+
+        The heaviest of the kind `kept` stays in, however light, and comes first among the members.
+        """
+        weights = self.weights()
+        order = np.argsort(-weights, kind="stable").tolist()
+        first = next(number for number in order if isinstance(self.fits[number].member, kept))
+        is_heavy = weights >= _LEAST_WEIGHT * weights.max()
+        chosen = [first, *(number for number in order if is_heavy[number] and number != first)]
+        weights = (
+            np.where(np.isin(np.arange(len(order)), chosen), weights, 0) / weights[chosen].sum()
+        )
+        members = tuple(self._completed(number, float(weights[number])) for number in chosen)
+        return members, tuple(self._described(number, float(weights[number])) for number in order)
+
+    def _completed(self, number: int, weight: float) -> Weighted:
+        member, folds = self.fits[number].member.completed(), self.folds
+        if np.sum(folds.numbers >= 0) == folds.is_usable.sum() or not folds.is_asked.any():
+            return Weighted(member, weight, self._examined[number].calibration)
+        return Weighted(member, weight, _recalibrated(member, folds))
+
+    def _described(self, number: int, weight: float) -> Candidate:
+        left_out = float(self._examined[number].weights @ self._examined[number].log_probs)
+        candidate = self.fits[number].candidate
+        return dataclasses.replace(candidate, loo_log_likelihood=left_out, weight=weight)
+
+
+def _recalibrated(member: Member, folds: Folds) -> Calibration:
+    """For a member that now has more labels than it was judged with. Its last fold is held out."""
+    *_, (is_out, shown) = folds
+    asked = thinned(np.flatnonzero(is_out), _RECALIBRATING_LABELS)
+    if not folds.is_forward:
+        shown = ~np.isin(np.arange(len(shown)), asked)
+    folds = dataclasses.replace(folds, numbers=padded_numbers(asked))
+    points = member.problem.labels(folds.numbers, member.like_labels).rows
+    mean, variance = map(np.asarray, member.posterior(Calibration(), shown).marginals(points))
+    return _Examined(member, (mean, variance), folds).calibration
