@@ -28,7 +28,7 @@ def exact_change(kernel, parts, y, factors):
 def evidence_of(parts, y):
     """With noise of variance one."""
     sites = Sites(np.ones((1, len(y))), y[None])
-    return doubt.find_evidence(np.sum(parts, axis=0), sites, parts)
+    return doubt.find_evidence(np.sum(parts, axis=0), sites, parts, np.ones(len(y), bool))
 
 
 @pytest.mark.parametrize("factor", [0.01, 0.5, 3, 200])

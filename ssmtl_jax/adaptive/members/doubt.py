@@ -18,7 +18,7 @@ from scipy import linalg
 from scipy.special import softmax
 
 from ssmtl_jax._core import devices
-from ssmtl_jax._core.shapes import Array, Positions
+from ssmtl_jax._core.shapes import Array, Mask
 from ssmtl_jax.adaptive.additive import Family, Labels, Linear, pieces
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points, as_cells
 from ssmtl_jax.adaptive.additive.prior.covariance import SHARED, Covariance
@@ -29,7 +29,7 @@ ByPart = Float[Array, "*grid parts"]
 PartMatrix = Float[Array, "parts parts"]
 LabelMatrix = Float[Array, "labels labels"]
 
-_PROBES = 128  # They estimate traces, which up to this many labels are exact.
+_EXACT_TRACES, _PROBES = 128, 32  # Past so many labels, so many vectors estimate the traces.
 _SWEEPS = 2  # of the sites, under the new variances
 _GRID = np.linspace(-5, 5, 61)  # in deviations of the Laplace approximation
 
@@ -74,19 +74,19 @@ def with_doubt(
     The noise is one only if the family is Gaussian. `categories` are the inputs of those that have
     a level without a label, whose effect is known only from the spread between the others'.
     """
-    used, count = np.flatnonzero(labels.weight > 0), covariance.log_scales.size
+    is_used, count = labels.weight > 0, covariance.log_scales.size
     linear = _linear_term(covariance)
     categories = categories[: 0 if linear is None else None]
     parts = itertools.chain(
-        _term_parts(covariance, labels.rows, used),
-        [np.diag(family.is_gaussian / sites.precision[0, used])],
-        (_category_part(covariance, labels.rows, used, linear or 0, own) for own in categories),
+        _term_parts(covariance, labels.rows),
+        [np.diag(family.is_gaussian * is_used / sites.precision[0])],
+        (_category_part(covariance, labels.rows, linear or 0, own) for own in categories),
     )
     with devices.one_blas_thread():
-        kernel = np.asarray(pieces.gram(covariance, labels.rows))[np.ix_(used, used)]
-        evidence = find_evidence(kernel, sites.take(used), parts)
+        kernel = np.asarray(pieces.gram(covariance, labels.rows))
+        evidence = find_evidence(kernel, sites, parts, is_used)
         is_noise = family.is_gaussian * (np.arange(len(evidence.slope)) == count)
-        evidence = evidence._replace(repeats=is_noise * (labels.weight.sum() - len(used)))
+        evidence = evidence._replace(repeats=is_noise * (labels.weight.sum() - is_used.sum()))
         factors = mean_factors(evidence, *_prior(covariance, linear or 0, categories))
     factors = np.where(evidence.information.diagonal() > 0, factors, 1)
     of_terms, of_noise, of_categories = np.split(np.log(factors), [count, count + 1])
@@ -135,30 +135,36 @@ def mean_factors(evidence: Evidence, log_scales: ByPart, prior_precision: PartMa
     return np.sum(chances * np.exp(2 * moves.diagonal(0, 1, 2)), axis=0)
 
 
-def find_evidence(kernel: LabelMatrix, sites: Sites, parts: Iterable[LabelMatrix]) -> Evidence:
-    gradient = exact.solve(kernel, sites).kernel_gradient
-    # The latent values share K, so one with their mean precision stands for each.
-    precision = sites.precision.mean(axis=0)
-    (whitening,) = exact.solve(kernel, Sites(precision[None], sites.pull[:1])).whitening
-    probes = _probes(len(kernel)).astype(kernel.dtype)
-    pulled = whitening.T @ probes
-    slopes, images = [], []
-    for part in (own.astype(kernel.dtype, copy=False) for own in parts):
-        slopes.append(np.vdot(gradient, part))
-        images.append((whitening @ (part @ pulled)).ravel() if part.any() else 0 * probes.ravel())
-    flat = np.array(images, float)
+def find_evidence(
+    kernel: LabelMatrix, sites: Sites, parts: Iterable[LabelMatrix | None], is_used: Mask
+) -> Evidence:
+    """A part that is None is zero."""
+    solved = exact.solve(kernel, sites)
+    gradient = solved.kernel_gradient
+    if len(sites.precision) > 1:
+        # The latent values share K, so one with their mean precision stands for each.
+        solved = exact.solve(kernel, Sites(sites.precision.mean(axis=0)[None], sites.pull[:1]))
+    (whitening,), probes = solved.whitening, _probes(is_used).astype(kernel.dtype)
+    pulled, slopes, images = whitening.T @ probes, [], []
+    for part in parts:
+        slopes.append(0 if part is None else np.vdot(gradient, part))
+        images.append(0 * probes if part is None else whitening @ (part @ pulled))
+    flat = np.array(images, float).reshape(len(images), -1)
     squares, traces = flat @ flat.T, flat @ probes.ravel()
     share = (squares.diagonal() / traces.clip(1e-30)).clip(1e-6, 1)
     return Evidence(np.array(slopes, float), len(sites.pull) * squares / 2, share)
 
 
-def _term_parts(covariance: Covariance, points: Points, used: Positions) -> Iterator[LabelMatrix]:
+def _term_parts(covariance: Covariance, points: Points) -> Iterator[LabelMatrix | None]:
     rows = as_cells(points).rows
-    relations = covariance.relations(rows, rows)
+    relations = [own if own.any() else None for own in covariance.relations(rows, rows)]
     grams = np.asarray(pieces.term_grams(covariance, rows))
     for gram, variances in zip(grams, covariance.variances, strict=True):
         for related, variance in zip(relations, variances, strict=True):
-            yield _between_labels(covariance, points, used, variance * gram * related)
+            if related is None or not variance:
+                yield None
+            else:
+                yield _between_labels(covariance, points, variance * gram * related)
 
 
 def _linear_term(covariance: Covariance) -> int | None:
@@ -170,7 +176,7 @@ def _linear_term(covariance: Covariance) -> int | None:
 
 
 def _category_part(
-    covariance: Covariance, points: Points, used: Positions, linear: int, category: int
+    covariance: Covariance, points: Points, linear: int, category: int
 ) -> LabelMatrix:
     kernel: Any = covariance.terms[linear].kernel
     levels = as_cells(points).rows.features["scores"][
@@ -178,20 +184,20 @@ def _category_part(
     ]
     variance = covariance.variances[linear, SHARED] * np.exp(kernel.log_sharpness)
     variance *= covariance.column_weights[linear, category]
-    return _between_labels(covariance, points, used, variance * levels @ levels.T)
+    return _between_labels(covariance, points, variance * levels @ levels.T)
 
 
-def _between_labels(
-    covariance: Covariance, points: Points, used: Positions, between_rows: Array
-) -> LabelMatrix:
+def _between_labels(covariance: Covariance, points: Points, between_rows: Array) -> LabelMatrix:
     if isinstance(points, Cells):
         of_rules = dataclasses.replace(points, has_row_effects=False)
         between_rows = covariance.between_cells(of_rules, of_rules, between_rows)
-    return between_rows[used][:, used]
+    return between_rows.astype(covariance.dtype, copy=False)
 
 
-def _probes(size: int) -> Float[Array, "size probes"]:
-    """Z, for which ZZᵀ is the identity on average."""
-    count = min(size, _PROBES)
-    normals = np.random.default_rng(0).normal(size=(size, count))
-    return np.linalg.qr(normals)[0] * np.sqrt(size / count)
+def _probes(is_used: Mask) -> Float[Array, "labels probes"]:
+    """Z, for which ZZᵀ is on average the identity among the labels that are used."""
+    size = int(is_used.sum())
+    count = size if size <= _EXACT_TRACES else _PROBES
+    probes, normals = np.zeros((len(is_used), count)), np.random.default_rng(0).normal
+    probes[is_used] = np.linalg.qr(normals(size=(size, count)))[0] * np.sqrt(size / count)
+    return probes

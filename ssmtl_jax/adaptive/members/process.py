@@ -13,6 +13,7 @@ from tqdm.auto import trange
 from ssmtl_jax._core.moments import correlations
 from ssmtl_jax._core.shapes import Array, Mask, Positions, TaskMatrix
 from ssmtl_jax.adaptive import additive
+from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.learning import scores, steps
 from ssmtl_jax.adaptive.additive.prior.covariance import NUM_RELATIONS, OWN, Covariance
 from ssmtl_jax.adaptive.additive.sites import ByLatent, Sites, first_sites
@@ -68,8 +69,8 @@ class GaussianProcess:
         best = leader().member
         assert isinstance(best, cls)
         if request.may_vary and best.family.is_gaussian:
-            residuals = best._residuals()
-            for targets in screens.further_targets(best.problem.targets, best.family, residuals):
+            given = best.problem.targets, best.family, best._residuals(), training.is_forecast
+            for targets in screens.further_targets(*given):
                 yield from filter(None, [_fit(request, Problem.of(training, targets), usual)])
         problem = leader().member.problem
         yield from filter(None, (_fit(request, problem, start) for start in others))
@@ -144,16 +145,18 @@ class GaussianProcess:
         if not folds.is_forward and like_labels is None:
             return scores.left_out(self.covariance, labels, self.sites)
         found = np.ones((2, *self.sites.pull.shape), self.sites.pull.dtype)
+        kernel = np.asarray(pieces.gram(self.covariance, labels.rows))
         for is_out, shown in folds:
             if like_labels is not None:
                 labels = self.problem.labels(numbers, starts.relate_by_labels(self.problem, shown))
-            if folds.is_forward:
-                sites = self.sites.take(np.where(shown[numbers], np.arange(len(numbers)), -1))
-                posterior = additive.Exact().condition(self.covariance, labels, sites)
-                moments = posterior.marginals(labels.rows)
-            else:
+            asked, shown = (own[numbers] & (numbers >= 0) for own in (is_out, shown))
+            if not folds.is_forward:
                 moments = scores.left_out(self.covariance, labels, self.sites)
-            found = np.where(is_out[numbers], moments, found)
+                found[..., asked] = np.array(moments)[..., asked]
+            elif shown.any():
+                if like_labels is not None:
+                    kernel = np.asarray(pieces.gram(self.covariance, labels.rows))
+                found[..., asked] = scores.given_some(kernel, self.sites, shown, asked)
         return found[0], found[1]
 
     def _residuals(self) -> screens.Residuals:

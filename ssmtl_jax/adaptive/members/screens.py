@@ -31,7 +31,9 @@ class Residuals:
     scores: Float[Array, "labels features"]
 
 
-def further_targets(targets: Targets, learnt: Family, residuals: Residuals) -> Iterator[Targets]:
+def further_targets(
+    targets: Targets, learnt: Family, residuals: Residuals, is_panel: bool
+) -> Iterator[Targets]:
     """`targets` with gross errors, or with a noise that varies, if there are signs of those."""
     if len(residuals.errors) < _FEWEST_LABELS:
         return
@@ -44,7 +46,8 @@ def further_targets(targets: Targets, learnt: Family, residuals: Residuals) -> I
         log_noise = max(learnt.learnt()["log_noise"] + np.log(min(spread, 1)), -2.0)
         robust = families.Robust(dataclasses.replace(family, log_noise=log_noise))
         yield dataclasses.replace(targets, family=robust, name=joined_name(targets.name, "robust"))
-    if _has_varying_noise(residuals):
+    # A panel's other scales allow for noise that grows with the level, in half the time.
+    if not is_panel and _has_varying_noise(residuals):
         varying, name = families.VaryingNoise(family), joined_name(targets.name, "varying_noise")
         yield dataclasses.replace(targets, family=varying, name=name)
 

@@ -1,14 +1,14 @@
 """The weights under which a mixture of the members best predicts held-out labels. On the host.
 
-A proper score of the mixture stands in for the log likelihood. The prior is worth one label, which
-it shares out by the members' prior odds, so it rules while labels are few.
+A proper score of the mixture stands in for the log likelihood. The prior on the weights' logarithms
+is normal about the members' prior log odds, and rules while labels are few.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from ssmtl_jax._core.shapes import Array, Column, Positions
 
@@ -16,21 +16,23 @@ Weights = Float[Array, " members"]
 Score = Callable[[Weights], tuple[float, Weights]]
 """Of the mixture with these weights, and its gradient. Higher is better."""
 
+_PRIOR_DEVIATION = 1.5
+
 
 def stack(log_odds: Weights, score: Score) -> Weights:
     from scipy import optimize
 
-    prior = softmax(log_odds)
-
     def loss(logits: Weights) -> tuple[float, Weights]:
-        weights = softmax(logits)
+        weights, gaps = softmax(logits), (logits - log_odds) / _PRIOR_DEVIATION
         value, slope = score(weights)
-        pull = weights * slope + prior
-        return -value - prior @ log_softmax(logits), weights * pull.sum() - pull
+        return gaps @ gaps / 2 - value, gaps / _PRIOR_DEVIATION - weights * (
+            slope - weights @ slope
+        )
 
-    # From even weights, since a weight near zero has next to no gradient.
-    bounds, options = [(-15, 15)] * len(prior), {"ftol": 1e-12}
-    return softmax(optimize.minimize(loss, 0 * prior, jac=True, bounds=bounds, options=options).x)
+    # A weight near zero has next to no gradient, so one search starts from even ones.
+    starts = log_odds, np.full_like(log_odds, log_odds.mean())
+    found = [optimize.minimize(loss, start, jac=True) for start in starts]
+    return softmax(min(found, key=lambda own: own.fun).x)
 
 
 def log_score(log_probs: Float[Array, "members labels"], weights: Column) -> Score:

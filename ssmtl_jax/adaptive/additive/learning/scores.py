@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from ssmtl_jax._core import devices
 from ssmtl_jax._core.arrays import matmul
-from ssmtl_jax._core.shapes import Array, Scalar
+from ssmtl_jax._core.shapes import Array, Mask, Scalar
 from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.families import Family, Latents
 from ssmtl_jax.adaptive.additive.learning.steps import State
@@ -72,8 +73,21 @@ def left_out(covariance: Covariance, labels: Labels, sites: Sites) -> tuple[ByLa
     return mean, np.broadcast_to(variance, mean.shape)
 
 
+def given_some(
+    kernel: Float[Array, "labels labels"], sites: Sites, shown: Mask, asked: Mask
+) -> tuple[ByLatent, ByLatent]:
+    """The latent means and variances of the labels `asked` about, given those `shown`."""
+    cross, prior = kernel[np.ix_(shown, asked)], kernel.diagonal()[asked]
+    with devices.one_blas_thread():
+        solved = exact.solve(kernel[np.ix_(shown, shown)], sites.take(np.flatnonzero(shown)))
+        mean, known = solved.duals @ cross, np.sum((solved.whitening @ cross) ** 2, axis=1)
+    return mean, np.broadcast_to((prior - known).clip(1e-6), mean.shape)
+
+
 @pieces.whole_or_in_pieces
-def _solve(covariance: Covariance, labels: Labels, sites: Sites) -> tuple[Array, Array, Scalar]:
+def _solve(
+    covariance: Covariance, labels: Labels, sites: Sites
+) -> tuple[Array, Array, Mask, Scalar]:
     solved = exact.solve(pieces.gram(covariance, labels.rows), sites)
     return solved.mean, solved.variance, solved.divergence
 
