@@ -88,7 +88,8 @@ def with_doubt(
         is_noise = family.is_gaussian * (np.arange(len(evidence.slope)) == count)
         evidence = evidence._replace(repeats=is_noise * (labels.weight.sum() - is_used.sum()))
         factors = mean_factors(evidence, *_prior(covariance, linear or 0, categories))
-    factors = np.where(evidence.information.diagonal() > 0, factors, 1)
+    # These posteriors lean upwards, so a mean below the fitted value is the approximation's error.
+    factors = np.where(evidence.information.diagonal() > 0, factors.clip(min=1), 1)
     of_terms, of_noise, of_categories = np.split(np.log(factors), [count, count + 1])
     log_scales = covariance.log_scales + of_terms.reshape(covariance.log_scales.shape) / 2
     relevance = np.array(covariance.log_term_relevance)

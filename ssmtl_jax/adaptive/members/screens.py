@@ -38,8 +38,8 @@ def further_targets(
     if len(residuals.errors) < _FEWEST_LABELS:
         return
     family: Any = targets.family
-    # A gross error raises its own task's noise, so it stands out only from the common one.
-    sizes = np.abs(residuals.errors) / np.sqrt(residuals.doubt + np.median(residuals.noise))
+    # A gross error raises its own task's noise and scales, so it stands out only from the usual.
+    sizes = np.abs(residuals.errors) / np.sqrt(np.median(residuals.doubt + residuals.noise))
     spread = np.quantile(sizes, 0.8) / 1.28 + 1e-6
     if _has_gross_errors(sizes / spread):
         # It starts with the noise of the sound labels, from which gross errors stand out at once.
@@ -55,7 +55,9 @@ def further_targets(
 def _has_gross_errors(sizes: Column) -> bool:
     """They stand apart. Where a tail thins out by degrees, its labels are real."""
     between = np.sum((sizes > 3) & (sizes <= _GROSS))
-    return bool(between / 2 < np.sum(sizes > _GROSS) <= _MOST_GROSS_SHARE * len(sizes))
+    count = np.sum(sizes > _GROSS)
+    stand_apart = between / 2 < count or sizes.max() > 2 * _GROSS
+    return bool(stand_apart and count <= _MOST_GROSS_SHARE * len(sizes))
 
 
 def _has_varying_noise(residuals: Residuals) -> bool:

@@ -1,7 +1,8 @@
 """The weights under which a mixture of the members best predicts held-out labels. On the host.
 
-A proper score of the mixture stands in for the log likelihood. The prior on the weights' logarithms
-is normal about the members' prior log odds, and rules while labels are few.
+They are posterior medians, so a member that adds nothing gets next to none. The prior is a
+Dirichlet distribution, which rules while labels are few. A proper score of the mixture stands in
+for the log likelihood.
 """
 
 from collections.abc import Callable
@@ -13,36 +14,27 @@ from scipy.special import softmax
 from ssmtl_jax._core.shapes import Array, Column, Positions
 
 Weights = Float[Array, " members"]
-Score = Callable[[Weights], tuple[float, Weights]]
-"""Of the mixture with these weights, and its gradient. Higher is better."""
+Score = Callable[[Float[Array, "draws members"]], Float[Array, " draws"]]
+"""Of the mixtures with these weights. Higher is better."""
 
-_PRIOR_DEVIATION = 1.5
+_CONCENTRATION = 2.0
+_EVEN_SHARE = 0.04  # of the prior, so that some of its draws favour even the least likely member
+_PRIOR_DRAWS = 4096
 
 
 def stack(log_odds: Weights, score: Score) -> Weights:
-    from scipy import optimize
-
-    def loss(logits: Weights) -> tuple[float, Weights]:
-        weights, gaps = softmax(logits), (logits - log_odds) / _PRIOR_DEVIATION
-        value, slope = score(weights)
-        return gaps @ gaps / 2 - value, gaps / _PRIOR_DEVIATION - weights * (
-            slope - weights @ slope
-        )
-
-    # A weight near zero has next to no gradient, so one search starts from even ones.
-    starts = log_odds, np.full_like(log_odds, log_odds.mean())
-    found = [optimize.minimize(loss, start, jac=True) for start in starts]
-    return softmax(min(found, key=lambda own: own.fun).x)
+    shares = (1 - _EVEN_SHARE) * softmax(log_odds) + _EVEN_SHARE / len(log_odds)
+    draws = np.random.default_rng(0).dirichlet(_CONCENTRATION * shares, _PRIOR_DRAWS) + 1e-12
+    order = np.argsort(draws, axis=0)
+    chances, ordered = softmax(score(draws))[order], np.take_along_axis(draws, order, axis=0)
+    below = chances.cumsum(axis=0) - chances / 2
+    medians = np.array([np.interp(0.5, *own) for own in zip(below.T, ordered.T, strict=True)])
+    return medians / medians.sum()
 
 
 def log_score(log_probs: Float[Array, "members labels"], weights: Column) -> Score:
     relative = np.exp(log_probs - log_probs.max(axis=0))
-
-    def score(shares: Weights) -> tuple[float, Weights]:
-        mixed = shares @ relative
-        return np.log(mixed) @ weights, relative @ (weights / mixed)
-
-    return score
+    return lambda draws: np.log(draws @ relative) @ weights
 
 
 def ranked_score(
@@ -64,4 +56,4 @@ def ranked_score(
     unit = np.bincount(group, weights * expected)[group] / np.bincount(group, weights)[group]
     weights = weights / np.where(unit > 0, unit, np.inf)
     errors, gaps = errors @ weights, gaps @ weights
-    return lambda shares: (shares @ gaps @ shares / 2 - shares @ errors, gaps @ shares - errors)
+    return lambda draws: np.sum(draws @ gaps * draws, axis=1) / 2 - draws @ errors
