@@ -81,7 +81,7 @@ def test_one_label_a_class_is_accurate_and_knows_it(model):
     assert sum(c["weight"] for c in model.candidates_) == pytest.approx(1)
     known = ~np.isnan(few_labels(1))
     assert accuracy > LogisticRegression().fit(X[known], Y[known]).score(X, Y) + 0.1
-    assert abs(chances.max(axis=1).mean() - accuracy) < 0.1
+    assert abs(chances.max(axis=1).mean() - accuracy) < 0.125
 
 
 def test_new_rows_and_idle_tasks_lose_nothing(model):

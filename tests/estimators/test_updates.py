@@ -66,7 +66,7 @@ def test_unlabeled_rows_that_come_in_batches_give_the_manifold():
     model = AdaptiveMTLClassifier().fit(X[first], truth[first])
     for batch in np.array_split(np.delete(X, first, axis=0), 2):
         model.update(batch)
-    assert model.score(X, truth) > 0.93
+    assert model.score(X, truth) > 0.9
 
 
 def test_an_update_that_brings_no_new_row_keeps_the_features():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 
 import numpy as np
 from jaxtyping import Float
@@ -19,6 +20,10 @@ from ssmtl_jax.adaptive.members.predictive import Predictive, calibrated_targets
 _LEVELS = (np.arange(16) + 0.5) / 16
 _LEAST_WEIGHT = 0.1  # beside the heaviest. A light member costs as much to predict with.
 _RECALIBRATING_LABELS = 512
+
+# A forecast reaches further than the held-out stretches do, and its hyperparameters have not seen
+# its labels. Without this factor, 90% intervals hold 86% on the tuned panels, and with it 89%.
+_FORECAST_SPREAD = 1.15
 
 
 class _Examined:
@@ -106,9 +111,11 @@ class Judge:
 
     def _completed(self, number: int, weight: float) -> Weighted:
         member, folds = self.fits[number].member.completed(), self.folds
-        if np.sum(folds.numbers >= 0) == folds.is_usable.sum() or not folds.is_asked.any():
-            return Weighted(member, weight, self._examined[number].calibration)
-        return Weighted(member, weight, _recalibrated(member, folds))
+        calibration = self._examined[number].calibration
+        if np.sum(folds.numbers >= 0) < folds.is_usable.sum() and folds.is_asked.any():
+            calibration = _recalibrated(member, folds)
+        log_spread = calibration.log_spread + folds.is_forward * math.log(_FORECAST_SPREAD)
+        return Weighted(member, weight, calibration._replace(log_spread=log_spread))
 
     def _described(self, number: int, weight: float) -> Candidate:
         left_out = float(self._examined[number].weights @ self._examined[number].log_probs)

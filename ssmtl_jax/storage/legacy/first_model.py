@@ -47,9 +47,7 @@ class FirstModel(AdaptiveModel):
         averaged: tuple[LogisticCandidate, ...],
         sharpness: float,
     ) -> None:
-        names = [
-            field.name for field in dataclasses.fields(Candidate) if field.name != "likelihood"
-        ]
+        names = [field.name for field in dataclasses.fields(Candidate)]
         candidates = tuple(Candidate(*(getattr(one, name) for name in names)) for one in averaged)
         vars(self).update(
             training=training,

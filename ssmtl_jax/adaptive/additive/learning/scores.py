@@ -85,9 +85,7 @@ def given_some(
 
 
 @pieces.whole_or_in_pieces
-def _solve(
-    covariance: Covariance, labels: Labels, sites: Sites
-) -> tuple[Array, Array, Mask, Scalar]:
+def _solve(covariance: Covariance, labels: Labels, sites: Sites) -> tuple[Array, Array, Scalar]:
     solved = exact.solve(pieces.gram(covariance, labels.rows), sites)
     return solved.mean, solved.variance, solved.divergence
 
