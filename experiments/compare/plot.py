@@ -38,6 +38,7 @@ def plot(suite: Suite, scores: pd.DataFrame) -> Any:
     left.set(
         title=f"Its {metric.name} {relation} ours, with 95% intervals",
         xlabel=f"To the {side} of the line, ours is better",
+        xscale="log" if metric.has_units else "linear",
         ylim=(len(cases) - 0.5, -0.5),
     )
     names = [f"{case} (set no default)" if case in suite.reported else case for case in cases]
@@ -45,10 +46,17 @@ def plot(suite: Suite, scores: pd.DataFrame) -> Any:
     right.set(title="Seconds to fit and predict", xscale="log")
     for ax in (left, right):
         if ax.get_xscale() == "log":
-            ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+            ax.xaxis.set_major_locator(_log_ticks(*ax.get_xlim()))
             ax.xaxis.set_major_formatter("{x:g}")
             ax.xaxis.set_minor_formatter(ticker.NullFormatter())
         for row in range(0, len(cases), 2):
             ax.axhspan(row - 0.5, row + 0.5, color="0.94", zorder=0)
     drawing.legend(marks.values(), marks, loc="outside lower center", ncols=5)
     return drawing
+
+
+def _log_ticks(low: float, high: float) -> ticker.Locator:
+    """Few enough for their labels to fit, however wide the range."""
+    if high < 8 * low:
+        return ticker.MaxNLocator(6)
+    return ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))

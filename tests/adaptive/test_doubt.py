@@ -15,7 +15,6 @@ from ssmtl_jax.adaptive.additive.sites import Sites
 from ssmtl_jax.adaptive.members import doubt
 from ssmtl_jax.estimators import AdaptiveMTLRegressor
 from ssmtl_jax.relations.rows import TaskMeans, fit_row_relatedness
-from tests.marks import slow
 
 NO_CATEGORIES = np.zeros(0, int)
 
@@ -61,9 +60,8 @@ def small_problem(count, signal, seed):
     return additive.Labels(rows[:count], y, np.ones_like(y), 0 * y), sources, rows[count:]
 
 
-@pytest.mark.parametrize(
-    "problem", [(12, 1.0, 0), *slow((12, 0.3, 1), (40, 1.0, 0), (40, 0.3, 1))], ids=str
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("problem", [(12, 1, 0), (12, 0.3, 1), (40, 1, 0), (40, 0.3, 1)], ids=str)
 def test_predictions_are_as_wide_as_under_nuts_over_all_hyperparameters(problem):
     labels, sources, asked = small_problem(*problem)
     state = jax.device_get(additive.fit(labels, sources, additive.Gaussian()))

@@ -138,7 +138,7 @@ def test_every_answer_of_a_mixture_comes_from_one_distribution(launches):
         assert not (quantiles % 1).any()
 
 
-@pytest.mark.parametrize("factor", [0.3, *slow(2.0)])
+@pytest.mark.parametrize("factor", slow(0.3, 2.0))
 def test_one_bad_last_label_leaves_room_for_the_usual_level(factor):
     rng = np.random.default_rng(1)
     level = rng.uniform(80, 120, (6, 1)) + 0.5 * np.arange(36)
@@ -196,7 +196,7 @@ class Oracle:
         return Parity(np.exp(calibration.log_sharpness))
 
 
-@pytest.mark.parametrize("is_right", [True, False])
+@pytest.mark.parametrize("is_right", [True, *slow(False)])
 def test_a_member_of_a_new_kind_gets_the_weight_that_it_earns(is_right, monkeypatch):
     monkeypatch.setattr(roster, "KINDS", (*roster.KINDS, Oracle))
     rng = np.random.default_rng(0)

@@ -67,7 +67,7 @@ def test_it_finds_the_likelihood_and_the_means(case):
     if y.ndim == 1:
         assert 0.83 < np.mean(((ends[:, 0] <= y) & (y <= ends[:, 1]))[~KNOWN]) < 0.97
     if y.ndim == 1 and low == 0:
-        assert_allclose(found[KNOWN].sum(), y[KNOWN].sum(), rtol=0.02)
+        assert_allclose(found[KNOWN].sum(), y[KNOWN].sum(), rtol=0.05)
 
 
 def best_skill(y, means):

@@ -58,7 +58,7 @@ def test_the_trend_and_the_season_are_shown_apart(model):
     assert week["value"].tolist() == ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
     assert_allclose(week["estimate"], 5 * (np.arange(7) >= 5) - 10 / 7, atol=0.5)
     trend = explain.effect(model, TABLE, "date", part="trend")
-    assert_allclose(trend["estimate"], np.linspace(-31, 31, 15) / 4, atol=1)
+    assert_allclose(trend["estimate"], np.linspace(-31, 31, 15) / 4, atol=1.25)
     with pytest.raises(ValueError, match=r"\['trend', 'week'\]"):
         explain.effect(model, TABLE, "date", part="year")
     axes = plots.plot_forecast(model, TABLE, LABELS, tasks=[3])

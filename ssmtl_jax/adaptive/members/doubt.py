@@ -126,7 +126,7 @@ def mean_factors(evidence: Evidence, log_scales: ByPart, prior_precision: PartMa
     """The posterior mean of the factor on each variance.
 
     Each is found by quadrature along one line, on which the other log scales keep their most
-    probable values under the Laplace approximation (Rue, Martino and Chopin 2009, section 6.5).
+    probable values under the Laplace approximation.
     """
     spread = np.linalg.inv(prior_precision + 4 * evidence.information)
     moves = _GRID[:, None, None] * (spread / np.sqrt(spread.diagonal())[:, None])
