@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import full_precision, in_blocks, namespace, pad_to, pytree, static
 from ssmtl_jax._core.compiling import safe_jit
@@ -130,7 +130,9 @@ class Predictor:
             )
         return found
 
-    def cells(self, x: Encoded, position: Positions) -> tuple[Array, Positions, Positions]:
+    def cells(
+        self, x: Encoded, position: Positions
+    ) -> tuple[Float[Array, " cells"], Int[Array, " cells"], Int[Array, " cells"]]:
         """Row by row, each cell's log exposure, task and output."""
         xp, num_outputs = namespace(x, position), len(self.targets.base)
         row, output = xp.divmod(xp.arange(x.shape[0] * num_outputs, dtype=np.int32), num_outputs)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Real
 
 from ssmtl_jax._core.arrays import full_precision, is_traced, namespace
 from ssmtl_jax._core.compiling import lean_jit
@@ -51,7 +51,7 @@ class Predictive:
     task: Positions
     output: Positions
 
-    def summarize(self, summary: Summary, arguments: Float[Array, "#cells ..."]) -> Array:
+    def summarize(self, summary: Summary, arguments: Real[Array, "#cells ..."]) -> Array:
         """(cells, ...), in the family's own units."""
         xp, dtype = namespace(self.targets, self.mean, self.task), self.mean.dtype
         offset = self.targets.offset(self.log_exposure, self.output)
