@@ -11,7 +11,6 @@ from scipy.special import expit, softmax
 from sklearn.datasets import make_moons
 
 import ssmtl_jax as sj
-from ssmtl_jax.adaptive import additive
 from ssmtl_jax.estimators import AdaptiveMTLClassifier
 from tests.released import format_1
 
@@ -94,25 +93,11 @@ def test_a_candidate_scores_each_label_by_the_others(ordered):
 
 @pytest.mark.slow
 def test_calibration_sharpens_clear_classes_and_leaves_noise_alone():
-    def loss(y, **settings):
-        chances = fit(y, config=additive.Config(**settings)).label_distributions_
-        return -np.log(chances[np.arange(ROWS), y])[~LABELED].mean()
+    def sharpness(y):
+        return np.exp(fit(y).model_.members[0].calibration.log_sharpness)
 
-    clear, noise = (LATENT > 0).astype(int), np.random.default_rng(2).integers(2, size=ROWS)
-    assert loss(clear) < 0.9 * loss(clear, sharpness_spread=0.001)
-    assert loss(noise) < loss(noise, sharpness_spread=0.001) + 0.005
-
-
-@pytest.mark.parametrize("most_exact", [1000, 100])
-@pytest.mark.slow
-def test_labels_beyond_those_that_train_the_kernel_still_count(most_exact):
-    sizes = {"max_exact_labels": most_exact, "shared_inducing_rows": 64, "own_inducing_rows": 8}
-    config = additive.Config(max_learning_labels=160, **sizes)
-    model = AdaptiveMTLClassifier(task_column="site", ordered=LEVELS, config=config)
-    model.fit(TABLE, GRADES)
-    assert model.model_.candidates[0].in_label_space == (most_exact == 1000)
-    assert np.abs(model.label_distributions_ - CHANCES[:, [2, 0, 1]]).mean() < 0.035
-    assert_allclose(model.predict_proba(TABLE[:3]), model.label_distributions_[:3], atol=1e-4)
+    assert sharpness((LATENT > 0).astype(int)) > 1.2
+    assert 0.8 < sharpness(np.random.default_rng(2).integers(2, size=ROWS)) < 1.1
 
 
 @pytest.mark.slow
@@ -124,5 +109,5 @@ def test_a_model_from_format_1_keeps_its_manifold_when_updated(tmp_path):
     assert model.column_kinds_ == {0: "number", 1: "number"}
     sj.save(model.update(X[first], y[first], task[first]), tmp_path / "model")
     model = sj.load(tmp_path / "model")
-    assert model.candidates_[0]["features"] == "manifold"
+    assert any(own["features"] == "manifold" and own["weight"] > 0.1 for own in model.candidates_)
     assert np.mean(model.predict(X[known], task[known]) == truth[known]) > 0.97

@@ -77,10 +77,10 @@ def test_forward_folds_never_train_on_the_future():
 def test_the_report_on_a_random_walk_promises_what_forecasts_get():
     walks = RNG.normal(size=(4, 63)).cumsum(axis=1).ravel()
     model = AdaptiveMTLRegressor(task_column="shop").fit(TABLE, np.where(IS_FUTURE, np.nan, walks))
-    forward, random = (
-        explain.report(model, rows, compare=False) for rows in (TABLE, TABLE[~IS_FUTURE])
-    )
-    assert "after the labels" in forward.summary[-1]
+    plain = AdaptiveMTLRegressor(task_column="shop", column_kinds={"date": "number"})
+    plain.fit(TABLE.assign(date=DAY), np.where(IS_FUTURE, np.nan, walks))
+    forward, random = (explain.report(own, compare=False) for own in (model, plain))
+    assert "panel to forecast" in forward.summary[-1]
     assert forward.scores["estimate"][0] < random.scores["estimate"][0] - 0.1
     errors = -task_cross_val_score(model, TABLE, walks, cv=ForwardKFold("date", 2))
     assert (errors > 1.5).all()

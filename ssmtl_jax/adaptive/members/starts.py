@@ -50,8 +50,6 @@ def feature_starts(training: TrainingSet) -> list[Start]:
         is_curved = [term.block in BY_COLUMN and term.name in _CURVED for term in terms]
         starts.insert(0, without(is_curved))
         starts.append(without([term.block in BY_COLUMN or term.name in _SLOPED for term in terms]))
-    if "values" in blocks:  # A line through a skewed column's tail can be far off there.
-        starts.append(without([block == "values" for block in blocks]))
     if "principal" in blocks and not features.has_words:
         starts.append(Start(stressing(BY_COLUMN, *config.column_factors)))
     if "counts" in blocks and (log_odds := min(features.log_odds("counts"))) >= 0:
