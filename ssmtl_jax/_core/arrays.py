@@ -119,6 +119,11 @@ def bucket(size: int, smallest: int = 8) -> int:
     return power * 3 // 4 if size <= power * 3 // 4 else power
 
 
+def coarse_bucket(size: int) -> int:
+    """Round up to 256, 512, 1,024, ..., for programs that cost less to run than to compile."""
+    return max(1 << (size - 1).bit_length(), 256)
+
+
 def padded_numbers(numbers: np.ndarray) -> np.ndarray:
     """Label numbers, then -1 up to a size bucket. Those are fine, since a fit's cost is cubic."""
     count = len(numbers)

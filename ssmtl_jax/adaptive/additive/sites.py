@@ -9,7 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import flat_vector, matmul, namespace, pad_to, pytree, shaped_like
+from ssmtl_jax._core.arrays import (
+    coarse_bucket,
+    flat_vector,
+    matmul,
+    namespace,
+    pad_to,
+    pytree,
+    shaped_like,
+)
 from ssmtl_jax._core.compiling import BRIEF
 from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.ascent import Adam, Vector
@@ -81,7 +89,7 @@ def over_labels(function: Callable[..., PyTree], **options: Any) -> Callable[...
         if not in_pieces(family, labels, arguments):
             return program(family, labels, *arguments, **named)
         count = len(labels.y)
-        numbers = pad_to(np.arange(count), max(1 << (count - 1).bit_length(), 256), value=-1)
+        numbers = pad_to(np.arange(count), coarse_bucket(count), value=-1)
 
         def take(tree: PyTree, kept: Any) -> PyTree:
             return jax.tree.map(lambda a: a[:, kept] if np.ndim(a) == 2 else a, tree)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp
 
-from ssmtl_jax._core.arrays import padded_numbers, thinned
+from ssmtl_jax._core.arrays import coarse_bucket, padded_numbers, thinned
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax.adaptive.additive.sites import ByLatent
 from ssmtl_jax.adaptive.members import stacking
@@ -46,8 +46,7 @@ class _Examined:
     @functools.cached_property
     def quantiles(self) -> Float[Array, "labels levels"]:
         count = len(self.row)
-        # Few numbers of labels then need a compilation of their own.
-        padded = np.resize(np.arange(count), max(1 << (count - 1).bit_length(), 256))
+        padded = np.resize(np.arange(count), coarse_bucket(count))
         asked = np.flatnonzero(self.folds.is_asked)[padded]
         moments = (own[:, asked] for own in self.calibration.moments(*self.held_out))
         mean, variance = (own.astype(self.held_out[0].dtype) for own in moments)

@@ -145,7 +145,7 @@ class GaussianProcess:
         if not folds.is_forward and like_labels is None:
             return scores.left_out(self.covariance, labels, self.sites)
         found = np.ones((2, *self.sites.pull.shape), self.sites.pull.dtype)
-        kernel = np.asarray(pieces.gram(self.covariance, labels.rows))
+        kernel = None
         for is_out, shown in folds:
             if like_labels is not None:
                 labels = self.problem.labels(numbers, starts.relate_by_labels(self.problem, shown))
@@ -154,7 +154,7 @@ class GaussianProcess:
                 moments = scores.left_out(self.covariance, labels, self.sites)
                 found[..., asked] = np.array(moments)[..., asked]
             elif shown.any():
-                if like_labels is not None:
+                if kernel is None or like_labels is not None:
                     kernel = np.asarray(pieces.gram(self.covariance, labels.rows))
                 found[..., asked] = scores.given_some(kernel, self.sites, shown, asked)
         return found[0], found[1]
