@@ -48,7 +48,8 @@ class Index(Number):
         if _TIME_WORDS.search(words):
             values = cells.values.astype(np.float64)
             # A measured age or duration differs in every row too, but not in the table's order.
-            is_timed = _is_shared(values) or _rises_in_each_task(values, cells.task)
+            is_scheduled = _is_shared(values) and _avoids_repeats(values, cells.task)
+            is_timed = is_scheduled or _rises_in_each_task(values, cells.task)
             return is_timed and _orders_tasks(values, cells.task)
         first = cells.values[:100]
         if not (np.isfinite(first) & (first == first.round())).all() or not _is_shared(
@@ -56,7 +57,8 @@ class Index(Number):
         ):
             return False
         values = cells.values.astype(np.float64)
-        return len(np.unique(np.diff(np.unique(values)))) <= 3 and _orders_tasks(values, cells.task)
+        is_even = len(np.unique(np.diff(np.unique(values)))) <= 3
+        return is_even and _avoids_repeats(values, cells.task) and _orders_tasks(values, cells.task)
 
     def settled(self, cells: Cells) -> Self:
         task = np.zeros(len(cells.values), int) if cells.task is None else cells.task
@@ -78,6 +80,18 @@ class Index(Number):
 
 def _is_shared(values: Column) -> bool:
     return 2 * len(np.unique(values)) <= len(values)
+
+
+def _avoids_repeats(values: Column, task: np.ndarray) -> bool:
+    """Whether values recur within a task far less often than chance would have them.
+
+    A fine measurement, such as the minutes of a call, seldom recurs in a task either.
+    """
+    _, position = np.unique_inverse(values)
+    cell = task.astype(np.int64) * len(values) + position
+    counts = (np.unique_counts(own).counts.astype(float) for own in (cell, position, task))
+    repeats, of_values, of_tasks = (own @ (own - 1) for own in counts)
+    return bool(2 * repeats < of_values * of_tasks / max(len(values) * (len(values) - 1), 1))
 
 
 def _rises_in_each_task(values: Column, task: np.ndarray) -> bool:
