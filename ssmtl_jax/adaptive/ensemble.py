@@ -77,7 +77,9 @@ class AdaptiveModel:
         """The model as a JAX function."""
         self.check_trained()
         make_room()
-        return self.predictor_given(True)
+        # It is kept, so must hold no tracer if it is first asked for within a user's `jit`.
+        with jax.core.eval_context():
+            return self.predictor_given(True)
 
     def predictor_given(self, shown: Mask | bool) -> Predictor:
         """The same from the labels that are `shown`, with the hyperparameters that all gave."""

@@ -106,7 +106,7 @@ def test_a_forecast_is_judged_by_later_labels_given_earlier_ones(launches):
     member, folds, times = model.members[0].member, make_folds(model.problem), model.training.times
     assert all(times[shown].max() < times[is_out].min() for is_out, shown in folds)
     taught = dataclasses.replace(member, sites=member.sites.take(folds.numbers))
-    (mean, *_), (variance, *_) = taught._held_out(folds)
+    (mean, *_), (variance, *_) = taught.held_out(folds)
     rows = member.problem.labels(np.arange(len(times)), member.like_labels).rows
     kernel = np.asarray(member.covariance(rows, rows), float)
     precision, pull = member.sites.precision[0], member.sites.pull[0]
@@ -183,7 +183,7 @@ class Oracle:
     like_labels = None
 
     @classmethod
-    def fits(cls, request, leader):
+    def fits(cls, request, ranked):
         problem = request.problems[0]
         rows = problem.labels(request.folds.numbers, None).rows
         described = Candidate("oracle", "all", 1.0, np.nan, False, converged=True)

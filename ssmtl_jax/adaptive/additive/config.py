@@ -37,13 +37,13 @@ class Config:
         num_steps: How many steps `fit` takes.
         learning_rate: Adam's first step, which then decays along a cosine.
         site_rate: How far each step moves the sites.
-        max_learning_labels: Hyperparameters are learnt from at most this many labels.
+        max_learning_labels: A step learns the hyperparameters from at most this many labels.
         max_exact_labels: Past this many, the posterior goes through inducing rows.
         shared_inducing_rows: How many of those serve all tasks.
         own_inducing_rows: The most that serve one task.
         prediction_budget: Predicting a row costs the square of `max_exact_labels` or of
             `shared_inducing_rows`. Both are cut until all of a table's rows cost at most this.
-        settling_sweeps: How often the sites of all labels are moved, if only some were learnt from.
+        settling_sweeps: How often the sites of all labels are then moved, if there are more.
         iterative_inducing_rows: With outputs or further groupings, many labels go through at most
             this many inducing rows for the shared terms: in a narrow table, and in a wide one.
         iterative_steps: How often their sites, scales and outputs are then moved.
@@ -95,7 +95,7 @@ class Config:
     shared_inducing_rows: int = 768
     own_inducing_rows: int = 256
     prediction_budget: float = 1e11
-    settling_sweeps: int = 4
+    settling_sweeps: int = 2
     iterative_inducing_rows: tuple[int, int] = (512, 2048)
     iterative_steps: int = 24
     column_factors: tuple[float, float] = (2.0, 0.1)

@@ -16,17 +16,18 @@ import numpy as np
 from jaxtyping import Float
 
 from ssmtl_jax._core import devices
-from ssmtl_jax._core.arrays import flat_vector, full_precision, is_traced, shaped_like
+from ssmtl_jax._core.arrays import flat_vector, full_precision, in_blocks, is_traced, shaped_like
 from ssmtl_jax._core.compiling import BRIEF, BUSY, LEAN, Options, cpu_options, lean_jit
 from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points, Rows, as_cells, share_a_row
-from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
+from ssmtl_jax.adaptive.additive.prior.covariance import Covariance, Selection
 from ssmtl_jax.adaptive.additive.prior.outputs import Outputs
 
 TILE = 192
 
 _DEFAULT = Config()
+_ROWS_AT_ONCE = 1024
 
 
 def in_pieces(*trees: PyTree) -> bool:
@@ -94,6 +95,27 @@ def gram(covariance: Covariance, a: Points, b: Points | None = None) -> Float[Ar
     return _from_tiles(_gram, covariance, a, b)
 
 
+def selected_gram(
+    covariance: Covariance, a: Rows, b: Rows, selected: Selection
+) -> Float[Array, "n m"]:
+    """Those terms' part of K, between any number of rows `a` and some rows `b`."""
+    if in_pieces(covariance, a, b):
+        return _from_tiles(_gram, covariance.only(selected), a, b)
+    return in_blocks(lambda block: covariance(block, b, selected), a, _ROWS_AT_ONCE)
+
+
+def diagonal(covariance: Covariance, points: Points) -> Column:
+    if not in_pieces(covariance, points):
+        return covariance.diagonal(points)
+    # Whole tiles cost less than another program's compilation.
+    rows = as_cells(points).rows
+    tiles = _over_tiles(_gram, BUSY, covariance, rows, None, only_diagonal=True)
+    own = np.concatenate([tile.diagonal() for *_, tile in tiles])[: len(rows.task)]
+    if isinstance(points, Cells):
+        return covariance.cell_variances(points, own).astype(own.dtype)
+    return own
+
+
 def term_grams(covariance: Covariance, rows: Rows) -> Float[Array, "terms n n"]:
     """Each term's kernel within the `rows`, without its scales and relations."""
     if not _has_tiles(covariance, rows, rows):
@@ -120,13 +142,7 @@ def cross_and_variances(
     """K between the two, and its diagonal within the points that are `asked` about."""
     if not _has_tiles(covariance, labeled, asked):
         return _cross_and_variances(covariance, labeled, asked)
-    # Whole tiles cost less than another program's compilation.
-    rows = as_cells(asked).rows
-    tiles = _over_tiles(_gram, BUSY, covariance, rows, None, only_diagonal=True)
-    own = np.concatenate([tile.diagonal() for *_, tile in tiles])[: len(rows.task)]
-    if isinstance(asked, Cells):
-        own = covariance.cell_variances(asked, own).astype(own.dtype)
-    return gram(covariance, labeled, asked), own
+    return gram(covariance, labeled, asked), diagonal(covariance, asked)
 
 
 def pull_back(

@@ -59,6 +59,13 @@ class Labels:
         """What the family is told of each label: its task, or in a label matrix its output."""
         return place(self.rows)
 
+    def without_features(self, numbers: np.ndarray) -> "Labels":
+        """Those labels, as a family sees them. One numbered -1 has no weight. On the host."""
+        columns = self.y, self.weight, self.offset, self.place
+        y, weight, offset, task = (np.asarray(column)[numbers] for column in columns)
+        rows = Rows({}, task[:, None][:, :0], task, weight[:, None][:, :0])
+        return Labels(rows, y, weight * (numbers >= 0), offset)
+
 
 @pytree
 class Sites:
@@ -94,13 +101,7 @@ def over_labels(function: Callable[..., PyTree], **options: Any) -> Callable[...
         def take(tree: PyTree, kept: Any) -> PyTree:
             return jax.tree.map(lambda a: a[:, kept] if np.ndim(a) == 2 else a, tree)
 
-        y, weight, offset, task = (
-            np.asarray(column)[numbers]
-            for column in (labels.y, labels.weight, labels.offset, labels.place)
-        )
-        # A family sees only each label's task, so the rows can go without their features.
-        rows = Rows({}, task[:, None][:, :0], task, weight[:, None][:, :0])
-        given = Labels(rows, y, weight * (numbers >= 0), offset), *take(arguments, numbers)
+        given = labels.without_features(numbers), *take(arguments, numbers)
         return take(program(jax.tree.map(np.asarray, family), *given, **named), slice(count))
 
     return call

@@ -21,6 +21,7 @@ _MAX_PART_ENTRIES = 2**24
 _DRAWN_COLUMNS = 384
 _OWN_WIDTH = 16
 _INDUCING_A_LEVEL = 32
+_FEW_A_LEVEL = 4
 _FEW_LATENTS = 4
 _FEWEST = 256
 _FEWEST_IN_A_SERIES = 64
@@ -35,14 +36,19 @@ def _affordable(most: int, family: Family, power: int) -> int:
     return int(most / max(_num_systems(family) / _FEW_LATENTS, 1) ** (1 / power))
 
 
+def most_exact_labels(family: Family, config: Config) -> int:
+    # A few inducing rows for each of many classes would not do, and one factorization serves all.
+    return _affordable(config.max_exact_labels * (2 if family.shares_precision else 1), family, 2)
+
+
 def learning_labels(
-    labeled: Tasks, family: Family, config: Config, times: Column | None
+    labeled: Tasks, family: Family, config: Config, times: Column | None, block: int
 ) -> np.ndarray:
-    """The labels from which hyperparameters are learnt, padded: all, or some rows of many tasks."""
+    """The labels of one step of learning, padded: all, or a `block` of some rows of many tasks."""
     most, counts = _affordable(config.max_learning_labels, family, 3), _label_counts(labeled)
     if counts.sum() <= most:
         return padded_numbers(np.arange(counts.sum()))
-    rng, sizes = np.random.default_rng(0), labeled.sizes
+    rng, sizes = np.random.default_rng(block), labeled.sizes
     # The least share that fills the budget, but enough to tell a task's own terms from noise.
     needed = min(math.ceil(most / counts.mean()), labeled.num_rows)
     fewest = 16 if times is None else _FEWEST_IN_A_SERIES
@@ -83,18 +89,16 @@ def choose_solver(
     """The exact one, unless it would cost too much. `rows` are the `labeled` ones, encoded."""
     num_cells = table_rows * labeled.num_outputs  # which will all be predicted
     within_budget = max(math.sqrt(config.prediction_budget / num_cells) // 128 * 128, _FEWEST)
-    # A few inducing rows for each of many classes would not do, and one factorization serves all.
-    most_exact = config.max_exact_labels * (2 if family.shares_precision else 1)
-    exact, shared = (
-        _affordable(int(min(most, within_budget)), family, 2)
-        for most in (most_exact, config.shared_inducing_rows)
-    )
+    exact = min(most_exact_labels(family, config), _affordable(int(within_budget), family, 2))
+    shared = _affordable(int(min(config.shared_inducing_rows, within_budget)), family, 2)
     if _label_counts(labeled).sum() <= exact:
         return solvers.Exact()
-    if rows.groups or labeled.outputs is not None:
+    # Inducing rows can carry a category's effects only while each level has a few of them.
+    has_large_category = any(len(np.unique(own)) * _FEW_A_LEVEL > shared for own in rows.codes.T)
+    if rows.groups or has_large_category or labeled.outputs is not None:
         return solvers.Iterative(_iterative_layout(labeled, rows, table_rows, family, config))
     return solvers.Inducing(
-        *_inducing_layout(labeled, family, shared, config.own_inducing_rows, times)
+        *_inducing_layout(labeled, rows, family, shared, config.own_inducing_rows, times)
     )
 
 
@@ -110,9 +114,13 @@ def _iterative_layout(
         _MAX_PART_ENTRIES / (outputs * max(outputs, draws * num_latents)),
     )
     shared = min(max(int(min(affordable)) // 64 * 64, 64), rows)
-    levels = [np.unique(level) for level in (labeled.index, *encoded.groups)]
+    levels = [np.unique(level) for level in components.levels_of(encoded)]
     width = int(np.clip(_MAX_PART_ENTRIES // (rows * outputs * draws), 1, min(_OWN_WIDTH, shared)))
-    widths = tuple(width if _INDUCING_A_LEVEL * len(some) > shared else 0 for some in levels)
+    of_groups, of_categories = levels[: 1 + len(encoded.groups)], levels[1 + len(encoded.groups) :]
+    widths = (
+        *(width if _INDUCING_A_LEVEL * len(some) > shared else 0 for some in of_groups),
+        *(min(width, rows // (_FEW_A_LEVEL * len(some))) for some in of_categories),
+    )
     own_weights = sum(len(some) * (1 + count) for some, count in zip(levels, widths, strict=True))
     limits.check_memory(
         12.0 * rows * shared
@@ -128,7 +136,7 @@ def _iterative_layout(
 
 
 def _inducing_layout(
-    labeled: Tasks, family: Family, shared: int, most_own: int, times: Column | None
+    labeled: Tasks, encoded: Rows, family: Family, shared: int, most_own: int, times: Column | None
 ) -> tuple[np.ndarray, Layout]:
     """Label numbers in blocks of one task, padded with -1, and the inducing rows among them."""
     counts, num_systems = labeled.sizes[labeled.sizes > 0], _num_systems(family)
@@ -160,6 +168,9 @@ def _inducing_layout(
             chosen = _latest_first(rng.permutation(real[rows]), ordered_times, room)[:room]
         own[task, : len(chosen)] = chosen
     spread = rng.permutation(real)
+    for codes in encoded.codes.T:  # Each level has a row among the first.
+        firsts = np.unique(codes[order[spread]], return_index=True)[1]
+        spread = np.r_[spread[firsts], np.delete(spread, firsts)]
     if ordered_times is not None:  # One row for each time comes first.
         is_first = np.isin(
             np.arange(len(spread)), np.unique(ordered_times[spread], return_index=True)[1]

@@ -77,7 +77,11 @@ def _has_wild_labels(normal: Coding, labeled: Tasks) -> bool:
     """Whether one is so far from all others that it would ruin a normal fit."""
     assert normal.units is not None
     centres, scales = normal.units[:, labeled.index]
-    return bool(np.any(np.abs(labeled.labels - centres) > _FAR * scales))
+    sizes = np.sort(np.abs(labeled.labels - centres) / scales)
+    is_far = sizes > _FAR
+    # Among thousands of labels, a tail that thins out by degrees reaches as far.
+    has_gap = np.any(is_far[1:] & (sizes[1:] > 2 * sizes[:-1]))
+    return bool(has_gap or 2 * is_far.sum() > np.sum((sizes > _FAR / 2) & ~is_far))
 
 
 def _guarded(codings: list[Coding], labeled: Tasks) -> list[Coding]:

@@ -60,10 +60,11 @@ class Problem:
         cells = Cells(rows(padded_numbers(distinct)), row, output)
         return additive.Labels(cells, y, weight * (numbers >= 0), offset)
 
-    def learning_labels(self) -> np.ndarray:
-        """The numbers of those from which hyperparameters are learnt, padded."""
+    def learning_labels(self, block: int = 0) -> np.ndarray:
+        """The numbers of those from which a step learns the hyperparameters, padded."""
         training, family = self.training, self.targets.family
-        return budgets.learning_labels(training.labeled, family, training.config, training.times)
+        given = training.labeled, family, training.config, training.times
+        return budgets.learning_labels(*given, block)
 
     def output_loadings(self, num_labels: int) -> Float[Array, "outputs rank"] | None:
         """A start for a label matrix's, of a rank that this many labels can bear."""

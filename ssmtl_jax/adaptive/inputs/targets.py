@@ -12,6 +12,7 @@ from ssmtl_jax._core.arrays import namespace, pytree, static
 from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.families import EachOutput, Indicators
+from ssmtl_jax.adaptive.inputs.budgets import most_exact_labels
 from ssmtl_jax.adaptive.inputs.likelihoods import LIKELIHOODS, Coding, alike_for_all
 from ssmtl_jax.data.matrices import naming
 from ssmtl_jax.data.multiclass import one_versus_rest
@@ -139,7 +140,7 @@ def _output_codings(recipe: Any, labeled: Tasks, num_tasks: int) -> list[list[Co
             column = column.subset(column.labeled)
             if recipe.target == "classes":
                 ranks = recipe.ranks[number] if recipe.ranks else None
-                given = labeled.most_classes, ranks, recipe.family, is_matrix
+                given = labeled.most_classes, ranks, recipe.family, is_matrix, recipe.config
                 codings.append([_class_coding(column, *given)])
             else:
                 codings.append(
@@ -203,6 +204,7 @@ def _class_coding(
     order: tuple[int, ...] | None,
     family: additive.Family | None,
     is_matrix: bool,
+    config: additive.Config,
 ) -> Coding:
     _check_weights(labeled)
     counts = np.bincount(labeled.labels, labeled.weights_or_ones, num_classes) + 0.5
@@ -211,8 +213,10 @@ def _class_coding(
         _check_sums_to_one(family, num_classes)
         return Coding(additive.rescaled(family, ranks * 1.0, weight=counts), ranks=ranks)
     if num_classes > 2 and order is None:
-        is_many = num_classes > _MANY_CLASSES and not is_matrix
-        return Coding((Indicators if is_many else additive.Softmax)(num_classes), ranks=ranks)
+        softmax = additive.Softmax(num_classes)
+        is_costly = labeled.num_rows > most_exact_labels(softmax, config)
+        is_many = num_classes > _MANY_CLASSES and is_costly and not is_matrix
+        return Coding(Indicators(num_classes) if is_many else softmax, ranks=ranks)
     below = np.cumsum(counts[np.argsort(ranks)])[:-1]
     cuts = np.log(below / (counts.sum() - below))
     family = additive.Ordinal(np.log(np.diff(cuts))) if num_classes > 2 else additive.Bernoulli()

@@ -22,19 +22,19 @@ from ssmtl_jax.relations.labels import LabelRelatedness
 class Candidate:
     """One of the fits that were compared, described by its largest terms.
 
-    Its scores are of the labels from which the hyperparameters were learnt: all, up to about a
-    thousand.
+    Its evidence is that of all labels, or of about a thousand if there are more.
 
     Attributes:
         features: The name of the term with the most variance, such as "linear" or "manifold".
-            "shapes" is the member that learns the classes' shape. It is no additive model, so has
-            no `scale` or `log_evidence`.
+            "shapes", "boosted trees" and "extra trees" are no additive models, so have no `scale`
+            or `log_evidence`.
         sharing: Between which tasks: "none", "all", those with like "rows", or like "labels".
         strength: The correlation between the rules of two tasks that are fully alike.
         scale: The prior standard deviation of a typical row's latent value.
         in_label_space: Whether its posterior is exact, and not through inducing rows.
         log_evidence: The estimate of the log marginal likelihood.
-        loo_log_likelihood: The sum of the held-out labels' log probabilities.
+        loo_log_likelihood: The sum of the held-out labels' log probabilities. It is NaN for a fit
+            that was dropped on the first thousand of more labels.
         weight: Its share in the mixture.
         converged: Whether every step was finite.
         likelihood: For numbers, its name.
@@ -119,8 +119,8 @@ class Member(Protocol):
         """How it relates the tasks, if that is by their labels and not by their rows."""
 
     @classmethod
-    def fits(cls, request: Request, leader: Callable[[], Fit]) -> Iterator[Fit]:
-        """Those that are worth their time, if any. `leader` gives the heaviest fit so far."""
+    def fits(cls, request: Request, ranked: Callable[[], list[Fit]]) -> Iterator[Fit]:
+        """Those that are worth their time, if any. `ranked` gives all so far, the heaviest first."""
 
     def completed(self) -> Self:
         """With all labels, and ready to predict. It is called only if the fit has earned weight."""

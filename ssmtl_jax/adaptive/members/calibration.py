@@ -1,6 +1,5 @@
 """Corrects a member's latent values, so that it predicts its held-out labels best."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -8,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import matmul, namespace
+from ssmtl_jax._core.arrays import matmul, namespace, thinned
 from ssmtl_jax._core.compiling import BRIEF
-from ssmtl_jax._core.shapes import Array, Column, Scalar
+from ssmtl_jax._core.shapes import Array, Column, Positions, Scalar
 from ssmtl_jax.adaptive.additive import Family, Labels
 from ssmtl_jax.adaptive.additive.prior.outputs import log_heavy_tails
 from ssmtl_jax.adaptive.additive.sites import ByLatent, over_labels
@@ -19,8 +18,9 @@ Values = Float[Array, " 3"]
 
 _PRIOR_SCALE = 0.2  # of a Student's t, so that many labels can still move a value far
 _WORST_SURPRISE = 6.0  # how far below the typical one a label's log probability can count
-# The hyperparameters have seen the held-out labels, so those cannot show that a spread is too wide.
-_BOUNDS = [(-10, 10), (-3, 3), (0, 3)]
+_LITTLE_WORK, _MOST_WORK = 2**19, 2**21  # latent values at the quadrature's nodes, in all labels
+_FEWEST_LABELS = 256
+_BOUNDS = [(-10, 10), (-3, 3), (-3, 3)]
 
 
 class Calibration(NamedTuple):
@@ -40,37 +40,52 @@ class Calibration(NamedTuple):
 
 
 def fit_calibration(
-    family: Family, labels: Labels, held_out: tuple[ByLatent, ByLatent], has_classes: bool
+    family: Family,
+    labels: Labels,
+    held_out: tuple[ByLatent, ByLatent],
+    has_classes: bool,
+    may_narrow: bool = False,
+    may_shift: bool = True,
 ) -> tuple[Calibration, Column]:
     """The most probable one, and with it each label's log probability. On the host.
 
     `held_out` has the labels' latent moments. Those of a number get only another spread, as a
-    fit leaves their means no bias that held-out labels could show.
+    fit leaves their means no bias that held-out labels could show. Labels that the
+    hyperparameters have seen cannot show that a spread is too wide, so by default it only grows.
     """
     from scipy import optimize
 
-    is_free, dtype = np.array([has_classes, has_classes, True]), labels.y.dtype
+    is_free, dtype = np.array([has_classes and may_shift, has_classes, True]), labels.y.dtype
 
-    def evaluate(values: Values, least: float) -> tuple[Scalar, Values, Array]:
-        return _log_posterior(family, labels, *held_out, values.astype(dtype), dtype.type(least))
+    count, work = len(labels.y), family.quadrature[0].size
+    program = _brief_log_posterior if count * work <= _LITTLE_WORK else _optimized_log_posterior
+    # Three values need few labels, and with hundreds of classes each costs much.
+    every, some = (
+        np.arange(count),
+        thinned(np.arange(count), max(_MOST_WORK // work, _FEWEST_LABELS)),
+    )
 
-    (at_start,) = evaluate(np.zeros(3), -np.inf)[2]
+    def evaluate(values: Values, least: float, numbers: Positions) -> tuple[Scalar, Values, Array]:
+        given = labels.without_features(numbers), *(own[:, numbers] for own in held_out)
+        return program(family, *given, values.astype(dtype), dtype.type(least))
+
+    (at_start,) = evaluate(np.zeros(3), -np.inf, every)[2]
     if not labels.weight.any():
         return Calibration(), at_start
     least = float(np.median(at_start[labels.weight > 0])) - _WORST_SURPRISE
 
     def loss(values: Values) -> tuple[float, Values]:
-        value, slope, _ = evaluate(values, least)
+        value, slope, _ = evaluate(values, least, some)
         return -float(value), -np.asarray(slope, float) * is_free
 
     options = {"maxiter": 20, "ftol": 1e-6, "gtol": 0.05}
-    found = optimize.minimize(loss, np.zeros(3), jac=True, bounds=_BOUNDS, options=options)
+    bounds = _BOUNDS if may_narrow else [*_BOUNDS[:2], (0, _BOUNDS[2][1])]
+    found = optimize.minimize(loss, np.zeros(3), jac=True, bounds=bounds, options=options)
     if not np.isfinite(found.fun):
         return Calibration(), at_start
-    return Calibration(*found.x.tolist()), evaluate(found.x, least)[2][0]
+    return Calibration(*found.x.tolist()), evaluate(found.x, least, every)[2][0]
 
 
-@functools.partial(over_labels, options=BRIEF)
 def _log_posterior(
     family: Family,
     labels: Labels,
@@ -91,3 +106,7 @@ def _log_posterior(
 
     (value, log_probs), slope = jax.value_and_grad(objective, has_aux=True)(values)
     return value, slope, log_probs[None]
+
+
+_brief_log_posterior = over_labels(_log_posterior, options=BRIEF)
+_optimized_log_posterior = over_labels(_log_posterior, options=())

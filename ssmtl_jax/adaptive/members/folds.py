@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Int
 
-from ssmtl_jax._core.arrays import padded_numbers
+from ssmtl_jax._core.arrays import padded_numbers, thinned
 from ssmtl_jax._core.shapes import Array, Mask, Positions
 from ssmtl_jax.adaptive.inputs.problem import Problem
 
@@ -15,6 +15,7 @@ NEVER = -1
 
 _FOLDS = 5
 _FORWARD_FOLDS = 3
+_MOST_HELD_OUT = 2048
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Folds:
     """A member may leave out one label at a time, unless the folds go forward in time.
 
     Attributes:
-        numbers: The labels that teach the hyperparameters and judge the members. -1 pads them.
+        numbers: The labels that judge the members. -1 pads them.
         fold: Of each of all labels.
         is_usable: Which of all labels a member may see.
         is_forward: Whether the folds are a panel's last times, which earlier labels predict.
@@ -38,6 +39,18 @@ class Folds:
         """Which of the `numbers` are held out."""
         return (self.numbers >= 0) & (self.fold[self.numbers] != NEVER)
 
+    @property
+    def has_all(self) -> bool:
+        return bool(np.sum(self.numbers >= 0) == self.is_usable.sum())
+
+    def for_all_labels(self, is_cheap: bool) -> "Folds":
+        """Which hold out each usable label if that `is_cheap`, and otherwise the last fold."""
+        if is_cheap:
+            numbers = np.flatnonzero(self.is_usable)
+        else:
+            numbers = thinned(np.flatnonzero(self.fold == self.fold.max()), _MOST_HELD_OUT)
+        return dataclasses.replace(self, numbers=padded_numbers(numbers))
+
     def __iter__(self) -> Iterator[tuple[Mask, Mask]]:
         """For each fold: which of all labels are in it, and which may be shown to predict it."""
         for fold in np.unique(self.fold[self.numbers[self.is_asked]]):
@@ -46,6 +59,7 @@ class Folds:
 
 
 def make_folds(problem: Problem, is_usable: Mask | bool = True) -> Folds:
+    """For the first block of labels, from which the hyperparameters are learnt."""
     training, numbers = problem.training, problem.learning_labels()
     is_usable = np.full(training.num_labels, is_usable)
     numbers = padded_numbers(numbers[(numbers >= 0) & is_usable[numbers]])

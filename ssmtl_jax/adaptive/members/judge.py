@@ -8,18 +8,17 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import logsumexp
 
-from ssmtl_jax._core.arrays import coarse_bucket, padded_numbers, thinned
-from ssmtl_jax._core.shapes import Array
+from ssmtl_jax._core.arrays import coarse_bucket
+from ssmtl_jax._core.shapes import Array, Column, Mask
 from ssmtl_jax.adaptive.additive.sites import ByLatent
 from ssmtl_jax.adaptive.members import stacking
 from ssmtl_jax.adaptive.members.base import Candidate, Fit, Member, Weighted
-from ssmtl_jax.adaptive.members.calibration import Calibration, fit_calibration
+from ssmtl_jax.adaptive.members.calibration import fit_calibration
 from ssmtl_jax.adaptive.members.folds import Folds
 from ssmtl_jax.adaptive.members.predictive import Predictive, calibrated_targets
 
 _LEVELS = (np.arange(16) + 0.5) / 16
 _LEAST_WEIGHT = 0.1  # beside the heaviest. A light member costs as much to predict with.
-_RECALIBRATING_LABELS = 512
 
 # A forecast reaches further than the held-out stretches do, and its hyperparameters have not seen
 # its labels. Without this factor, 90% intervals hold 86% on the tuned panels, and with it 89%.
@@ -36,15 +35,16 @@ class _Examined:
         self.task = problem.training.labeled.index[self.row]
         labels = problem.labels(folds.numbers, None)
         labels = dataclasses.replace(labels, weight=labels.weight * is_asked)
-        self.calibration, log_probs = fit_calibration(
-            member.family, labels, held_out, problem.targets.has_classes
-        )
+        # A level that has moved by the last times is in the posterior, once that has seen them.
+        given = member.family, labels, held_out, problem.targets.has_classes
+        self.calibration, log_probs = fit_calibration(*given, may_shift=not folds.is_forward)
         self.weights = labels.weight[is_asked].astype(float)
         scales = problem.targets.units(self.task, self.output)[1][:, 0]
         self.log_probs = np.asarray(log_probs)[is_asked].clip(-1e30) - np.log(scales)
 
     @functools.cached_property
-    def quantiles(self) -> Float[Array, "labels levels"]:
+    def summaries(self) -> tuple[Column, Float[Array, "labels levels"]]:
+        """Each label's mean and quantiles."""
         count = len(self.row)
         padded = np.resize(np.arange(count), coarse_bucket(count))
         asked = np.flatnonzero(self.folds.is_asked)[padded]
@@ -53,7 +53,8 @@ class _Examined:
         targets = calibrated_targets(self.member, self.calibration._replace(shift=0.0))
         exposure = self.member.problem.training.labeled.exposure_or_ones[self.row]
         cells = (own[padded] for own in (np.log(exposure), self.task, self.output))
-        return Predictive(targets, mean, variance, *cells).quantiles(_LEVELS)[:count]
+        predictive = Predictive(targets, mean, variance, *cells)
+        return predictive.expectations()[:count, 0], predictive.quantiles(_LEVELS)[:count]
 
 
 class Judge:
@@ -61,9 +62,11 @@ class Judge:
 
     def __init__(self, folds: Folds) -> None:
         self.folds, self.fits, self._examined = folds, list[Fit](), list[_Examined]()
+        self._weights: stacking.Weights | None = None
 
     def enter(self, fit: Fit) -> None:
         self.fits.append(fit)
+        self._weights = None
         self._examined.append(_Examined(fit.member, fit.held_out, self.folds))
 
     @property
@@ -71,13 +74,20 @@ class Judge:
         """Of all fits so far, together."""
         return float(logsumexp([fit.log_odds for fit in self.fits])) if self.fits else 0.0
 
-    def leader(self) -> Fit:
-        return self.fits[self.weights().argmax()]
+    def ranked(self) -> list[Fit]:
+        """The heaviest first."""
+        return [self.fits[number] for number in np.argsort(-self.weights(), kind="stable")]
 
     def weights(self) -> stacking.Weights:
         if len(self.fits) == 1:
             return np.ones(1)
-        return stacking.stack(np.array([fit.log_odds for fit in self.fits]), self._score())
+        if self._weights is None:
+            log_odds = np.array([fit.log_odds for fit in self.fits])
+            self._weights = stacking.stack(log_odds, self._score())
+        return self._weights
+
+    def are_heavy(self, least: float = _LEAST_WEIGHT) -> Mask:
+        return self.weights() >= least * self.weights().max()
 
     def _score(self) -> stacking.Score:
         """The ranked one needs labels that are plain numbers, and a family that has quantiles."""
@@ -88,9 +98,16 @@ class Judge:
         if not (has_numbers and is_built_in and len(first.row)):
             log_probs = np.array([own.log_probs for own in self._examined])
             return stacking.log_score(log_probs, first.weights)
-        quantiles = np.array([own.quantiles for own in self._examined])
+        means, quantiles = map(
+            np.array, zip(*(own.summaries for own in self._examined), strict=True)
+        )
         y, group = labeled.label_matrix[first.row, first.output], first.task * labeled.num_outputs
-        return stacking.ranked_score(quantiles, y, first.weights, group + first.output)
+        given = y, first.weights, group + first.output
+        ranked, squared = (
+            stacking.ranked_score(quantiles, *given),
+            stacking.squared_score(means, *given),
+        )
+        return lambda draws: ranked(draws) + squared(draws)
 
     def verdict(self, kept: type) -> tuple[tuple[Weighted, ...], tuple[Candidate, ...]]:
         """The members that have weight, and all that were compared, the heaviest first.
@@ -100,7 +117,7 @@ class Judge:
         weights = self.weights()
         order = np.argsort(-weights, kind="stable").tolist()
         first = next(number for number in order if isinstance(self.fits[number].member, kept))
-        is_heavy = weights >= _LEAST_WEIGHT * weights.max()
+        is_heavy = self.are_heavy()
         chosen = [first, *(number for number in order if is_heavy[number] and number != first)]
         weights = (
             np.where(np.isin(np.arange(len(order)), chosen), weights, 0) / weights[chosen].sum()
@@ -111,8 +128,6 @@ class Judge:
     def _completed(self, number: int, weight: float) -> Weighted:
         member, folds = self.fits[number].member.completed(), self.folds
         calibration = self._examined[number].calibration
-        if np.sum(folds.numbers >= 0) < folds.is_usable.sum() and folds.is_asked.any():
-            calibration = _recalibrated(member, folds)
         log_spread = calibration.log_spread + folds.is_forward * math.log(_FORECAST_SPREAD)
         return Weighted(member, weight, calibration._replace(log_spread=log_spread))
 
@@ -120,15 +135,3 @@ class Judge:
         left_out = float(self._examined[number].weights @ self._examined[number].log_probs)
         candidate = self.fits[number].candidate
         return dataclasses.replace(candidate, loo_log_likelihood=left_out, weight=weight)
-
-
-def _recalibrated(member: Member, folds: Folds) -> Calibration:
-    """For a member that now has more labels than it was judged with. Its last fold is held out."""
-    *_, (is_out, shown) = folds
-    asked = thinned(np.flatnonzero(is_out), _RECALIBRATING_LABELS)
-    if not folds.is_forward:
-        shown = ~np.isin(np.arange(len(shown)), asked)
-    folds = dataclasses.replace(folds, numbers=padded_numbers(asked))
-    points = member.problem.labels(folds.numbers, member.like_labels).rows
-    mean, variance = map(np.asarray, member.posterior(Calibration(), shown).marginals(points))
-    return _Examined(member, (mean, variance), folds).calibration

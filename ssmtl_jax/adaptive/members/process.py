@@ -8,18 +8,17 @@ from typing import Self
 import jax
 import numpy as np
 from jaxtyping import Float, Int
-from tqdm.auto import trange
 
 from ssmtl_jax._core.moments import correlations
 from ssmtl_jax._core.shapes import Array, Mask, Positions, TaskMatrix
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive import pieces
-from ssmtl_jax.adaptive.additive.learning import scores, steps
+from ssmtl_jax.adaptive.additive.learning import scores
 from ssmtl_jax.adaptive.additive.prior.covariance import NUM_RELATIONS, OWN, Covariance
 from ssmtl_jax.adaptive.additive.sites import ByLatent, Sites, first_sites
 from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.inputs.training import TrainingSet
-from ssmtl_jax.adaptive.members import screens, starts
+from ssmtl_jax.adaptive.members import learning, screens, starts
 from ssmtl_jax.adaptive.members.base import Candidate, Fit, Request
 from ssmtl_jax.adaptive.members.calibration import Calibration
 from ssmtl_jax.adaptive.members.doubt import with_doubt
@@ -27,7 +26,6 @@ from ssmtl_jax.adaptive.members.folds import Folds
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.relations.labels import LabelRelatedness
 
-_MOST_ROUNDS = 3  # Numbers with little noise lie far from where a fit starts.
 _SWEEPS_FOR_A_FEW_LABELS = 2
 _NOT_FINITE = (
     "The fit is not finite. Look for extreme targets or weights, and for a kernel of your own that "
@@ -41,7 +39,8 @@ class GaussianProcess:
 
     Attributes:
         sites: In the order of the labels, or until it is completed in that of `taught_by`.
-        taught_by: Until then, the numbers of the labels that it has seen.
+        taught_by: Until then, the numbers of the labels that it has seen, and
+        state: where learning from them ended.
     """
 
     problem: Problem
@@ -50,9 +49,10 @@ class GaussianProcess:
     sites: Sites
     like_labels: LabelRelatedness | None
     taught_by: Int[Array, " padded"] | None = None
+    state: additive.State | None = None
 
     @classmethod
-    def fits(cls, request: Request, leader: Callable[[], Fit]) -> Iterator[Fit]:
+    def fits(cls, request: Request, ranked: Callable[[], list[Fit]]) -> Iterator[Fit]:
         """Each likelihood is fitted from the first start, and only the best from the others."""
         training = request.problems[0].training
         usual, *others = starts.feature_starts(training)
@@ -66,30 +66,66 @@ class GaussianProcess:
             raise np.linalg.LinAlgError(_NOT_FINITE)
         yield first
         yield from filter(None, (_fit(request, own, usual) for own in request.problems[1:]))
-        best = leader().member
+        best = ranked()[0].member
         assert isinstance(best, cls)
         if request.may_vary and best.family.is_gaussian:
-            given = best.problem.targets, best.family, best._residuals(), training.is_forecast
+            residuals = _residuals(ranked()[0], request.folds)
+            given = best.problem.targets, best.family, residuals, training.is_forecast
             for targets in screens.further_targets(*given):
                 yield from filter(None, [_fit(request, Problem.of(training, targets), usual)])
-        problem = leader().member.problem
+        problem = ranked()[0].member.problem
         yield from filter(None, (_fit(request, problem, start) for start in others))
-        best, _, log_odds, _ = leader()
+        best, _, log_odds, _ = ranked()[0]
         assert isinstance(best, cls)
         start = starts.Start(best.covariance.sources.emphasis, log_odds)
+        may_add = training.recipe.has_default_terms and request.only != OWN
+        if may_add and (
+            inputs := screens.surface_inputs(
+                _residuals(ranked()[0], request.folds), best.covariance
+            )
+        ):
+            yield from filter(
+                None, [_fit(request, best.problem, start.with_surface(training, inputs))]
+            )
         if request.only is None and (
             opposed := starts.by_labels(best.problem, start, request.folds.is_usable)
         ):
             yield from filter(None, [_fit(request, best.problem, opposed)])
 
     def completed(self) -> Self:
-        assert self.taught_by is not None
+        if self.taught_by is None:
+            return self
         numbers, training = self.taught_by, self.problem.training
         source = np.full(training.num_labels, NONE)
         source[numbers[numbers >= 0]] = np.flatnonzero(numbers >= 0)
         if self.problem.solver.is_exact and NONE not in source:
             return self._in_order(source)
-        return self._settled(source, training.config.settling_sweeps)
+        is_final = self.problem.solver.is_exact and self.family.is_gaussian
+        return self._settled(source, 0 if is_final else training.config.settling_sweeps)
+
+    def taught_by_all(self, is_usable: Mask, progress: bool) -> Self:
+        """Completed, with hyperparameters from further blocks of the usable labels."""
+        assert self.state is not None
+        assert self.taught_by is not None
+        given = self.taught_by, self.like_labels, is_usable, progress
+        state, numbers, sites = learning.learn_from_further_blocks(self.problem, self.state, *given)
+        member = self._from_state(self.problem, state, numbers, self.like_labels)
+        if sites is None:
+            return member.completed()
+        source, sweeps = np.arange(len(is_usable)), self.problem.training.config.settling_sweeps
+        return dataclasses.replace(member, sites=sites)._settled(source, sweeps)
+
+    @classmethod
+    def _from_state(
+        cls,
+        problem: Problem,
+        state: additive.State,
+        numbers: Positions,
+        like_labels: LabelRelatedness | None,
+    ) -> Self:
+        categories = problem.training.categories_with_unlabeled_levels
+        doubting = with_doubt(state.covariance, state.family, state.labels, state.sites, categories)
+        return cls(problem, *doubting, like_labels, numbers, state)
 
     def with_labels(self, training: TrainingSet, source: Positions) -> Self:
         member = dataclasses.replace(self, problem=Problem.of(training, self.problem.targets))
@@ -136,78 +172,75 @@ class GaussianProcess:
         sources = dataclasses.replace(self.problem.training.sources, emphasis=emphasis)
         covariance = dataclasses.replace(self.covariance, sources=sources)
         sites = self.sites.take(places)
-        return dataclasses.replace(self, covariance=covariance, sites=sites, taught_by=None)
+        return dataclasses.replace(
+            self, covariance=covariance, sites=sites, taught_by=None, state=None
+        )
 
-    def _held_out(self, folds: Folds) -> tuple[ByLatent, ByLatent]:
+    def held_out(self, folds: Folds) -> tuple[ByLatent, ByLatent]:
         """Loadings from the labels would give a label away, so they are found without its fold."""
         numbers, like_labels = folds.numbers, self.like_labels
         labels = self.problem.labels(numbers, like_labels)
+        if self.taught_by is None and not folds.has_all:
+            ((_, shown),) = folds
+            mean, variance = self.posterior(Calibration(), shown).marginals(labels.rows)
+            return np.asarray(mean), np.asarray(variance)
+        sites = self.sites.take(numbers) if self.taught_by is None else self.sites
         if not folds.is_forward and like_labels is None:
-            return scores.left_out(self.covariance, labels, self.sites)
-        found = np.ones((2, *self.sites.pull.shape), self.sites.pull.dtype)
+            return scores.left_out(self.covariance, labels, sites)
+        found = np.ones((2, *sites.pull.shape), sites.pull.dtype)
         kernel = None
         for is_out, shown in folds:
             if like_labels is not None:
                 labels = self.problem.labels(numbers, starts.relate_by_labels(self.problem, shown))
             asked, shown = (own[numbers] & (numbers >= 0) for own in (is_out, shown))
             if not folds.is_forward:
-                moments = scores.left_out(self.covariance, labels, self.sites)
+                moments = scores.left_out(self.covariance, labels, sites)
                 found[..., asked] = np.array(moments)[..., asked]
             elif shown.any():
                 if kernel is None or like_labels is not None:
                     kernel = np.asarray(pieces.gram(self.covariance, labels.rows))
-                found[..., asked] = scores.given_some(kernel, self.sites, shown, asked)
+                found[..., asked] = scores.given_some(kernel, sites, shown, asked)
         return found[0], found[1]
 
-    def _residuals(self) -> screens.Residuals:
-        """Of a Gaussian family, whose sites are its labels as it has warped them."""
-        assert self.taught_by is not None
-        labels = self.problem.labels(self.taught_by, self.like_labels)
-        (expected,), (doubt,) = scores.left_out(self.covariance, labels, self.sites)
-        (precision,), (pull,) = self.sites.precision, self.sites.pull
-        features = self.problem.training.rows.features["scores"][self.taught_by]
-        parts = pull / precision - expected, expected, doubt, labels.weight / precision, features
-        return screens.Residuals(*(np.asarray(part)[labels.weight > 0] for part in parts))
+
+def _residuals(fit: Fit, folds: Folds) -> screens.Residuals:
+    """Of the first latent value. A Gaussian family's sites are its labels as it has warped them."""
+    member = fit.member
+    assert isinstance(member, GaussianProcess)
+    labels, training = (
+        member.problem.labels(folds.numbers, member.like_labels),
+        member.problem.training,
+    )
+    moments = fit.held_out
+    if folds.is_forward:
+        moments = scores.left_out(member.covariance, labels, member.sites)
+    expected, doubt, precision, pull = (
+        own[0] for own in (*moments, *jax.tree.leaves(member.sites))
+    )
+    features = training.rows.features["scores"][training.cells[0, folds.numbers]]
+    parts = pull / precision - expected, expected, doubt, labels.weight / precision, features
+    return screens.Residuals(*(np.asarray(part)[labels.weight > 0] for part in parts))
 
 
 def _fit(request: Request, problem: Problem, start: starts.Start) -> Fit | None:
     """None if it is not finite."""
     numbers = request.folds.numbers
     labels = problem.labels(numbers, start.like_labels)
-    state = _learn(problem, labels, start, int(np.sum(numbers >= 0)), request.progress)
+    state = learning.learn(problem, labels, start, int(np.sum(numbers >= 0)), request.progress)
     if not np.isfinite(evidence := scores.evidence(labels, state)):
         return None
-    categories = problem.training.categories_with_unlabeled_levels
-    doubting = with_doubt(state.covariance, state.family, labels, state.sites, categories)
-    member = GaussianProcess(problem, *doubting, start.like_labels, numbers)
-    if not np.isfinite(held_out := member._held_out(request.folds)).all():
+    member = GaussianProcess._from_state(problem, state, numbers, start.like_labels)
+    if not np.isfinite(held_out := member.held_out(request.folds)).all():
         return None
     return Fit(member, held_out, start.log_odds, _describe(member, evidence, not state.failed))
-
-
-def _learn(
-    problem: Problem, labels: additive.Labels, start: starts.Start, count: int, progress: bool
-) -> additive.State:
-    training, config = problem.training, problem.training.config
-    sources = dataclasses.replace(
-        training.sources,
-        emphasis=start.emphasis,
-        output_loadings=problem.output_loadings(count),
-    )
-    state = steps.begin(labels, sources, problem.targets.family, config, training.terms)
-    for _ in range(1 if problem.targets.has_classes else _MOST_ROUNDS):
-        state = steps.restarted(state)
-        for _ in trange(config.num_steps, desc="learning", disable=not progress):
-            state = steps.advance(labels, jax.block_until_ready(state) if progress else state)
-        if not steps.is_still_climbing(state, count):
-            break
-    return jax.device_get(state)
 
 
 def _describe(member: GaussianProcess, evidence: float, converged: bool) -> Candidate:
     problem, training = member.problem, member.problem.training
     variances = rule_variances(member.covariance, member.loadings)
-    variances /= np.c_[[starts.unit_factor(training, term) ** 2 for term in training.terms]]
+    variances /= np.c_[
+        [starts.unit_factor(training, term) ** 2 for term in member.covariance.terms]
+    ]
     by_relation = variances.sum(axis=0)
     relations = "all", "none", "rows" if member.like_labels is None else "labels"
     return Candidate(

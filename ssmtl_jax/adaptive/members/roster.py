@@ -1,5 +1,10 @@
 """Fits every kind of member to the labels, and has the judge weigh them. On the host."""
 
+import dataclasses
+import itertools
+
+import numpy as np
+
 from ssmtl_jax._core.shapes import Mask
 from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.members.base import Candidate, Member, Request, Weighted
@@ -7,8 +12,12 @@ from ssmtl_jax.adaptive.members.folds import make_folds
 from ssmtl_jax.adaptive.members.judge import Judge
 from ssmtl_jax.adaptive.members.process import GaussianProcess
 from ssmtl_jax.adaptive.members.shapes.member import ShapeMember
+from ssmtl_jax.adaptive.members.trees.member import Trees
 
-KINDS: tuple[type[Member], ...] = (GaussianProcess, ShapeMember)
+KINDS: tuple[type[Member], ...] = (GaussianProcess, ShapeMember, Trees)
+"""The first is always fitted."""
+
+_LEAST_COSTLY_WEIGHT = 0.5  # beside the heaviest, for a fit that needs a large solver
 
 
 def fit_members(
@@ -23,11 +32,27 @@ def fit_members(
     `is_usable` marks the labels that may shape the hyperparameters and the weights. The members
     end with all labels. The other arguments are those of a `Request`.
     """
-    judge = Judge(make_folds(problems[0], is_usable))
-    request = Request(problems, judge.folds, progress, may_vary, only)
+    judge, dropped = Judge(make_folds(problems[0], is_usable)), list[Candidate]()
     for kind in KINDS:
-        earlier = judge.log_odds
-        for fit in kind.fits(request, judge.leader):
+        request, earlier = Request(problems, judge.folds, progress, may_vary, only), judge.log_odds
+        for fit in kind.fits(request, judge.ranked):
             judge.enter(fit._replace(log_odds=fit.log_odds + earlier))
+        if kind is GaussianProcess and not judge.folds.has_all:
+            judge, dropped = _on_all_labels(judge, progress)
     # Only a Gaussian process can say how the tasks relate, so one always stays.
-    return judge.verdict(kept=GaussianProcess)
+    members, candidates = judge.verdict(kept=GaussianProcess)
+    return members, (*candidates, *dropped)
+
+
+def _on_all_labels(first: Judge, progress: bool) -> tuple[Judge, list[Candidate]]:
+    """The heavy fits of the first block go on to all labels, and are judged anew there."""
+    is_cheap = all(fit.member.problem.solver.is_exact for fit in first.fits)
+    is_heavy = first.are_heavy() if is_cheap else first.are_heavy(_LEAST_COSTLY_WEIGHT)
+    heavy, light = (list(itertools.compress(first.fits, own)) for own in (is_heavy, ~is_heavy))
+    judge = Judge(first.folds.for_all_labels(is_cheap))
+    for fit in heavy:
+        assert isinstance(fit.member, GaussianProcess)
+        member = fit.member.taught_by_all(judge.folds.is_usable, progress)
+        judge.enter(fit._replace(member=member, held_out=member.held_out(judge.folds)))
+    blank = {"weight": 0.0, "loo_log_likelihood": np.nan}
+    return judge, [dataclasses.replace(fit.candidate, **blank) for fit in light]  # type: ignore[arg-type]

@@ -1,23 +1,28 @@
-"""Whether a fit's residuals make a further likelihood worth fitting. On the host.
+"""Whether a fit's residuals make another likelihood or start worth fitting. On the host.
 
 A screen only spares time. The judge decides what that fit is worth.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core.shapes import Array, Column
+from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax.adaptive.additive import Family, families
+from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
 from ssmtl_jax.adaptive.inputs.likelihoods import joined_name
 from ssmtl_jax.adaptive.inputs.targets import Targets
 
 _FEWEST_LABELS = 30
 _GROSS = 4.5  # in deviations of the sound labels
 _MOST_GROSS_SHARE = 0.1
+_FEWEST_VALUES = 16  # of a column that may be a surface's axis
+_MOST_AXES = 48
+_LABELS_A_CELL = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +55,47 @@ def further_targets(
     if not is_panel and _has_varying_noise(residuals):
         varying, name = families.VaryingNoise(family), joined_name(targets.name, "varying_noise")
         yield dataclasses.replace(targets, family=varying, name=name)
+
+
+def surface_inputs(residuals: Residuals, fitted: Covariance) -> tuple[int, ...]:
+    """Any few inputs in which there may be a fine surface, such as a map.
+
+    From even relevances, a fit either misses such a surface or takes it for an interaction.
+    """
+    ordered, owners = np.sort(residuals.scores, axis=0), fitted.sources.features["scores"]
+    axes = np.flatnonzero(np.count_nonzero(np.diff(ordered, axis=0), axis=0) >= _FEWEST_VALUES)
+    names = [term.name for term in fitted.terms]
+    axes = axes[np.isin(owners[axes], fitted.sources.features.get("values", []))]
+    if len(ordered) < _FEWEST_LABELS or not 2 <= len(axes) <= _MOST_AXES or "smooth" not in names:
+        return ()
+    weights, variances = fitted.column_weights, fitted.variances.sum(axis=1) * fitted.is_rule
+    inputs = np.intersect1d(np.flatnonzero(weights[variances.argmax()] > 0.15), owners[axes])
+    own, smooth = weights[[variances.argmax(), names.index("smooth")]][:, inputs].sum(axis=1)
+    if fitted.terms[variances.argmax()].kernel.interacts and len(inputs) > 1 and own > 0.9 > smooth:
+        return tuple(inputs)
+    return tuple(owners[_axes_of_like_errors(residuals, axes)])
+
+
+def _axes_of_like_errors(residuals: Residuals, axes: Positions) -> list[int]:
+    """Any two of those features in which near labels have like errors, by more than chance."""
+    ordered, count = np.sort(residuals.scores, axis=0), len(residuals.errors)
+    size = round((count / _LABELS_A_CELL) ** 0.5)
+    cuts = ordered[np.arange(1, size) * count // size]
+    bins = {axis: np.searchsorted(cuts[:, axis], residuals.scores[:, axis]) for axis in axes}
+    errors = (residuals.errors / np.sqrt(residuals.doubt + residuals.noise)).clip(-3, 3)
+    errors = errors - errors.mean()
+    squares = errors**2
+    own, own_squares = squares.sum(), squares @ squares
+
+    def likeness(pair: tuple[int, int]) -> float:
+        """The sum of the errors' products within the cells of a grid, in standard errors."""
+        cell = bins[pair[0]] * size + bins[pair[1]]
+        sums, spreads = np.bincount(cell, errors), np.bincount(cell, squares)
+        return (sums @ sums - own) / np.sqrt(max(2 * (spreads @ spreads - own_squares), 1e-12))
+
+    pairs = list(itertools.combinations(axes.tolist(), 2))
+    best = max(pairs, key=likeness)
+    return list(best) if likeness(best) > 2 + np.sqrt(2 * np.log(len(pairs))) else []
 
 
 def _has_gross_errors(sizes: Column) -> bool:

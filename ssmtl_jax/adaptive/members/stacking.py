@@ -37,6 +37,19 @@ def log_score(log_probs: Float[Array, "members labels"], weights: Column) -> Sco
     return lambda draws: np.log(draws @ relative) @ weights
 
 
+def squared_score(
+    means: Float[Array, "members labels"], y: Column, weights: Column, group: Positions
+) -> Score:
+    """A normal log likelihood of the mixture's mean, with a variance for each `group`.
+
+    A score of the whole distribution hardly notices a long tail, on which the mean depends.
+    """
+    errors = means - y
+    weights = _in_own_units(weights, np.mean(errors**2, axis=0), group)
+    products = (errors * weights) @ errors.T
+    return lambda draws: -np.sum(draws @ products * draws, axis=1) / 2
+
+
 def ranked_score(
     quantiles: Float[Array, "members labels levels"], y: Column, weights: Column, group: Positions
 ) -> Score:
@@ -53,7 +66,11 @@ def ranked_score(
         ]
     )
     expected = np.einsum("kkn->n", gaps) / (2 * len(quantiles))
-    unit = np.bincount(group, weights * expected)[group] / np.bincount(group, weights)[group]
-    weights = weights / np.where(unit > 0, unit, np.inf)
+    weights = _in_own_units(weights, expected, group)
     errors, gaps = errors @ weights, gaps @ weights
     return lambda draws: np.sum(draws @ gaps * draws, axis=1) / 2 - draws @ errors
+
+
+def _in_own_units(weights: Column, losses: Column, group: Positions) -> Column:
+    unit = np.bincount(group, weights * losses)[group] / np.bincount(group, weights)[group]
+    return weights / np.where(unit > 0, unit, np.inf)

@@ -12,9 +12,9 @@ from jaxtyping import Float
 
 from ssmtl_jax._core.compiling import BRIEF
 from ssmtl_jax._core.shapes import Array, Mask
-from ssmtl_jax.adaptive.additive import Term, pieces
+from ssmtl_jax.adaptive.additive import Matern, Term, pieces
 from ssmtl_jax.adaptive.additive.inputs import COLUMNS, Rows
-from ssmtl_jax.adaptive.additive.prior.covariance import ALIKE, NUM_RELATIONS, SHARED
+from ssmtl_jax.adaptive.additive.prior.covariance import ALIKE, NUM_RELATIONS, SHARED, Covariance
 from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.inputs.training import TrainingSet
 from ssmtl_jax.columns.base import BY_COLUMN
@@ -22,6 +22,9 @@ from ssmtl_jax.relations.labels import LabelRelatedness, fit_label_relatedness
 
 _CURVED = ("smooth", "steps", "pairs", "triples")
 _SLOPED = ("trend", "bend")
+# It is on the numbers' own scales, since their scores would stretch a map's edges.
+_SURFACE = Term(Matern(2.0, spread=2.0), features="values", own=0.0, alike=0.0, name="surface")
+_SURFACE_RELEVANCE = 7.0  # as a logarithm
 _OFF = 1e-3  # A term that keeps its place, with next to no variance, needs no new compilation.
 
 
@@ -29,6 +32,23 @@ class Start(NamedTuple):
     emphasis: Float[Array, "terms 3"]  # factors on the terms' typical scales
     log_odds: float = 0.0
     like_labels: LabelRelatedness | None = None
+    surface: tuple[int, ...] = ()  # the inputs of one more term
+
+    def terms(self, training: TrainingSet) -> list[Term]:
+        return [*training.terms, *[_SURFACE] * bool(self.surface)]
+
+    def with_surface(self, training: TrainingSet, inputs: tuple[int, ...]) -> "Start":
+        """The surface comes first, as the other curved terms would take a part of it."""
+        stressed, others = training.config.column_factors
+        factors = [[others if term.name in _CURVED else 1] for term in training.terms]
+        emphasis = np.r_[self.emphasis * factors, [[stressed] * NUM_RELATIONS]]
+        return self._replace(emphasis=emphasis, surface=inputs)
+
+    def applied_to(self, covariance: Covariance) -> Covariance:
+        """Its learnt fields otherwise start at their typical values."""
+        relevance = np.array(covariance.log_term_relevance)
+        relevance[-1, list(self.surface)] = _SURFACE_RELEVANCE
+        return covariance.with_learnt({"log_term_relevance": relevance})
 
 
 def feature_starts(training: TrainingSet) -> list[Start]:

@@ -16,6 +16,11 @@ from ssmtl_jax.adaptive.members.calibration import Calibration
 from ssmtl_jax.adaptive.members.process import GaussianProcess
 from ssmtl_jax.adaptive.members.shapes.member import ShapeMember
 from ssmtl_jax.adaptive.members.shapes.posterior import ShapePosterior
+from ssmtl_jax.adaptive.members.trees.forest import Forest
+from ssmtl_jax.adaptive.members.trees.growers import Boosting, ExtraTrees
+from ssmtl_jax.adaptive.members.trees.levels import LevelMeans
+from ssmtl_jax.adaptive.members.trees.member import Trees
+from ssmtl_jax.adaptive.members.trees.posterior import Doubt, Link, TreePosterior
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import Ledger
 from ssmtl_jax.data.ledger.seen import SeenRows
@@ -76,6 +81,7 @@ def read_process(
 _MEMBERS = (
     Schema("gaussian_process", GaussianProcess, _write_process, read_process),
     by_attributes("shapes", ShapeMember, "strengths rule"),
+    by_attributes("trees", Trees, "family grower is_pooled error rule"),
 )
 
 
@@ -141,6 +147,13 @@ SCHEMAS = (
         version=2,
     ),
     by_attributes("shape_posterior", ShapePosterior, "graph at_nodes slopes deviation", version=2),
+    by_attributes("boosting", Boosting, "rounds"),
+    by_attributes("extra_trees", ExtraTrees, "count"),
+    by_attributes("tree_posterior", TreePosterior, "forest link doubt sharpness"),
+    by_attributes("forest", Forest, "roots inputs thresholds children values base depth"),
+    by_attributes("tree_link", Link, "latents outputs"),
+    by_attributes("tree_doubt", Doubt, "levels root scale"),
+    by_attributes("level_means", LevelMeans, "levels means variances"),
     by_attributes("neighbour_graph", NeighbourGraph, "nodes metrics is_directional"),
     by_attributes("label_relatedness", LabelRelatedness, "loadings typical", version=2),
     by_attributes("prediction", Prediction, "probabilities logit_mean logit_deviation"),

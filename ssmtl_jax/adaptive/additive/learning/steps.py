@@ -145,15 +145,15 @@ def step(labels: Labels, state: State) -> State:
 
 
 @pieces.whole_or_in_pieces
-def advance(labels: Labels, state: State) -> State:
-    """`step`, in pieces if it is not traced."""
+def advance(labels: Labels, state: State, share: Scalar = 1.0) -> State:
+    """`step`, in pieces if it is not traced. `labels` may be a `share` of all."""
     covariance, config, xp = state.covariance, state.covariance.config, namespace(labels, state)
     solved = exact.solve(pieces.gram(covariance, labels.rows), state.sites)
     sites, family_slope = move_with_slope(
         state.family, labels, state.sites, solved.mean, solved.variance, config.site_rate
     )
     slope = pieces.pull_back(covariance, labels.rows, solved.kernel_gradient)
-    slope = xp.concatenate([slope + prior_with_slope(covariance)[1], family_slope])
+    slope = xp.concatenate([slope + share * prior_with_slope(covariance)[1], family_slope])
 
     adam = state.adam.after(state.step_sizes * slope)
     progress = xp.minimum(state.adam.count / max(config.num_steps, 1), 1)

@@ -80,9 +80,9 @@ class Covariance(Learnable):
         """The `Selection` of all terms under these relations."""
         return np.isin(np.arange(self.log_scales.shape[1]), relations)
 
-    def only(self, *relations: int) -> "Covariance":
-        """With no variance under any other relation. It has the same shapes, so shares programs."""
-        log_scales = namespace(self).where(self.under(*relations), self.log_scales, -np.inf)
+    def only(self, selected: Selection) -> "Covariance":
+        """With no variance in any other term. It has the same shapes, so shares programs."""
+        log_scales = namespace(self).where(selected, self.log_scales, -np.inf)
         return dataclasses.replace(self, log_scales=log_scales)
 
     @property

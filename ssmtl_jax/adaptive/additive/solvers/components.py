@@ -4,7 +4,8 @@
 
 Here φ holds a kernel's leading eigenfunctions, the weights W are standard normal, and root · rootᵀ
 relates the outputs. What all rows share has one level, and a row's own effect a level for each
-row. All traceable.
+row. A large category is a grouping too: its component is what K gains where two rows have one
+level. All traceable.
 """
 
 import dataclasses
@@ -14,15 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ssmtl_jax._core.arrays import einsum, in_blocks, matmul, pytree, static
+from ssmtl_jax._core.arrays import einsum, matmul, namespace, project, pytree, static
 from ssmtl_jax._core.shapes import Array, Column, Positions
+from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.inputs import Points, Rows, as_cells
-from ssmtl_jax.adaptive.additive.prior.covariance import NUM_RELATIONS, OWN, Covariance
+from ssmtl_jax.adaptive.additive.prior.covariance import NUM_RELATIONS, OWN, SHARED, Covariance
 
 Weights = Float[Array, "levels features rank draws"]
 Grid = Float[Array, "rows outputs draws"]
 
-_ROWS_AT_ONCE = 1024
 _OWN_INDUCING_ROWS = 256
 
 
@@ -32,7 +33,8 @@ class Layout:
 
     Attributes:
         inducing: Row numbers.
-        levels: The sorted levels that have labels: of the tasks, then of each further grouping.
+        levels: The sorted levels that have labels: of the tasks, then of each further grouping, and
+            then of the large categories.
         widths: For each of those, how many features a level's own rules have. With none, the
             levels are few enough for their rules to go among the shared terms.
         num_draws: How many draws from the posterior give its variances.
@@ -78,62 +80,94 @@ class Component:
     axes: Float[Array, "inducing features"]
     levels: Int[Array, " levels"]
     terms: tuple[tuple[bool, ...], ...] = static()
-    grouping: int | None = static()  # 0 for the tasks, and None if all rows share it
+    grouping: int | None = static()  # A place in `Layout.levels`, or None if all rows share it.
+    num_categories: int = static()  # that have components of their own
 
     def __call__(self, covariance: Covariance, rows: Rows) -> Design:
-        def one_block(block: Rows) -> Array:
-            return matmul(covariance(block, self.inducing, np.array(self.terms)), self.axes)
-
+        xp = namespace(self, covariance, rows)
+        features = project(self.gram(covariance, rows), self.axes)
         if self.grouping is None:
-            return Design(in_blocks(one_block, rows, _ROWS_AT_ONCE), jnp.zeros_like(rows.task), 1)
-        features = in_blocks(one_block, _in_one_level(covariance, rows), _ROWS_AT_ONCE)
-        return by_level(features, (rows.task, *rows.groups)[self.grouping], self.levels)
+            return Design(features, xp.zeros_like(rows.task), 1)
+        return by_level(features, levels_of(rows)[self.grouping], self.levels)
+
+    def gram(self, covariance: Covariance, rows: Rows) -> Float[Array, "rows inducing"]:
+        """Its kernel, as if the rows had the inducing rows' level and shared no other."""
+        inducing = self.inducing
+        if self.grouping is not None:
+            rows, inducing = (_in_one_level(covariance, own) for own in (rows, inducing))
+
+        def with_codes(codes: Int[Array, " categories"]) -> Array:
+            given = _coded(rows, codes), _coded(inducing, 0 * codes)
+            return pieces.selected_gram(covariance, *given, np.array(self.terms))
+
+        differing = np.ones(self.num_categories, np.int32)
+        is_own = np.arange(self.num_categories) == self.category
+        if not is_own.any():
+            return with_codes(differing)
+        return with_codes(differing - is_own) - with_codes(differing)
+
+    @property
+    def category(self) -> int:
+        """Its place among the large categories, or a negative number if it is for none."""
+        return (self.grouping or 0) - 1 - len(self.inducing.groups)
+
+
+def levels_of(rows: Rows) -> list[Positions]:
+    """In the order of `Layout.levels`."""
+    return [rows.task, *rows.groups, *rows.codes.T]
 
 
 def by_level(features: Array, level: Positions, levels: Int[Array, " levels"]) -> Design:
-    place = jnp.minimum(jnp.searchsorted(levels, level), len(levels) - 1)
-    is_known: Bool[Array, " rows"] = levels[place] == level
+    xp = namespace(features, level, levels)
+    place = xp.minimum(xp.searchsorted(levels, level), len(levels) - 1).astype(np.int32)
+    is_known: Bool[Array, " rows"] = xp.asarray(levels)[place] == level
     return Design(features * is_known[:, None], place, len(levels))
 
 
 def find_components(covariance: Covariance, rows: Rows, layout: Layout) -> list[Component]:
-    """The shared terms; then for each grouping its levels' offsets, and any rules of their own."""
-    is_constant = ~covariance.is_rule[:, None]
-    inducing = rows[layout.inducing]
-    alike = _in_one_level(covariance, inducing[:_OWN_INDUCING_ROWS])
-    components, shared = [], np.ones(covariance.log_scales.shape, bool)
-    for grouping, (levels, width) in enumerate(zip(layout.levels, layout.widths, strict=True)):
+    """The shared terms; each grouping's offsets and rules; then each large category's effects."""
+    num_groupings, is_constant = 1 + len(rows.groups), ~covariance.is_rule[:, None]
+    inducing, num_categories = rows[layout.inducing], len(layout.levels) - num_groupings
+    some, shared = inducing[:_OWN_INDUCING_ROWS], np.ones(covariance.log_scales.shape, bool)
+
+    def component(terms: Array, points: Rows, width: int, grouping: int | None) -> Component:
+        levels = rows.task[:1] if grouping is None else layout.levels[grouping]
+        mask = tuple(map(tuple, terms.tolist()))
+        found = Component(points, points.loadings, levels, mask, grouping, num_categories)
+        return dataclasses.replace(found, axes=_axes(found.gram(covariance, points), width))
+
+    components = []
+    for grouping, width in enumerate(layout.widths):
+        if grouping >= num_groupings:
+            terms = covariance.under(SHARED) & ~is_constant
+            components.append(component(terms, some, max(width, 1), grouping))
+            continue
         is_own = covariance.under(NUM_RELATIONS + grouping - 1 if grouping else OWN)
-        choices = [(is_own & is_constant, alike[:1], 1), (is_own & ~is_constant, alike, width)]
+        choices = [(is_own & is_constant, some[:1], 1), (is_own & ~is_constant, some, width)]
         for terms, points, count in choices[: 1 + bool(width)]:
-            components.append(_component(covariance, terms, points, count, levels, grouping))
+            components.append(component(terms, points, count, grouping))
             shared &= ~terms
-    return [
-        _component(covariance, shared, inducing, len(layout.inducing), rows.task[:1], None),
-        *components,
-    ]
+    return [component(shared, inducing, len(layout.inducing), None), *components]
 
 
-def _component(
-    covariance: Covariance,
-    terms: np.ndarray,
-    inducing: Rows,
-    width: int,
-    levels: Array,
-    grouping: int | None,
-) -> Component:
-    values, vectors = jnp.linalg.eigh(covariance(inducing, inducing, terms))
+def _axes(kernel: Float[Array, "inducing inducing"], width: int) -> Float[Array, "inducing width"]:
+    xp = namespace(kernel)
+    values, vectors = xp.linalg.eigh(kernel)
     values, vectors = values[-width:], vectors[:, -width:]
     # Smaller eigenvalues are rounding errors.
-    is_real = values > 8 * jnp.finfo(values.dtype).eps * values[-1]
-    axes = vectors * jnp.where(is_real, jax.lax.rsqrt(jnp.maximum(values, 1e-20)), 0)
-    return Component(inducing, axes, levels, tuple(map(tuple, terms.tolist())), grouping)
+    is_real = values > 8 * np.finfo(values.dtype).eps * values[-1]
+    return vectors * xp.where(is_real, xp.maximum(values, 1e-20) ** -0.5, 0)
 
 
 def _in_one_level(covariance: Covariance, rows: Rows) -> Rows:
     """As if all were of one new task, and of one level in each other grouping."""
-    task = jnp.full_like(rows.task, covariance.sources.num_tasks)
+    task = namespace(rows).full_like(rows.task, covariance.sources.num_tasks)
     return dataclasses.replace(rows, task=task, groups=(task,) * len(rows.groups))
+
+
+def _coded(rows: Rows, codes: Int[Array, " categories"]) -> Rows:
+    """All with these levels of the large categories, if those have components."""
+    return dataclasses.replace(rows, codes=0 * rows.codes + codes) if len(codes) else rows
 
 
 @pytree
@@ -147,23 +181,23 @@ class Basis:
     def __call__(self, rows: Rows) -> list[Design]:
         designs = [component(self.covariance, rows) for component in self.components]
         if self.identities is not None:
-            ones = jnp.ones_like(designs[0].features[:, :1])
+            ones = namespace(designs).ones_like(designs[0].features[:, :1])
             designs.append(by_level(ones, rows.identity, self.identities))
         return designs
 
     def roots(self) -> list[Float[Array, "outputs rank"]]:
         """For each component."""
+        xp = namespace(self)
         if (outputs := self.covariance.outputs) is None:
-            return [jnp.ones((1, 1), self.covariance.dtype)] * len(self.components)
-        return [jnp.linalg.cholesky(outputs.rules)] * len(self.components) + [
-            self.covariance.row_root
-        ]
+            return [xp.ones((1, 1), self.covariance.dtype)] * len(self.components)
+        roots = [xp.linalg.cholesky(outputs.rules)] * len(self.components)
+        return [root.astype(self.covariance.dtype) for root in (*roots, self.covariance.row_root)]
 
     def missed(self, points: Points, designs: list[Design]) -> Column:
         """The prior variance that they leave out, such as that of a level without labels."""
-        cells = as_cells(points)
+        cells, xp = as_cells(points), namespace(self, points, designs)
         kept = (
-            jnp.sum(design.features**2, axis=1)[cells.row] * jnp.sum(root**2, axis=1)[cells.output]
+            xp.sum(design.features**2, axis=1)[cells.row] * xp.sum(root**2, axis=1)[cells.output]
             for design, root in zip(designs, self.roots(), strict=True)
         )
-        return self.covariance.diagonal(points) - sum(kept)
+        return pieces.diagonal(self.covariance, points) - sum(kept)

@@ -6,7 +6,6 @@ each task's own terms. A task's u_t is integrated out on its own, which leaves a
 
 import dataclasses
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ssmtl_jax._core.arrays import einsum, full_precision, map_in_batches, matmul, pytree
-from ssmtl_jax._core.compiling import safe_jit
+from ssmtl_jax._core.arrays import einsum, map_in_batches, matmul, namespace, pytree
 from ssmtl_jax._core.linalg import inverse_cholesky
-from ssmtl_jax._core.shapes import Array, Scalar
+from ssmtl_jax._core.shapes import Array, Positions, Scalar
+from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.families import Family
 from ssmtl_jax.adaptive.additive.inputs import Points, Rows
 from ssmtl_jax.adaptive.additive.prior.covariance import OWN, Covariance
@@ -107,18 +106,49 @@ class Basis:
 
     def __call__(self, rows: Rows, block_task: Array) -> tuple[Array, Array, Array]:
         """φ and ψ for rows in blocks of one task, and each row's variance that they miss."""
-        count, is_own = block_task.shape[0], self.covariance.under(OWN)
+        covariance = self.covariance
+        shared = pieces.selected_gram(covariance, rows, self.shared, ~covariance.under(OWN))
+        own = _own_grams(covariance, rows, block_task, self.own)
+        phi, psi, kept = _whitened(
+            shared, own, block_task, self.shared_whitening, self.own_whitening
+        )
+        return phi, psi, pieces.diagonal(covariance, rows) - kept
+
+
+def _own_grams(
+    covariance: Covariance, rows: Rows, block_task: Positions, own: Rows
+) -> Float[Array, "blocks rows own"]:
+    """The tasks' own part of K, between each block of rows and its task's inducing rows."""
+    count, room, is_own = block_task.shape[0], own.task.shape[1], covariance.under(OWN)
+    if not pieces.in_pieces(covariance, rows, block_task):
         blocks = jax.tree.map(lambda a: a.reshape(count, a.shape[0] // count, *a.shape[1:]), rows)
+        return map_in_batches(
+            lambda pair: covariance(pair[0], own[pair[1]], is_own),
+            (blocks, block_task),
+            _BLOCKS_AT_ONCE,
+        )
+    # As many tasks at a time as have room in a tile.
+    task, step = np.repeat(block_task, len(rows.task) // count), max(pieces.TILE // room, 1)
+    found, present = np.empty((len(task), room), covariance.dtype), np.unique(task)
+    for some in np.split(present, range(step, len(present), step)):
+        numbers = np.flatnonzero(np.isin(task, some))
+        inducing = own[np.repeat(some, room), np.tile(np.arange(room), len(some))]
+        grams = pieces.selected_gram(covariance, rows[numbers], inducing, is_own)
+        place = np.arange(len(numbers)), np.searchsorted(some, task[numbers])
+        found[numbers] = grams.reshape(len(numbers), len(some), room)[place]
+    return found.reshape(count, -1, room)
 
-        def one_block(pair: tuple[Rows, Scalar]) -> tuple[Array, Array]:
-            block, task = pair
-            psi = matmul(self.covariance(block, self.own[task], is_own), self.own_whitening[task].T)
-            return self.covariance(block, self.shared, ~is_own), psi
 
-        cross, psi = map_in_batches(one_block, (blocks, block_task), _BLOCKS_AT_ONCE)
-        phi = matmul(cross, self.shared_whitening.T)
-        kept = jnp.sum(phi**2, axis=-1) + jnp.sum(psi**2, axis=-1)
-        return phi, psi, self.covariance.diagonal(rows) - kept.ravel()
+@pieces.piece
+def _whitened(
+    shared: Array, own: Array, block_task: Positions, shared_whitening: Array, own_whitening: Array
+) -> tuple[Array, Array, Array]:
+    """φ, ψ, and each row's variance that they keep."""
+    phi = matmul(shared, shared_whitening.T).reshape(*own.shape[:2], shared.shape[1])
+    psi = map_in_batches(
+        lambda pair: matmul(pair[0], own_whitening[pair[1]].T), (own, block_task), _BLOCKS_AT_ONCE
+    )
+    return phi, psi, jnp.ravel(jnp.sum(phi**2, axis=-1) + jnp.sum(psi**2, axis=-1))
 
 
 class InducingPosterior(Posterior):
@@ -132,28 +162,12 @@ class InducingPosterior(Posterior):
     weights: Weights  # with a leading axis for the rows of the sites' precisions
     typically_missed: Scalar
 
-    @partial(safe_jit, static_argnames="run")
-    @full_precision
     def marginals(self, rows: Points, run: int = 1) -> tuple[ByLatent, ByLatent]:
-        features, missed = self._features(rows, run)
-        means, variances = _marginals(self.weights, *features)
-        return means, jnp.broadcast_to(variances + missed, means.shape)
+        assert isinstance(rows, Rows)
+        return _marginals_of_rows(self, rows, rows.task[::run])
 
     def joint(self, rows: Points, latents: Array = ...) -> Float[Array, "latents rows rows"]:
-        return self._joint(rows, self.sites.systems(latents))
-
-    @safe_jit
-    @full_precision
-    def _joint(self, rows: Points, systems: Array) -> Float[Array, "latents rows rows"]:
-        assert isinstance(rows, Rows)
-        features, missed = self._features(rows, 1)
-
-        def one_latent(weights: Weights) -> Array:
-            _, shared, own = (part[:, 0] for part in weights.parts(*features))
-            return matmul(shared, shared.T) + matmul(own, own.T) * (rows.task[:, None] == rows.task)
-
-        chosen = jax.tree.map(lambda leaf: leaf[systems], self.weights)
-        return jax.lax.map(one_latent, chosen) + jnp.diag(missed)
+        return _joint(self, rows, self.sites.systems(latents))
 
     def means_given(self, pulls: Draws) -> Callable[[Points], Draws]:
         phi, psi, _ = self.basis(self.labeled, self.block_task)
@@ -168,33 +182,63 @@ class InducingPosterior(Posterior):
         shared, own = jax.lax.map(weight_means, (self.weights, self.sites.precision, columns))
 
         def means(rows: Points) -> Draws:
-            phi, psi, task = self._features(rows, 1)[0]
+            assert isinstance(rows, Rows)
+            phi, psi, task = self.features(rows, rows.task)[0]
             values = matmul(phi[:, 0], shared) + einsum("rp,lrpc->lrc", psi[:, 0], own[:, task])
             values = values.reshape(*values.shape[:2], -1, count).swapaxes(1, 2)
             return values.reshape(num_latents, -1, count)
 
         return means
 
-    def _features(self, rows: Points, run: int) -> tuple[tuple[Array, Array, Array], Array]:
-        assert isinstance(rows, Rows)
-        task = jnp.minimum(rows.task[::run], len(self.basis.own_whitening) - 1)
+    def features(self, rows: Rows, block_task: Positions) -> tuple[tuple[Array, ...], Array]:
+        """φ, ψ and the blocks' tasks; and the variance that they miss, beyond what is typical."""
+        task = block_task.clip(max=len(self.basis.own_whitening) - 1)
         phi, psi, missed = self.basis(rows, task)
-        return (phi, psi, task), jnp.maximum(missed - self.typically_missed, 0)
+        return (phi, psi, task), (missed - self.typically_missed).clip(0)
 
 
-def _whitening(kernel: Array, is_real: Bool[Array, " rows"]) -> Array:
+@pieces.whole_or_in_pieces
+def _marginals_of_rows(
+    posterior: InducingPosterior, rows: Rows, block_task: Positions
+) -> tuple[ByLatent, ByLatent]:
+    features, missed = posterior.features(rows, block_task)
+    means, variances = _marginals(posterior.weights, *features)
+    return means, namespace(means).broadcast_to(variances + missed, means.shape)
+
+
+@pieces.whole_or_in_pieces
+def _joint(posterior: InducingPosterior, rows: Rows, systems: Array) -> Array:
+    features, missed = posterior.features(rows, rows.task)
+    chosen = jax.tree.map(lambda leaf: leaf[systems], posterior.weights)
+    return _covariances(chosen, features, rows.task, missed)
+
+
+@pieces.piece
+def _covariances(weights: Weights, features: tuple, task: Positions, missed: Array) -> Array:
+    def one_latent(weights: Weights) -> Array:
+        _, shared, own = (part[:, 0] for part in weights.parts(*features))
+        return matmul(shared, shared.T) + matmul(own, own.T) * (task[:, None] == task)
+
+    return jax.lax.map(one_latent, weights) + jnp.diag(missed)
+
+
+@pieces.piece
+def _whitenings(kernels: Array, are_real: Bool[Array, "matrices rows"]) -> Array:
     """L⁻¹ for the real inducing rows, and zero for padding."""
-    ridge = jnp.where(is_real, _JITTER * jnp.diagonal(kernel).max() + 1e-12, 1)
-    return inverse_cholesky(kernel * is_real * is_real[:, None] + jnp.diag(ridge)) * is_real
+
+    def whitening(kernel: Array, is_real: Array) -> Array:
+        ridge = jnp.where(is_real, _JITTER * jnp.diagonal(kernel).max() + 1e-12, 1)
+        return inverse_cholesky(kernel * is_real * is_real[:, None] + jnp.diag(ridge)) * is_real
+
+    return jax.vmap(whitening)(kernels, are_real)
 
 
 def _basis(covariance: Covariance, rows: Rows, layout: Layout) -> Basis:
-    shared, own, is_own = rows[layout.shared], rows[layout.own], covariance.under(OWN)
-    shared_whitening = _whitening(covariance(shared, shared, ~is_own), layout.shared >= 0)
-    kernels = jax.vmap(lambda one: covariance(one, one, is_own))(own)
-    return Basis(
-        covariance, shared, own, shared_whitening, jax.vmap(_whitening)(kernels, layout.own >= 0)
-    )
+    shared, own, tasks = rows[layout.shared], rows[layout.own], np.arange(len(layout.own))
+    kernel = pieces.selected_gram(covariance, shared, shared, ~covariance.under(OWN))
+    (shared_whitening,) = _whitenings(kernel[None], layout.shared[None] >= 0)
+    kernels = _own_grams(covariance, rows[layout.own.ravel()], tasks, own)
+    return Basis(covariance, shared, own, shared_whitening, _whitenings(kernels, layout.own >= 0))
 
 
 def _eased(phi: Array, psi: Array, precision: Array, pull: Array) -> tuple[Array, Array]:
@@ -226,18 +270,19 @@ def _solve(phi: Array, psi: Array, layout: Layout, precision: Array, pull: Array
     return factors.given(phi, psi, layout.block_task, precision, pull)
 
 
+@pieces.piece
 def _posterior(phi: Array, psi: Array, layout: Layout, sites: Sites) -> Weights:
     pulls = sites.pull.reshape(len(sites.precision), -1, sites.pull.shape[1])
     return jax.lax.map(lambda site: _solve(phi, psi, layout, *site), (sites.precision, pulls))
 
 
+@pieces.piece
 def _marginals(weights: Weights, phi: Array, psi: Array, task: Array) -> tuple[ByLatent, ByLatent]:
     means, variances = jax.lax.map(lambda one: one.marginals(phi, psi, task), weights)
     return means.reshape(-1, means.shape[-1]), variances
 
 
-@safe_jit
-@full_precision
+@pieces.whole_or_in_pieces
 def _settle(
     covariance: Covariance,
     family: Family,
@@ -255,15 +300,14 @@ def _settle(
     return settle_sites(marginals, family, labels, sites, sweeps, covariance.config)
 
 
-@safe_jit
-@full_precision
+@pieces.whole_or_in_pieces
 def _condition(
     covariance: Covariance, labels: Labels, layout: Layout, sites: Sites
 ) -> InducingPosterior:
     assert isinstance(labels.rows, Rows)
     basis = _basis(covariance, labels.rows, layout)
     phi, psi, missed = basis(labels.rows, layout.block_task)
-    typical = jnp.average(missed, weights=labels.weight)
+    typical = (missed * labels.weight).sum() / labels.weight.sum()
     weights = _posterior(phi, psi, layout, sites)
     return InducingPosterior(
         covariance, labels.rows, sites, layout.block_task, basis, weights, typical

@@ -18,12 +18,12 @@ import optax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Float
 
-from ssmtl_jax._core.arrays import full_precision, matmul, padded_numbers
-from ssmtl_jax._core.compiling import safe_jit
+from ssmtl_jax._core.arrays import matmul, namespace, padded_numbers, project
 from ssmtl_jax._core.linalg import invert
-from ssmtl_jax._core.shapes import Array, PyTree, Scalar
+from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, Scalar
+from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.families import Family
-from ssmtl_jax.adaptive.additive.inputs import Cells, Points, as_cells
+from ssmtl_jax.adaptive.additive.inputs import Points, as_cells
 from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
 from ssmtl_jax.adaptive.additive.prior.outputs import first_outputs
 from ssmtl_jax.adaptive.additive.sites import (
@@ -56,14 +56,20 @@ _DRAWS_AT_ONCE = 32
 class _System(NamedTuple):
     """J, for some cells."""
 
-    cells: Cells
+    row: Positions
+    output: Positions
     designs: list[Design]
     roots: list[Array]
+
+    @classmethod
+    def of(cls, basis: Basis, points: Points) -> "_System":
+        cells = as_cells(points)
+        return cls(cells.row, cells.output, basis(cells.rows), basis.roots())
 
     def __call__(self, weights: list[Weights]) -> Values:
         triples = zip(self.designs, weights, self.roots, strict=True)
         grid: Array = sum(design.apply(part, root) for design, part, root in triples)
-        return grid[self.cells.row, self.cells.output]
+        return grid[self.row, self.output]
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -73,7 +79,7 @@ class _System(NamedTuple):
 
     def noise(self, latent: Scalar, count: int) -> tuple[list[Weights], Values]:
         """w₀ and ε. The first of each is zero, for the mean. A fit always draws the same."""
-        shapes = [*self.shapes, self.cells.row.shape]
+        shapes = [*self.shapes, self.row.shape]
         ends, key = np.cumsum(list(map(math.prod, shapes))), jax.random.key(latent)
         # Signs have the same covariance as normal numbers, and estimate it with less noise.
         signs = jax.random.rademacher(key, (ends[-1], 1 + count), self.roots[0].dtype)
@@ -85,8 +91,8 @@ class _System(NamedTuple):
         self, precision: Array, prior: list[Weights], pull: Values, start: PyTree, iterations: int
     ) -> list[Weights]:
         """(I + JᵀTJ)⁻¹ (prior + Jᵀ·pull), preconditioned by the blocks on the diagonal."""
-        size = len(self.cells.rows.task), len(self.roots[0])
-        grid = jnp.zeros(size, precision.dtype).at[self.cells.row, self.cells.output].add(precision)
+        size = len(self.designs[0].level), len(self.roots[0])
+        grid = jnp.zeros(size, precision.dtype).at[self.row, self.output].add(precision)
         pairs = zip(self.designs, self.roots, strict=True)
         inverses = [_inverse_with_prior(design.curvatures(grid, root)) for design, root in pairs]
 
@@ -118,11 +124,11 @@ def _pulls(sites: Sites, noise: Values) -> Values:
 
 
 def _for_each_latent(sites: Sites) -> Sites:
-    return Sites(*jnp.broadcast_arrays(sites.precision, sites.pull))
+    return Sites(*namespace(sites).broadcast_arrays(sites.precision, sites.pull))
 
 
 def _moments(values: Float[Array, "latents cells draws"]) -> tuple[ByLatent, ByLatent]:
-    return values[..., 0], 1e-6 + jnp.mean(values[..., 1:] ** 2, axis=-1)
+    return values[..., 0], 1e-6 + (values[..., 1:] ** 2).mean(axis=-1)
 
 
 class IterativePosterior(Posterior):
@@ -135,29 +141,15 @@ class IterativePosterior(Posterior):
     weights: list[Weights]  # with a leading axis for the latent values
     typically_missed: Scalar
 
-    @partial(safe_jit, static_argnames="run")
-    @full_precision
     def marginals(self, rows: Points, run: int = 1) -> tuple[ByLatent, ByLatent]:
-        values, missed = self._values(rows)
-        means, variances = _moments(values)
-        return means, variances + missed
+        return _marginals(self, rows)
 
     def joint(self, rows: Points, latents: Array = ...) -> Float[Array, "latents rows rows"]:
-        return self._joint(rows, self.sites.systems(latents))
-
-    @safe_jit
-    @full_precision
-    def _joint(self, rows: Points, latents: Array) -> Float[Array, "latents rows rows"]:
-        values, missed = self._values(rows)
-        draws = values[latents][..., 1:]
-        # What is missed is mostly levels without labels, so it has the prior's correlations.
-        prior = self.covariance(rows, rows)
-        shares = jnp.sqrt(missed / prior.diagonal())
-        return matmul(draws, draws.mT) / draws.shape[-1] + shares[:, None] * prior * shares
+        return _joint(self, rows, self.sites.systems(latents))
 
     def means_given(self, pulls: Draws) -> Callable[[Points], Draws]:
-        cells, roots, count = as_cells(self.labeled), self.basis.roots(), pulls.shape[-1]
-        system, size = _System(cells, self.basis(cells.rows), roots), min(count, _DRAWS_AT_ONCE)
+        count, system = pulls.shape[-1], _System.of(self.basis, self.labeled)
+        size = min(count, _DRAWS_AT_ONCE)
         zeros = [jnp.zeros((*shape, size), pulls.dtype) for shape in system.shapes]
         padded = jnp.pad(pulls, ((0, 0), (0, 0), (0, -count % size)))
         batches = jnp.moveaxis(padded.reshape(*pulls.shape[:2], -1, size), 2, 1)
@@ -169,59 +161,90 @@ class IterativePosterior(Posterior):
         weights = jax.lax.map(one_latent, (self.sites.precision, batches))
 
         def means(points: Points) -> Draws:
-            cells = as_cells(points)
-            apply = partial(jax.lax.map, _System(cells, self.basis(cells.rows), roots))
+            apply = partial(jax.lax.map, _System.of(self.basis, points))
             values = jnp.moveaxis(jax.lax.map(apply, weights), 1, 2)
             return values.reshape(*values.shape[:2], -1)[..., :count]
 
         return means
 
-    def _values(self, points: Points) -> tuple[Array, Array]:
-        cells = as_cells(points)
-        designs = self.basis(cells.rows)
-        values = jax.lax.map(_System(cells, designs, self.basis.roots()), self.weights)
-        return values, jnp.maximum(self.basis.missed(points, designs) - self.typically_missed, 0)
+    def values(self, points: Points) -> tuple[Float[Array, "latents cells draws"], Column]:
+        """And the variance that they miss, beyond what is typical."""
+        system = _System.of(self.basis, points)
+        missed = self.basis.missed(points, system.designs) - self.typically_missed
+        return _each_latent(system, self.weights), missed.clip(0)
 
 
-def _basis(covariance: Covariance, cells: Cells, layout: Layout) -> Basis:
-    identity = None if covariance.outputs is None else cells.rows.identity
-    identities = None if identity is None else jnp.sort(identity)
-    return Basis(covariance, find_components(covariance, cells.rows, layout), identities)
+@pieces.piece
+def _each_latent(system: _System, weights: list[Weights]) -> Float[Array, "latents cells draws"]:
+    return jax.lax.map(system, weights)
 
 
-@safe_jit
-@full_precision
+@pieces.whole_or_in_pieces
+def _marginals(posterior: IterativePosterior, points: Points) -> tuple[ByLatent, ByLatent]:
+    values, missed = posterior.values(points)
+    means, variances = _moments(values)
+    return means, variances + missed
+
+
+@pieces.whole_or_in_pieces
+def _joint(posterior: IterativePosterior, points: Points, latents: Array) -> Array:
+    values, missed = posterior.values(points)
+    draws = values[latents][..., 1:]
+    # What is missed is mostly levels without labels, so it has the prior's correlations.
+    prior = pieces.gram(posterior.covariance, points)
+    shares = (missed / prior.diagonal()) ** 0.5
+    return project(draws, draws.mT) / draws.shape[-1] + shares[:, None] * prior * shares
+
+
+def _basis(covariance: Covariance, points: Points, layout: Layout) -> Basis:
+    rows = as_cells(points).rows
+    identities = None if covariance.outputs is None else namespace(rows).sort(rows.identity)
+    return Basis(covariance, find_components(covariance, rows, layout), identities)
+
+
+@pieces.whole_or_in_pieces
 def _condition(
     covariance: Covariance, labels: Labels, layout: Layout, sites: Sites
 ) -> IterativePosterior:
-    cells, sites = as_cells(labels.rows), _for_each_latent(sites)
-    basis = _basis(covariance, cells, layout)
-    system = _System(cells, basis(cells.rows), basis.roots())
-
-    def one_latent(given: tuple[Scalar, Sites]) -> list[Weights]:
-        (prior, noise), sites = system.noise(given[0], layout.num_draws), given[1]
-        return system.solve(sites.precision, prior, _pulls(sites, noise), None, _MOST_ITERATIONS)
-
-    weights = jax.lax.map(one_latent, (jnp.arange(len(sites.pull)), sites))
-    typical = jnp.average(basis.missed(labels.rows, system.designs), weights=labels.weight)
+    basis, sites = _basis(covariance, labels.rows, layout), _for_each_latent(sites)
+    system = _System.of(basis, labels.rows)
+    weights = _drawn_weights(system, sites, count=layout.num_draws)
+    typical = (
+        basis.missed(labels.rows, system.designs) * labels.weight
+    ).sum() / labels.weight.sum()
     return IterativePosterior(covariance, labels.rows, sites, basis, weights, typical)
 
 
-@safe_jit
-@full_precision
+@partial(pieces.piece, options=(), static_argnames="count")
+def _drawn_weights(system: _System, sites: Sites, count: int) -> list[Weights]:
+    def one_latent(given: tuple[Scalar, Sites]) -> list[Weights]:
+        (prior, noise), sites = system.noise(given[0], count), given[1]
+        return system.solve(sites.precision, prior, _pulls(sites, noise), None, _MOST_ITERATIONS)
+
+    return jax.lax.map(one_latent, (jnp.arange(len(sites.pull)), sites))
+
+
+@pieces.whole_or_in_pieces
 def _settle(
     covariance: Covariance, family: Family, labels: Labels, layout: Layout, sites: Sites
+) -> tuple[Covariance, Family, Sites]:
+    basis = _basis(covariance, labels.rows, layout)
+    return _learn(basis, _System.of(basis, labels.rows), family, labels, sites)
+
+
+@partial(pieces.piece, options=())
+def _learn(
+    basis: Basis, start_system: _System, family: Family, labels: Labels, sites: Sites
 ) -> tuple[Covariance, Family, Sites]:
     """Fit the sites, the family, each component's scale and the outputs to all labels.
 
     Each step goes on from the last one's solution, so needs few iterations.
     """
-    config, cells = covariance.config, as_cells(labels.rows)
-    basis, latents = _basis(covariance, cells, layout), jnp.arange(family.num_latents)
-    designs, masks = (
-        basis(cells.rows),
-        np.array([component.terms for component in basis.components]),
-    )
+    covariance, latents = basis.covariance, jnp.arange(family.num_latents)
+    # A category's effects are part of the shared terms, so have their scale.
+    masks = np.array([own.terms for own in basis.components if own.category < 0])
+    scale_of = np.r_[: len(masks), np.zeros(len(basis.components) - len(masks), int)]
+    config = covariance.config
     rate = optax.cosine_decay_schedule(_FIRST_RATE, config.iterative_steps, 0.1)
     optimizer = optax.adam(rate, b1=0.7, b2=0.9, eps_root=1e-8)
 
@@ -231,8 +254,8 @@ def _settle(
         )
         found = dataclasses.replace(covariance, log_scales=scales, outputs=outputs)
         roots = dataclasses.replace(basis, covariance=found).roots()
-        roots[: len(masks)] = map(jnp.multiply, roots, jnp.exp(log_scales))
-        return found, _System(cells, designs, roots)
+        roots[: len(scale_of)] = map(jnp.multiply, roots, jnp.exp(log_scales)[scale_of])
+        return found, start_system._replace(roots=roots)
 
     def one_latent(learnt: PyTree, latent: Scalar, sites: Sites, start: PyTree) -> PyTree:
         """The new weights and values, and the evidence's gradient in the scales and outputs."""

@@ -53,7 +53,7 @@ def draw_prior(
     rules = _draw_rules(rules_key, covariance, rows, num_labeled, num_outputs * count)
     rules = project(triangles.factor(outputs.rules), rules.reshape(num_rows, -1, count))
     effects = normals(row_key, (num_rows, rank, count), covariance.dtype)
-    return rules + project(covariance.row_root, effects[_first_equal(rows.identity)])
+    return rules + project(covariance.row_root, effects[first_equal(rows.identity)])
 
 
 def _draw_rules(
@@ -61,7 +61,7 @@ def _draw_rules(
 ) -> Values:
     xp, num_rows = namespace(key, covariance, rows), len(rows.task)
     numbers = xp.arange(num_rows)
-    original = _first_equal(*_row_hashes(rows).T)
+    original = first_equal(*_row_hashes(rows).T)
     if num_rows <= _BLOCKS_DRAWN_WHOLE * SHARED_BLOCK:
         # Only labeled rows stand in for one another, so that the draws are smooth in the others.
         original = xp.where(numbers < num_labeled, original, numbers)
@@ -79,7 +79,7 @@ def _draw_rules(
     in_order = xp.zeros((num_rows + max(SHARED_BLOCK, OWN_BLOCK), count), covariance.dtype)
     for number, (relations, level, size) in enumerate(parts):
         order = xp.lexsort((turn, original != numbers, level))
-        part = jax.random.fold_in(key, number), covariance.only(*relations)
+        part = jax.random.fold_in(key, number), covariance.only(covariance.under(*relations))
         in_order = _draw_in_order(*part, rows, order, level[order], size, in_order)
         total += in_order[xp.argsort(order)]
     return total[original]
@@ -156,7 +156,7 @@ def _row_hashes(rows: Rows) -> Array:
     return in_blocks(of_block, xp.arange(len(rows.task)), _HASHED_AT_ONCE)
 
 
-def _first_equal(*keys: Array) -> Positions:
+def first_equal(*keys: Array) -> Positions:
     """For each row, the first that has the same `keys`."""
     xp = namespace(keys)
     order = xp.lexsort(keys)

@@ -51,7 +51,7 @@ class ShapeMember:
         return additive.Softmax(count) if count > 2 else additive.Bernoulli()
 
     @classmethod
-    def fits(cls, request: Request, leader: Callable[[], Fit]) -> Iterator[Fit]:
+    def fits(cls, request: Request, ranked: Callable[[], list[Fit]]) -> Iterator[Fit]:
         """One, if the rows lie on a manifold and the labels are plain classes."""
         problem, folds = request.problems[0], request.folds
         geometry = _geometry(problem.training)

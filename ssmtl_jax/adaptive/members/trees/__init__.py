@@ -1,0 +1,1 @@
+"""Boosted trees and a forest of extra trees, as members. Scikit-learn grows them."""
