@@ -27,8 +27,10 @@ def plain(name: Any) -> str:
     return printable(name).replace("$", r"\$")
 
 
-def name_ticks(axis: Axis, names: Sequence[Any], may_turn: bool = False) -> None:
-    shown = thinned(range(len(names)), MAX_TICKS)
+def name_ticks(
+    axis: Axis, names: Sequence[Any], may_turn: bool = False, most: int = MAX_TICKS
+) -> None:
+    shown = thinned(range(len(names)), most)
     labels = [shortened(names[position], MAX_NAME_LENGTH) for position in shown]
     angle = 90 if may_turn and max(map(len, labels), default=0) * len(labels) > 44 else 0
     size = "small" if len(labels) <= 20 else "x-small"

@@ -22,11 +22,15 @@ Columns = Mapping[str, np.ndarray]
 
 _NAMED_CURVES = 8
 _BANDED_CURVES = 4
+_MOST_NAMED_ROWS, _ROW_HEIGHT = 100, 0.13  # in inches
 
 
 def intervals(table: Columns, title: str, unit: str, ax: Axes | None) -> Axes:
     """A dot and its interval for each row, from the top down."""
-    names, estimates = next(iter(table.values())), table["estimate"]
+    keys = list(table.values())[: list(table).index("estimate")]
+    names, estimates = keys[0], table["estimate"]
+    if len(set(names.tolist())) < len(names):  # Such as a slope in each task.
+        names = np.array([f"{first}, {second}" for first, second in zip(*keys[:2], strict=True)])
     ax, places = _with_rows(ax, names, title, unit), np.arange(len(names))
     size = 1.0 if len(names) <= 2 * MAX_TICKS else 0.4
     colours = np.where(estimates < 0, RED, BLUE).tolist()
@@ -120,8 +124,13 @@ def calibration(table: Columns, title: str, unit: str, ax: Axes | None) -> Axes:
 
 
 def _with_rows(ax: Axes | None, names: Any, title: str, unit: str) -> Axes:
-    ax = axes_or_new(ax, 1.6 + min(0.26 * len(names), 5.4))
-    name_ticks(ax.yaxis, list(names))
+    """A new figure is as tall as its names need. On given axes, it names as many as fit."""
+    named = len(names) if len(names) <= _MOST_NAMED_ROWS else MAX_TICKS
+    ax = axes_or_new(ax, 1.6 + max(min(0.26 * len(names), 5.4), _ROW_HEIGHT * named))
+    inches = ax.get_position().height * ax.figure.bbox.height / ax.figure.dpi
+    name_ticks(
+        ax.yaxis, list(names), most=max(MAX_TICKS, min(named, int(1.5 * inches / _ROW_HEIGHT)))
+    )
     ax.set(ylim=(len(names) - 0.4, -0.6), xlabel=wrapped(unit, 50))
     ax.set_title(wrapped(title, 45))
     ax.grid(axis="x", alpha=0.3)

@@ -220,7 +220,7 @@ def _place_new_tasks(model: Predictor, x: Encoded, position: Positions) -> Loadi
     def place() -> Loadings:
         task = jnp.searchsorted(jnp.sort(position), position, method="sort")
         embedded = in_blocks(model.encoding.features.embed, x, _ROWS_AT_ONCE)
-        counts = jax.ops.segment_sum(jnp.ones_like(x[:, 0]), task, x.shape[0])[task]
+        counts = jax.ops.segment_sum(jnp.ones(x.shape[0], x.dtype), task, x.shape[0])[task]
         means = jax.ops.segment_sum(embedded, task, x.shape[0])[task] / counts[:, None]
         loadings = in_blocks(lambda own: model.place_tasks(*own), (means, counts), _ROWS_AT_ONCE)
         return loadings.astype(x.dtype)

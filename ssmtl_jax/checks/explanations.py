@@ -42,6 +42,9 @@ def a_slope_has_the_planted_sign(trial: Trial) -> None:
     found = explain.slopes(trial.model, trial.X, "dose", **trial.subject)
     require_intervals(found)
     require(found["low"] > 0, "the dose's slope is clearly above zero")
+    found = explain.slopes(trial.model, trial.X, "dose", by="colour", scale="link", **trial.subject)
+    require_intervals(found)
+    require(found["estimate"][:2] > 0, "it is above zero in each colour, on the link's scale")
 
 
 @explains
@@ -59,6 +62,17 @@ def a_contrast_is_a_difference_of_predictions(trial: Trial) -> None:
         found["high"],
         np.inf,
     )
+
+
+@explains
+def variances_find_the_sites(trial: Trial) -> None:
+    found = explain.variances(trial.model, **trial.subject)
+    require_intervals(found, 0)
+    require_close(found["share"].sum(), 1, 1e-6, "the shares add up to one")
+    require(
+        found["component"][[0, -1]] == ["site", "residual"], "the sites and the noise are named"
+    )
+    require(found["low"][0] > 0, "the sites clearly differ")
 
 
 @explains

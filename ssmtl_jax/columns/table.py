@@ -109,6 +109,8 @@ class ColumnKinds:
 
     def read(self, table: Any, kept: np.ndarray, names: list[Any] | None) -> Table:
         """The columns `kept` of a frame or array, as `tables.read_table` has it."""
+        if not len(kept):
+            return np.zeros((table.shape[0], 0))
         if is_sparse(table):
             return tables.read_numbers(self._with_coded_groups(table), kept, names)
         if names is None and table.dtype.kind in "biufc" and not self.special:

@@ -26,17 +26,17 @@ def read_groups(by: Any, X: Any, num_rows: int) -> tuple[dict[Any, Column], Posi
 def _columns(by: Any, X: Any) -> dict[Any, Any]:
     is_few = isinstance(by, list | tuple) and len(by) <= limits.MAX_GROUPINGS
     if is_few or np.isscalar(by):
-        return {name: _typed_column(X, name) for name in (by if is_few else [by])}
+        return {name: typed_column(X, name) for name in (by if is_few else [by])}
     check_aligned(X=X, by=by)
     if names := tables.column_names(by):
-        return {name: _typed_column(by, name) for name in names}
+        return {name: typed_column(by, name) for name in names}
     return {getattr(by, "name", None) or "group": by}
 
 
-def _typed_column(table: Any, name: Any) -> Any:
-    """An ordered categorical as the table holds it, and any other column as an array."""
+def typed_column(table: Any, name: Any) -> Any:
+    """A categorical as the table holds it, and any other column as an array."""
     column = tables.take_column(table, name, "by")
-    if name in (tables.column_names(table) or ()) and declared_levels(table[name], True):
+    if name in (tables.column_names(table) or ()) and declared_levels(table[name], False):
         return table[name]
     return column
 

@@ -128,7 +128,8 @@ def read_table(
     taken = {purpose: take_column(table, column, purpose) for purpose, column in apart.items()}
     width = table.shape[1]
     kept = np.delete(np.arange(width), [find_column(c, names, width, "") for c in apart.values()])
-    if not len(kept):
+    # Groups alone make a model, if the reader can do without columns.
+    if not len(kept) and read is read_numbers:
         raise ValueError(f"X has no features beside its {' and '.join(apart).replace('_', ' ')}.")
     kept_names = None if names is None else tuple(str(names[j]) for j in kept)
     return _as_float(read(table, kept, names)), kept_names, taken

@@ -10,6 +10,7 @@ from ssmtl_jax.explain.groups import group_means
 from ssmtl_jax.explain.slopes import contrasts, slopes
 from ssmtl_jax.explain.tasks import related_tasks, task_offsets
 from ssmtl_jax.explain.trust import Report, report
+from ssmtl_jax.explain.variances import variances
 
 __all__ = [
     "GroupEstimates",
@@ -24,4 +25,5 @@ __all__ = [
     "report",
     "slopes",
     "task_offsets",
+    "variances",
 ]

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ssmtl_jax._core.arrays import group_rows
-from ssmtl_jax._core.shapes import Column, Positions
+from ssmtl_jax._core.shapes import Column
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.adaptive.inspection import importance
 from ssmtl_jax.adaptive.predicting.predictions import expectations
@@ -15,9 +14,9 @@ from ssmtl_jax.data.columns import missing_entries
 from ssmtl_jax.data.settings import check_count
 from ssmtl_jax.explain.calculations import effects
 from ssmtl_jax.explain.grids import read_grid
+from ssmtl_jax.explain.questions import Question, rows_by_task
 from ssmtl_jax.explain.seasons import time_part
 from ssmtl_jax.explain.subject import read_subject, trained_model, with_interval
-from ssmtl_jax.explain.tasks import find_task
 
 _MOST_PARTS = 100
 
@@ -69,11 +68,12 @@ def effect(
 ) -> Table:
     """How the mean prediction for the rows of `X` changes if all take one value in `column`.
 
-    This is the partial dependence, less its mean over `X`. It shows what the model predicts, which
-    need not be a cause.
+    It is less its mean over `X`, is for the population of groups, and is not shrunk. It holds the
+    other columns as they are, which need not show a cause.
 
     Args:
-        by_task: True for a curve in each task, from that task's rows; or a list of tasks.
+        by_task: True for each task's own curve on its rows, which is the partial dependence of
+            the model's predictions; or a list of tasks.
         part: For a time column, "trend" or one of its seasons: "day", "week" or "year".
         output: As in `importances`, like `of_class` and `level`.
 
@@ -89,20 +89,18 @@ def effect(
             raise ValueError("For one task's trend or season, pass that task's rows as X.")
         return time_part(subject, tasks, grid.feature, grid.name, part, level)
     columns: dict[str, Any] = {"value": grid.shown, "rows": grid.counts(tasks.order)}
-    groups = [tasks.order]
-    if by_task is not False:
-        present = {
-            number: tasks.order[rows] for number, rows in group_rows(tasks.index[tasks.order])
-        }
-        chosen = list(present) if by_task is True else _chosen(by_task, tasks.ids, present)
-        groups = [present[number] for number in chosen]
+    if by_task is False:
+        groups, summing = [tasks.order], Question(model, subject, tasks, "response").about(grid)
+    else:
+        chosen, groups = rows_by_task(tasks, by_task)
+        summing = effects.own_predictions(fitted, tasks, quantity)
         columns = {
             "task": np.repeat(tasks.ids[chosen], len(grid.rows)),
             "value": np.tile(grid.shown, len(chosen)),
             "rows": np.concatenate([grid.counts(rows) for rows in groups]),
         }
     centring = np.eye(len(grid.rows)) - grid.shares
-    found = effects.curves(fitted, tasks, groups, grid.part, grid.rows, centring, quantity)
+    found = effects.curves(summing, tasks, groups, grid.part, grid.rows, centring)
     title = f"The effect of {grid.name}" + ("" if by_task is False else " in each task")
     columns |= with_interval(found, level, subject.change_bounds)
     return Table(columns, title, f"Change in {unit}", "curves", str(grid.name))
@@ -175,10 +173,3 @@ def _cell(column: Column) -> Any:
         return str(np.datetime_as_string(column[0], "auto"))
     value = column.item(0)
     return float(f"{value:.6g}") if isinstance(value, float) else value
-
-
-def _chosen(names: Any, ids: np.ndarray, present: dict[int, Positions]) -> list[int]:
-    chosen = [find_task(ids, name) for name in (names if np.ndim(names) else [names])]
-    if not chosen or set(chosen) - set(present):
-        raise ValueError(f"by_task must list tasks that have rows in X, not {names!r}.")
-    return list(dict.fromkeys(chosen))

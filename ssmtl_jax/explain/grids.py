@@ -1,5 +1,6 @@
 """The values of one column at which its effect is taken."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +9,14 @@ from jaxtyping import Float, Int, Shaped
 from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax.adaptive.inspection import importance
 from ssmtl_jax.columns import ColumnKind, Ignored
+from ssmtl_jax.columns.category import Levels, OneHot
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import missing_entries
 from ssmtl_jax.data.extremes import extreme_values
+from ssmtl_jax.data.groups import typed_column
+from ssmtl_jax.data.targets import declared_levels
 from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.explain.calculations.mixed.design import Regressor
 
 _GRID_POINTS = 15
 _MOST_LEVELS = 24
@@ -40,7 +45,7 @@ def read_grid(model: Any, X: Any, tasks: Tasks, column: Any) -> Grid:
     names = None if names is None else names.tolist()
     place = tables.find_column(column, names, kinds.width, "This explanation")
     kind = kinds[place]
-    if place in kinds.apart or kind.width > 1 or isinstance(kind, Ignored):
+    if place in kinds.apart or not has_curve(kind):
         what = "a task or an id" if place in kinds.apart else kind.name
         raise ValueError(
             f"Column {column!r} is {what}, so has no curve. See task_offsets for the tasks, and "
@@ -49,12 +54,65 @@ def read_grid(model: Any, X: Any, tasks: Tasks, column: Any) -> Grid:
     values = tasks.column(j := kinds.feature_number(place))
     rows, nearest = _level_grid(values) if kind.has_levels else _number_grid(values)
     shown = tables.column_at(tables.as_table(X), place)[rows]
+    if kind.has_levels:
+        declared = declared_levels(typed_column(X, column), only_ordered=False)
+        order = _natural_order(shown, declared)
+        rows, shown, nearest = (
+            rows[order],
+            shown[order],
+            np.r_[np.argsort(order), len(rows)][nearest],
+        )
     if kind.has_levels or len(rows) <= 2:
         shown = np.where(missing_entries(shown), "(blank)", shown.astype(object))
     elif shown.dtype.kind not in "iufM" and not isinstance(shown[0], str):
         shown = _as_typed(shown, values[rows])
     part = importance.parts(kinds.among_features(), np.array([j]))
     return Grid(list(model.column_kinds_)[j], kind, j, part, rows, shown, nearest)
+
+
+def has_curve(kind: ColumnKind) -> bool:
+    return kind.width == 1 and not isinstance(kind, Ignored)
+
+
+def read_regressor(
+    tasks: Tasks, feature: int, kind: ColumnKind, turns_at_zero: bool = False
+) -> Regressor:
+    """A number turns at its mean, or if that is wanted and it reaches zero, there."""
+    values = tasks.column(feature)
+    rows, nearest = _level_grid(values) if kind.has_levels else _number_grid(values)
+    points = values[rows][~np.isnan(values[rows])].astype(float)
+    if kind.has_levels or len(points) < 2:
+        return Regressor(feature, points, True)
+    usual = values[nearest < len(points)].astype(float)
+    origin = 0.0 if turns_at_zero and usual.min() <= 0 <= usual.max() else usual.mean()
+    return Regressor(feature, points, False, origin, usual.std())
+
+
+def grouping_names(model: Any) -> list[Any]:
+    """Of the tasks, the further groupings and the large categories, as `levels_of` has them."""
+    names, views = list(model.column_kinds_), model.model_.training.prepared.features.views
+    large = [
+        names[encoder.column]
+        for view in views
+        for encoder in view.encoders
+        if isinstance(encoder, Levels) and not isinstance(encoder, OneHot)
+    ]
+    return [*model.grouping_scales_, *large]
+
+
+def _natural_order(levels: Column, declared: list[Any]) -> Positions:
+    """As their type declares them, or else with "week 2" before "week 10". A blank is last."""
+    ranks, is_blank = {level: rank for rank, level in enumerate(declared)}, missing_entries(levels)
+
+    def key(number: int) -> tuple:
+        if is_blank[number]:
+            return (True,)
+        level = levels.item(number)
+        words = enumerate(re.split(r"(\d+)", str(level).casefold()))
+        parts = [int(word) if turn % 2 else word for turn, word in words]
+        return False, ranks.get(level, 0), ["", level] if isinstance(level, int | float) else parts
+
+    return np.array(sorted(range(len(levels)), key=key))
 
 
 def _as_typed(cells: Column, numbers: Column) -> Column:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import stdtrit
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax.adaptive import AdaptiveModel
@@ -64,9 +64,11 @@ def read_subject(estimator: Any, output: Any, of_class: Any) -> Subject:
 def with_interval(
     found: Estimates, level: float, bounds: tuple[Any, Any] = (-np.inf, np.inf)
 ) -> dict[str, np.ndarray]:
-    """Normal intervals, cut off at the `bounds` of what is possible."""
+    """Student's t intervals, cut off at the `bounds` of what is possible."""
     mean = np.ravel(found.mean)
-    margin = ndtri(read_tails(level)[1]) * np.sqrt(np.ravel(found.variance))
+    margin = stdtrit(np.ravel(found.freedom), read_tails(level)[1]) * np.sqrt(
+        np.ravel(found.variance)
+    )
     ends = {"estimate": mean, "low": mean - margin, "high": mean + margin}
     return {name: values.clip(*bounds) for name, values in ends.items()}
 

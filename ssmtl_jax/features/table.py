@@ -213,7 +213,9 @@ def _as_slice(places: Int[Array, " _"]) -> Any:
 def _joined(x: Encoded, parts: list[Blocks]) -> Blocks:
     xp = namespace(x)
     # A column of zeros comes first, so that a table of constants has features too.
-    empty = dict.fromkeys(BY_COLUMN, xp.zeros_like(x[:, :1])) | {"codes": x[:, :0].astype(np.int32)}
+    empty = dict.fromkeys(BY_COLUMN, xp.zeros((x.shape[0], 1), x.dtype)) | {
+        "codes": x[:, :0].astype(np.int32)
+    }
     return side_by_side([empty, *parts])
 
 

@@ -73,12 +73,12 @@ def test_opposed_tasks_come_last_whatever_the_prior_shares(fitted):
     assert_allclose(found["estimate"], [1] * 4 + [-0.6] * 4, atol=0.15)
 
 
-def test_an_effect_is_the_partial_dependence_of_predict(fitted):
+def test_a_tasks_own_effect_is_the_partial_dependence_of_predict(fitted):
     X, model, _ = fitted
     rows = X.head(40)
     for column in ("step", "kind"):
-        for by_task, own in ((False, rows), ([3], rows[rows.site == 3])):
-            found = explain.effect(model, rows, column, by_task=by_task)
+        for site in (3, 5):
+            own, found = rows[rows.site == site], explain.effect(model, rows, column, by_task=[site])
             means = [model.predict(own.assign(**{column: v})).mean() for v in found["value"]]
             centred = means - np.average(means, weights=explain.effect(model, rows, column)["rows"])
             assert found["rows"].sum() == len(own)

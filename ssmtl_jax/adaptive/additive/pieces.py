@@ -69,7 +69,7 @@ def piece(
 
 
 def repeat(step: Callable[[PyTree], PyTree], count: Any, start: PyTree) -> PyTree:
-    if not in_pieces(start, count):
+    if is_traced(start, count, jax.device_put(0)):
         return jax.lax.fori_loop(0, count, lambda _, value: step(value), start)
     return functools.reduce(lambda value, _: step(value), range(count), start)
 

@@ -48,7 +48,9 @@ class Encoding:
 
     def log_exposure(self, x: Encoded) -> Column:
         xp = namespace(x)
-        return xp.zeros_like(x[:, 0]) if self.exposure is None else xp.log(x[:, self.exposure])
+        return (
+            xp.zeros(x.shape[0], x.dtype) if self.exposure is None else xp.log(x[:, self.exposure])
+        )
 
     def rows(self, x: Encoded, task: Positions) -> Rows:
         """Without loadings, which differ between a model's members."""

@@ -120,7 +120,7 @@ class Member(Protocol):
 
     @classmethod
     def fits(cls, request: Request, ranked: Callable[[], list[Fit]]) -> Iterator[Fit]:
-        """Those that are worth their time, if any. `ranked` gives all so far, the heaviest first."""
+        """Any that are worth their time. `ranked` gives all so far, the heaviest first."""
 
     def completed(self) -> Self:
         """With all labels, and ready to predict. It is called only if the fit has earned weight."""

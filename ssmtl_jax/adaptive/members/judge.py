@@ -58,9 +58,15 @@ class _Examined:
 
 
 class Judge:
-    """On the host."""
+    """On the host.
 
-    def __init__(self, folds: Folds) -> None:
+    Attributes:
+        scores_means: Whether the squared error of the mean counts too. It takes many labels to
+            judge that by, as a few large errors decide it.
+    """
+
+    def __init__(self, folds: Folds, scores_means: bool = False) -> None:
+        self.scores_means = scores_means
         self.folds, self.fits, self._examined = folds, list[Fit](), list[_Examined]()
         self._weights: stacking.Weights | None = None
 
@@ -107,7 +113,7 @@ class Judge:
             stacking.ranked_score(quantiles, *given),
             stacking.squared_score(means, *given),
         )
-        return lambda draws: ranked(draws) + squared(draws)
+        return lambda draws: ranked(draws) + self.scores_means * squared(draws)
 
     def verdict(self, kept: type) -> tuple[tuple[Weighted, ...], tuple[Candidate, ...]]:
         """The members that have weight, and all that were compared, the heaviest first.

@@ -49,7 +49,7 @@ def _on_all_labels(first: Judge, progress: bool) -> tuple[Judge, list[Candidate]
     is_cheap = all(fit.member.problem.solver.is_exact for fit in first.fits)
     is_heavy = first.are_heavy() if is_cheap else first.are_heavy(_LEAST_COSTLY_WEIGHT)
     heavy, light = (list(itertools.compress(first.fits, own)) for own in (is_heavy, ~is_heavy))
-    judge = Judge(first.folds.for_all_labels(is_cheap))
+    judge = Judge(first.folds.for_all_labels(is_cheap), scores_means=True)
     for fit in heavy:
         assert isinstance(fit.member, GaussianProcess)
         member = fit.member.taught_by_all(judge.folds.is_usable, progress)

@@ -20,6 +20,7 @@ from ssmtl_jax.adaptive.additive.inputs import AVERAGE_TASK, Cells, Points
 from ssmtl_jax.adaptive.additive.pieces import piece
 from ssmtl_jax.adaptive.additive.sites import ByLatent
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
+from ssmtl_jax.adaptive.inputs.targets import Targets
 from ssmtl_jax.adaptive.members.predictive import expectation
 from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.data.ledger import NONE
@@ -40,6 +41,7 @@ class Contrasts(NamedTuple):
     values: Column  # each row's prediction
     mean: Float[Array, " sums"]
     variance: Float[Array, " sums"]
+    freedom: Float[Array, " sums"]  # the degrees of a Student's t
 
 
 def contrast(
@@ -66,7 +68,6 @@ def contrast(
         predictor.task(position),
         np.full(BLOCK, quantity.output),
     )
-    rank = predictor.targets.ranks[quantity.output, quantity.position :][:1].astype(dtype)
     weights, by_member = pad_to(weights, len(weights), BLOCK), []
     for component, rows in zip(
         predictor.components, predictor.rows(x, position, placed), strict=True
@@ -78,13 +79,8 @@ def contrast(
             points = Cells(rows, np.arange(BLOCK), output)
             # Made-up rows are copies of one another, so a row's own effect cancels in a difference.
             of_rules = dataclasses.replace(points, has_row_effects=False)
-        mean, variance = map(np.asarray, posterior.marginals(points))
-        mean = mean + targets.offset(predictor.encoding.log_exposure(x), output).astype(dtype)
-        values, slopes = _with_slopes(
-            targets.family, mean, variance, targets.place(task, output), rank
-        )
-        values = targets.decode(require_finite(values, "predictions")[:, None], task, output)[:, 0]
-        slopes = slopes * targets.units(task, output)[1]
+        given = *posterior.marginals(points), predictor.encoding.log_exposure(x), task, output
+        values, slopes = predictions_with_slopes(targets, *given, quantity.position, dtype)
         variance = posterior.variances_of_sums(
             of_rules, (weights * slopes.T[:, None]).astype(dtype)
         )
@@ -93,7 +89,29 @@ def contrast(
     values, means, variances = map(np.array, zip(*by_member, strict=True))
     average = functools.partial(np.average, axis=0, weights=predictor.weights)
     mean = average(means)
-    return Contrasts(average(values), mean, average(variances + (means - mean) ** 2))
+    variance = average(variances + (means - mean) ** 2)
+    return Contrasts(average(values), mean, variance, np.full(len(mean), np.inf))
+
+
+def predictions_with_slopes(
+    targets: Targets,
+    mean: ByLatent,
+    variance: ByLatent,
+    log_exposure: Column,
+    task: Positions,
+    output: Positions,
+    position: int,
+    dtype: np.dtype,
+) -> tuple[Column, Float[Array, "rows latents"]]:
+    """Of the mean, or the class at that `position`. The slopes are in the latent means."""
+    mean = np.asarray(mean + targets.offset(log_exposure, output), dtype)
+    rank = targets.ranks[output[0], position:][:1].astype(dtype)
+    place = targets.place(task, output).astype(np.int32)
+    values, slopes = map(
+        np.asarray, _with_slopes(targets.family, mean, np.asarray(variance, dtype), place, rank)
+    )
+    values = targets.decode(require_finite(values, "predictions")[:, None], task, output)[:, 0]
+    return values, slopes * targets.units(task, output)[1]
 
 
 @piece

@@ -1,13 +1,16 @@
 """A column's effect, a task's offset, and the parts of one prediction."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import thinned
+from ssmtl_jax._core.arrays import group_rows, thinned
 from ssmtl_jax._core.shapes import Array, Positions, Table
+from ssmtl_jax.adaptive.additive.solvers.components import levels_of
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
 from ssmtl_jax.adaptive.inspection import importance
 from ssmtl_jax.adaptive.inspection.mixing import mixed
@@ -16,7 +19,8 @@ from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
-from ssmtl_jax.explain.calculations.contrasts import BLOCK, Quantity, contrast
+from ssmtl_jax.explain.calculations.contrasts import BLOCK, Contrasts, Quantity, contrast
+from ssmtl_jax.explain.calculations.mixed.refit import Refit
 
 _FEWEST_ROWS = 8
 _BREAKDOWN_BLOCKS = 6
@@ -26,6 +30,11 @@ _COMPARED_CELLS = 2**14
 class Estimates(NamedTuple):
     mean: Float[Array, "..."]
     variance: Float[Array, "..."]
+    freedom: Float[Array, "..."] | float = np.inf
+
+
+Summing = Callable[[Tasks, Float[Array, "sums rows"]], Contrasts]
+"""Weighted sums of some predictions of those rows."""
 
 
 class Parts(NamedTuple):
@@ -50,41 +59,64 @@ def typical_changes(
         changes = values[:count] - values[count:]
         # The root of a mean square moves as this sum does.
         slopes = changes / (np.sqrt(2 * count * np.sum(changes**2)) or 1)
-        found.append(contrast(model, rows, np.r_[slopes, -slopes][None], quantity)[1:])
+        found.append(contrast(model, rows, np.r_[slopes, -slopes][None], quantity)[1:3])
     return Estimates(*np.reshape(found, (-1, 2)).T)
 
 
+def own_predictions(model: AdaptiveModel, tasks: Tasks, quantity: Quantity) -> Summing:
+    """The model's, for rows that are made from these."""
+    loadings = Query(model, tasks, NONE).new_loadings
+    return functools.partial(contrast, model, quantity=quantity, new_loadings=loadings)
+
+
 def curves(
-    model: AdaptiveModel,
+    summing: Summing,
     tasks: Tasks,
     groups: list[Positions],
     part: Int[Array, " features"],
     grid: Int[Array, " grid"],
     sums: Float[Array, "sums grid"],
-    quantity: Quantity,
+    between: Float[Array, "mixes groups"] | None = None,
 ) -> Estimates:
     """(groups, sums) of a curve: a group's mean prediction as part 0 takes the `grid` rows' values.
 
-    The variance includes that from sampling the rows.
+    The variance includes that from sampling the rows. With `between`, it is for those weighted sums
+    over the groups.
     """
-    size, loadings = len(grid), Query(model, tasks, NONE).new_loadings
+    size, found = len(grid), []
     each = max(BLOCK // size // len(groups), _FEWEST_ROWS)
-    found = []
-    for batch in _batches(groups, BLOCK // size // each):
+    for batch in _batches(groups, BLOCK // size // each if between is None else len(groups)):
         chosen = [thinned(rows, each) for rows in batch]
         row, point = np.repeat(np.concatenate(chosen), size), np.tile(grid, sum(map(len, chosen)))
         takes = np.tile([True, False], (len(row), 1))
         features = mixed(tasks.features[row], tasks.features[point], takes, part)
-        weights = np.kron(_averaging(chosen), sums)
-        rows = _with(tasks.subset(row), features)
-        values, mean, variance = contrast(model, rows, weights, quantity, new_loadings=loadings)
+        mixes = np.eye(len(batch)) if between is None else between
+        weights = np.kron(mixes @ _averaging(chosen), sums)
+        values, *estimates = summing(_with(tasks.subset(row), features), weights)
         by_row = np.split(values.reshape(-1, size) @ sums.T, np.cumsum([*map(len, chosen)])[:-1])
         sampling = [
             drawn.var(axis=0) * (1 / len(drawn) - 1 / len(group))
             for drawn, group in zip(by_row, batch, strict=True)
         ]
-        found.append((mean.reshape(len(batch), -1), variance.reshape(len(batch), -1) + sampling))
+        mean, variance, freedom = np.reshape(estimates, (3, len(mixes), -1))
+        found.append((mean, variance + mixes**2 @ sampling, freedom))
     return Estimates(*np.concatenate(found, axis=1))
+
+
+def grouping_offsets(refit: Refit, grouping: int) -> tuple[list[Positions], Estimates]:
+    """Each level's rows among `refit.seen`; and their predictions less those of the population."""
+    tasks, levels = refit.seen.tasks, levels_of(refit.seen.rows)
+    groups, found = [rows for _, rows in group_rows(levels[grouping])], []
+    for batch in _batches(
+        [thinned(rows, _FEWEST_ROWS) for rows in groups], BLOCK // 2 // _FEWEST_ROWS
+    ):
+        row, weights = np.concatenate(batch), np.kron([1, -1], _averaging(batch))
+        if len(batch) == len(groups):
+            weights -= weights.mean(axis=0)
+        is_own = np.outer(np.repeat([True, False], len(row)), np.arange(len(levels)) == grouping)
+        found.append(refit.contrast(tasks.subset(np.tile(row, 2)), weights, is_own)[1:])
+    mean, variance, freedom = np.concatenate(found, axis=1)
+    return groups, Estimates(mean - mean.mean(), variance, freedom)
 
 
 def offsets(model: AdaptiveModel, quantity: Quantity) -> Estimates:
@@ -104,7 +136,7 @@ def offsets(model: AdaptiveModel, quantity: Quantity) -> Estimates:
             # With few tasks, the doubt about their mean would swamp that about their differences.
             weights -= weights.mean(axis=0)
         is_average = np.repeat([False, True], len(row))
-        found.append(contrast(model, rows, weights, quantity, is_average)[1:])
+        found.append(contrast(model, rows, weights, quantity, is_average)[1:3])
     mean, variance = np.concatenate(found, axis=1)
     return Estimates(mean - mean.mean(), variance)
 
@@ -150,7 +182,7 @@ def breakdown(
         own, shared = moves * ~is_average, moves * is_average
         weights = np.r_[shared[:1], own[:1] - shared[:1], own[1:], shared[1:]]
         rows = _with(rows, features)
-        found.append(contrast(model, rows, weights, quantity, is_average, loadings)[1:])
+        found.append(contrast(model, rows, weights, quantity, is_average, loadings)[1:3])
     mean, variance = np.mean(found, axis=0)
     total = Estimates(mean[: steps + 1], variance[: steps + 1])
     return Parts(total, np.r_[mean[0], 0, mean[steps + 1 :]])

@@ -129,7 +129,7 @@ class ExtraTrees:
         leaf = max(5, len(x) // _MOST_NODES_A_TREE + 1)
         options = {"min_samples_leaf": leaf, "max_depth": 32, "n_jobs": -1, "random_state": 0}
         model = self._model(x.shape[1]).set_params(bootstrap=True, oob_score=is_scored, **options)
-        # With few trees, a label in thousands is in every sample. The judge sees it predicted badly.
+        # With few trees, a rare label is in every sample. It then counts as predicted badly.
         with warnings.catch_warnings(), joblib.parallel_config("threading"):
             warnings.filterwarnings("ignore", "Some inputs do not have OOB scores")
             return model.fit(x, y if y.shape[1] > 1 else y[:, 0], weights / weights.mean())

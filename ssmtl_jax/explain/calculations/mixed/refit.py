@@ -1,0 +1,147 @@
+"""Fits the mixed model, and gives weighted sums of its predictions."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from ssmtl_jax._core import devices
+from ssmtl_jax._core.arrays import coarse_bucket
+from ssmtl_jax._core.shapes import Array, Column
+from ssmtl_jax.adaptive import additive
+from ssmtl_jax.adaptive.additive.sites import ByLatent, Sites, first_sites, settle_sites
+from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate
+from ssmtl_jax.data.tasks import Tasks
+from ssmtl_jax.explain.calculations.contrasts import Contrasts, predictions_with_slopes
+from ssmtl_jax.explain.calculations.mixed.design import (
+    CURVE,
+    Background,
+    Regressor,
+    Seen,
+    make_design,
+)
+from ssmtl_jax.explain.calculations.mixed.equations import NOISE, Equations, Solution
+from ssmtl_jax.explain.calculations.mixed.responses import Response
+
+_SWEEPS, _STEPS_IN_A_SWEEP = 10, 2
+
+
+class Refit:
+    """Attributes:
+    solution: At the variances that have the greatest restricted likelihood.
+    seen: The labeled rows that it has taken.
+    """
+
+    def __init__(
+        self,
+        model: AdaptiveModel,
+        background: Background,
+        response: Response,
+        asked: Sequence[Regressor] = (),
+        varying: Sequence[Regressor] = (),
+    ) -> None:
+        self.model, self.background, self.response = model, background, response
+        labeled, self.family = response.labeled, response.targets.family
+        if self.family.num_latents > 1:
+            raise ValueError("This needs a family with one latent value, or labels of one part.")
+        used = np.flatnonzero(labeled.labeled & (labeled.weights_or_ones > 0))
+        seen = background.labeled.take(used)
+        self.design, kept = make_design(background, seen, asked, varying)
+        self.seen, labeled = seen.take(kept), labeled.subset(used[kept])
+        self.weights = labeled.weights_or_ones
+        with devices.one_blas_thread():
+            self._fit(self._labels(labeled))
+
+    def _labels(self, labeled: Tasks) -> additive.Labels:
+        targets, dtype = self.response.targets, self.model.training.encoding.dtype
+        offset = targets.offset(np.log(labeled.exposure_or_ones), 0 * labeled.index)
+        columns = targets.encode(labeled)[:, 0], labeled.weights_or_ones, offset
+        return additive.Labels(self.seen.rows, *(own.astype(dtype) for own in columns))
+
+    def _fit(self, labels: additive.Labels) -> None:
+        """Other families than the Gaussian alternate between their sites and the variances."""
+        family, matrix = self.family, self.design.matrix(self.seen)
+        prior = self.design.prior(self.seen, float(family.unit), family.is_gaussian)
+        logs, sites = prior.typical, first_sites(family, labels)
+
+        def equations(sites: Sites) -> Equations:
+            precision, pull = (np.asarray(own[0], float) for own in (sites.precision, sites.pull))
+            return Equations(matrix, pull / precision, precision, self.weights.sum(), prior)
+
+        def marginals(sites: Sites) -> tuple[ByLatent, ByLatent]:
+            nonlocal logs
+            found = equations(sites).maximized(logs, prior.is_learnt, _STEPS_IN_A_SWEEP)
+            logs, moments = found.logs, (matrix.times(found.mean), found.label_variances)
+            mean, variance = np.array(moments, labels.y.dtype)[:, None]
+            return mean, variance
+
+        if not family.is_gaussian:
+            config = self.model.training.config
+            self.family, sites = settle_sites(marginals, family, labels, sites, _SWEEPS, config)
+        self.solution: Solution = equations(sites).maximized(logs, prior.is_learnt)
+
+    def contrast(
+        self,
+        tasks: Tasks,
+        weights: Float[Array, "sums rows"],
+        is_own: Bool[Array, "#rows #groupings"] | bool = False,
+        on_link: bool = False,
+    ) -> Contrasts:
+        """`weights` times the rows' mean predictions over the population of each grouping.
+
+        Where `is_own` says so, a row keeps its own level of a grouping instead.
+        """
+        seen, solution = self.background.see(locate(self.model, tasks)), self.solution
+        matrix = self.design.matrix(seen, is_own)
+        spread = self._spread_between_groups(seen, is_own)
+        values, slopes = self.predictions(seen.tasks, matrix.times(solution.mean), spread, on_link)
+        sums = solution.solve(matrix.transposed_times((weights * slopes).T))
+        parts = solution.equations.prior.summed(sums**2 / solution.variances[:, None])
+        # The noise's part goes by each label's own residual, so holds where noise is uneven.
+        leverage = (solution.precision * solution.label_variances / self.weights.clip(1)).clip(
+            max=0.99
+        )
+        squares = solution.residuals**2 / (1 - leverage) / self.weights.clip(1)
+        if not self.family.is_gaussian:
+            squares = 1 / solution.precision
+        parts[NOISE] = (solution.precision**2 * squares) @ solution.equations.matrix.times(
+            sums
+        ) ** 2
+        # Satterthwaite's degrees of freedom, from the doubt about the variances.
+        doubt = np.sum(
+            parts * (solution.spread(solution.equations.prior.is_learnt) @ parts), axis=0
+        )
+        variance = parts.sum(axis=0)
+        freedom = np.maximum(2 * variance**2 / (doubt + 1e-300), 1)
+        return Contrasts(values, weights @ values, variance, freedom)
+
+    def predictions(
+        self, tasks: Tasks, latent: Column, spread: Column, on_link: bool
+    ) -> tuple[Column, Column]:
+        """And their slopes in the `latent` values, which vary by `spread` between the groups."""
+        response, count = self.response, tasks.num_rows
+        if on_link and response.on_link == "latent":
+            return latent, np.ones(count)
+        padded = np.resize(np.arange(count), coarse_bucket(count))
+        targets = dataclasses.replace(response.targets, family=self.family)
+        moments = latent[None, padded], (spread * (not on_link))[None, padded] + 1e-8
+        task = np.minimum(tasks.index, self.model.labeled.num_tasks)[padded]
+        cells = np.log(tasks.exposure_or_ones)[padded], task, 0 * padded
+        dtype = self.model.training.encoding.dtype
+        values, slopes = predictions_with_slopes(
+            targets, *moments, *cells, response.position, dtype
+        )
+        values, slopes = values[:count], slopes[:count, 0]
+        if on_link and response.on_link == "log":
+            return np.log(values.clip(1e-30)), slopes / values.clip(1e-30)
+        return values, slopes
+
+    def _spread_between_groups(self, seen: Seen, is_own: Array | bool) -> Column:
+        groupings = 1 + len(seen.rows.groups) + seen.rows.codes.shape[1]
+        is_own = np.broadcast_to(is_own, (seen.tasks.num_rows, groupings))
+        variances = np.exp(self.solution.logs[CURVE + 1 :])
+        return sum(
+            variance * np.sum(effect.values(seen.tasks) ** 2, axis=1) * ~is_own[:, effect.grouping]
+            for variance, effect in zip(variances, self.design.effects, strict=True)
+        )
