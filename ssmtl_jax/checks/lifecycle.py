@@ -1,4 +1,4 @@
-"""Checks that a stored or updated model agrees with a fresh one."""
+"""Checks that stored, updated and larger models agree with a plain one, and of `suggest`."""
 
 import copy
 import pickle
@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from ssmtl_jax import storage
-from ssmtl_jax.adaptive.additive import Family
+from ssmtl_jax.adaptive.additive import Config, Family
 from ssmtl_jax.checks.cases import NUM_LABELED
 from ssmtl_jax.checks.trial import Trial, check, require, require_close, require_rising
 
@@ -38,6 +38,43 @@ def an_updated_model_is_like_a_fresh_one(trial: Trial) -> None:
     model.update(trial.X[last], trial.complete[last])
     gap = np.abs(trial.estimate(model, trial.X) - trial.estimates).mean()
     require_close(gap, 0, 0.15 * trial.spread, "added labels count as in a fit")
+
+
+@check("predictor")
+def answers_agree_across_a_change_of_method(trial: Trial) -> None:
+    """A large solver is set beside the exact one, and that beside a fit from blocks of labels."""
+    config = Config(max_learning_labels=NUM_LABELED - 1) if trial.case.solver == "exact" else None
+    other, X = (
+        clone(trial.estimator).set_params(config=config).fit(trial.X, trial.y),
+        trial.X[trial.later],
+    )
+    gap = np.abs(trial.estimate(other, X) - trial.estimates[trial.later]).mean()
+    require_close(gap, 0, 0.25 * trial.spread, "the predictions agree")
+    if not trial.has_classes:
+        widths = [
+            np.diff(trial.first_output(own.predict_interval(X))).mean()
+            for own in (trial.model, other)
+        ]
+        require_close(np.log(widths[0] / widths[1]), 0, 0.3, "the intervals are about as wide")
+
+
+@check("suggest")
+def suggestions_serve_their_goal(trial: Trial) -> None:
+    X, of_class = trial.X, trial.subject.get("of_class")
+    is_second = np.arange(len(trial.outputs)) > 0  # Only the first output is to be picked.
+    options = {"count": 6, "of_class": of_class, "return_gain": True}
+    if trial.outputs:
+        options["exclude"] = np.tile(is_second, (len(X), 1))
+    for goal, sign in ("highest", 1), ("lowest", -1):
+        picks, gains = trial.model.suggest(X, goal=goal, **options)
+        rows = picks.reshape(6, -1)[:, 0]
+        require_close(gains, trial.estimates[rows], 0.01 * trial.spread, "a gain is a prediction")
+        require(
+            sign * (gains.mean() - trial.estimates[trial.later].mean()) > 0, f"they are the {goal}"
+        )
+    picks, gains = trial.model.suggest(X, goal="means", **options)
+    require(X.site[picks.reshape(6, -1)[:, 0]].nunique() > 1, "they spread over the sites")
+    require_rising("gains are shares of the means' variance", 0, gains, gains.sum(), 1)
 
 
 @check("suggest")

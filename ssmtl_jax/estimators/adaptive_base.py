@@ -25,6 +25,7 @@ from ssmtl_jax.columns.table import IGNORED, NUMBER, recognize
 from ssmtl_jax.columns.unused import Ignored
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import check_aligned, read_weights
+from ssmtl_jax.data.groups import read_groups
 from ssmtl_jax.data.ledger import Mode
 from ssmtl_jax.data.matrices import with_label_matrix
 from ssmtl_jax.data.settings import check_choice, check_count
@@ -128,6 +129,9 @@ class AdaptiveEstimator(AnyTableEstimator):
         row_ids: Any = None,
         exclude: Any = None,
         return_gain: bool = False,
+        goal: str = "predictions",
+        of_class: Any = None,
+        by: Any = None,
     ) -> Any:
         """Positions of the rows of `X` to label next, as a diverse batch, the best first.
 
@@ -137,12 +141,19 @@ class AdaptiveEstimator(AnyTableEstimator):
         Args:
             count: One budget for all tasks, or with `per_task` the number for each.
             exclude: Rows that you passed over, as positions or a mask. For a label matrix, cells.
-            return_gain: Whether to also return the share of the predictions' variance that each
-                label is expected to take away.
+            return_gain: Whether to also return each label's gain.
+            goal: "predictions" cuts the variance of all predictions, and "means" that of
+                `explain.group_means`. A gain is the share of it that a label should take away.
+                "highest" and "lowest" seek such labels. A gain is then the label that is expected,
+                or the probability of the class.
+            of_class: The class that those three goals are about. Of two, it is the second.
+            by: For "means", the groups as `group_means` takes them.
         """
         check_aligned(X=X, exclude=exclude)
         tasks = self._read_labels(X, None, task, row_ids)
         options = {"per_task": per_task, "exclude": exclude, "return_gain": return_gain}
+        groups = None if by is None else read_groups(by, X, tasks.num_rows)[1]
+        options |= {"goal": goal, "of_class": of_class, "groups": groups}
         return adaptive.suggest(self.model_, tasks, count, **options)
 
     def encode(self, X: Any, task: Any = None) -> tuple[Float[Array, "rows encoded"], Positions]:

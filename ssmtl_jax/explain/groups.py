@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from ssmtl_jax import limits
-from ssmtl_jax._core.arrays import group_rows
+from ssmtl_jax._core.arrays import group_rows, host_rng
 from ssmtl_jax._core.shapes import Column, Mask, Positions
 from ssmtl_jax.adaptive.ensemble import with_fitted_classes
 from ssmtl_jax.adaptive.inputs.likelihoods import LIKELIHOODS
@@ -19,6 +19,7 @@ from ssmtl_jax.data.groups import read_groups
 from ssmtl_jax.data.settings import check_choice, check_count, read_tails
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.explain.calculations.populations import MAX_GROUPS, draw_populations
+from ssmtl_jax.explain.calculations.selection import find_selection
 from ssmtl_jax.explain.group_estimates import GroupEstimates, ranks, summarized
 from ssmtl_jax.explain.subject import Subject, read_subject
 
@@ -89,7 +90,11 @@ def group_means(
 
     of_groups = _statistic(statistic, group, weights, np.ones(len(group), bool))
     key = jax.random.key(check_random_state(random_state).randint(2**31 - 1))
-    populations = draw_populations(Query(subject.model, tasks), number, group, key, count)
+    query, shifts = Query(subject.model, tasks), None
+    if not tasks.has_label[:, number].all() and (selection := find_selection(subject.model, tasks)):
+        query = Query(subject.model, tasks, predictor=selection.predictor)
+        shifts = selection.shifts(query.tasks, *subject.quantity, count, host_rng(key))
+    populations = draw_populations(query, number, group, key, count, shifts)
     draws = np.column_stack([of_groups(counted(values)) for values in populations])
     if not (is_finite := np.isfinite(draws).all(axis=1)).all():
         row = np.argmax(~is_finite[group])

@@ -16,10 +16,12 @@ from ssmtl_jax.adaptive.additive.prior.covariance import OWN, SHARED
 from ssmtl_jax.data.settings import read_tails
 from ssmtl_jax.explain import doubts
 from ssmtl_jax.explain.calculations.leaving_out import LEVELS, LeftOut, cross_fit, leave_out
+from ssmtl_jax.explain.calculations.selection import find_selection
 from ssmtl_jax.explain.calculations.skill import Scorer
 from ssmtl_jax.explain.subject import trained_model
 
 _FORWARD = "The table is a panel to forecast, so its last times were predicted from earlier ones."
+_CHOSEN = "The labels are no random sample, so each counts for as many rows as are like it."
 _FEWEST_LABELS = 10
 _SHOWN_ROWS = 5
 # Two labels each help to predict the other, so their losses are not independent. That can double
@@ -97,6 +99,8 @@ def report(
     rows = None if X is None else model._read_query(X, task, y=None, row_ids=None)
     is_forward = fitted.training.is_forecast
     scorer, found = Scorer(fitted.problem, is_forward), leave_out(fitted, is_forward)
+    if selection := find_selection(fitted, rows):
+        scorer = dataclasses.replace(scorer, factors=np.exp(selection.log_odds))
     relations: dict[str, int | None] = {"this model": None}
     if compare and np.count_nonzero(fitted.labeled.sizes) > 1:
         relations |= {"no sharing": OWN, "pooling": SHARED}
@@ -109,7 +113,9 @@ def report(
     scores = _scores(scorer, losses, flattered, rivals, z)
     calibration, unfamiliar = _calibration(scorer, found, z), doubts.unfamiliar(fitted, rows)
     return Report(
-        _summary(fitted, scores, calibration, *unfamiliar, level) + (_FORWARD,) * is_forward,
+        _summary(fitted, scores, calibration, *unfamiliar, level)
+        + (_FORWARD,) * is_forward
+        + (_CHOSEN,) * bool(selection),
         scores,
         _by_task(scorer, losses, z),
         calibration,

@@ -11,7 +11,8 @@ from ssmtl_jax._core import triangles
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.learning import steps
-from ssmtl_jax.adaptive.suggesting.batches import Belief, _Outlook
+from ssmtl_jax.adaptive.suggesting.beliefs import Belief
+from ssmtl_jax.adaptive.suggesting.goals import _OfPredictions
 from ssmtl_jax.estimators import AdaptiveMTLRegressor
 
 
@@ -87,7 +88,7 @@ def test_a_batchs_outlook_equals_conditioning_the_dense_covariance():
     rng = np.random.default_rng(0)
     root, precision, slope = rng.normal(size=(9, 12)), *rng.uniform(0.5, 2, (2, 9))
     covariance, is_typical = root @ root.T, np.arange(9) < 6
-    outlook = _Outlook(Belief(covariance, precision, slope), is_typical)
+    outlook = _OfPredictions(Belief(covariance, precision, slope), is_typical)
 
     def given(row):
         noisy = covariance[row, row] + 1 / precision[row]

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ssmtl_jax as sj
+from ssmtl_jax.adaptive.suggesting.batches import Request
+from ssmtl_jax.adaptive.suggesting.beliefs import Belief
+from ssmtl_jax.adaptive.suggesting.goals import Predictions
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor
 
 RNG = np.random.default_rng(0)
@@ -107,27 +111,24 @@ def test_rows_that_were_passed_over_are_not_offered_again(target):
 
 @pytest.mark.parametrize("is_rare", [False, True])
 def test_the_search_for_doubtful_rows_goes_as_far_as_it_needs(is_rare):
-    from ssmtl_jax.adaptive.suggesting.batches import _most_doubtful
-
     doubts, asked = np.random.default_rng(0).uniform(size=20_000) ** (400 if is_rare else 1), []
 
     def doubt(rows):
         asked.extend(rows)
         return doubts[rows]
 
-    (found,) = _most_doubtful([np.arange(20_000)], doubt, 100)
+    (found,) = Predictions(SimpleNamespace(doubt=doubt))._most_doubtful([np.arange(20_000)], 100)
     assert len(asked) == len(set(asked)) == (20_000 if is_rare else 300)
     assert set(found) == set(np.argsort(-doubts[: len(asked)])[:100])
 
 
 def test_the_gain_is_the_variance_that_a_label_takes_away():
-    from ssmtl_jax.adaptive.suggesting.batches import Belief, Request
-
     root = np.random.default_rng(1).normal(size=(8, 8))
     prior, ones = root @ root.T, np.ones(8)
-    request = Request(
-        np.ones_like, lambda pool: [Belief(prior[pool][:, pool], 2 * ones, ones)], 3, False
+    beliefs = SimpleNamespace(
+        doubt=np.ones_like, about=lambda pool: [Belief(prior[pool][:, pool], 2 * ones, ones)]
     )
+    request = Request(Predictions(beliefs), 3, False)
     picked, gains = request.choose(np.arange(8), np.zeros(8, int), 0)
     after = np.linalg.inv(np.linalg.inv(prior) + 2 * np.diag(np.isin(range(8), picked)))
     assert_allclose(gains.sum(), 1 - after.trace() / prior.trace())

@@ -78,7 +78,10 @@ def test_a_tasks_own_effect_is_the_partial_dependence_of_predict(fitted):
     rows = X.head(40)
     for column in ("step", "kind"):
         for site in (3, 5):
-            own, found = rows[rows.site == site], explain.effect(model, rows, column, by_task=[site])
+            own, found = (
+                rows[rows.site == site],
+                explain.effect(model, rows, column, by_task=[site]),
+            )
             means = [model.predict(own.assign(**{column: v})).mean() for v in found["value"]]
             centred = means - np.average(means, weights=explain.effect(model, rows, column)["rows"])
             assert found["rows"].sum() == len(own)

@@ -1,14 +1,14 @@
-"""Picks a diverse batch of rows to label, from a Gaussian over their latent values. On the host."""
+"""Picks a diverse batch of rows to label, one at a time, for a goal. On the host."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ssmtl_jax import limits
-from ssmtl_jax._core.shapes import Array, Column
+from ssmtl_jax._core.shapes import Array, Mask, Positions
+from ssmtl_jax.adaptive.suggesting.goals import Goal, Outlook
 from ssmtl_jax.data.ledger import NONE, Ledger
 from ssmtl_jax.data.ledger.keys import Pairing, value_keys
 from ssmtl_jax.data.settings import check_count
@@ -18,60 +18,16 @@ MAX_BATCH = 1000
 
 _POOL = 480
 _MIN_POOL_PER_TASK = 20
-_FIRST_SCREENED = 3  # times the shortlist's length
-_LEADERS = 5
-
-Doubt = Callable[[np.ndarray], Column]
-
-
-class Belief(NamedTuple):
-    """About a pool's latent values."""
-
-    covariance: Float[Array, "rows rows"]
-    precision: Column  # what a label would add
-    slope: Column  # of the prediction in the latent value
-
-
-class _Outlook:
-    """A `Belief` as labels come in. In a Gaussian, their values do not change the variance.
-
-    The covariance is then C - UᵀU, with a row of U for each label, and is never formed.
-    """
-
-    def __init__(self, belief: Belief, is_typical: np.ndarray) -> None:
-        self.precision, self.start = belief.precision, belief.covariance.astype(np.float64)
-        self.weights, self.learnt = is_typical * belief.slope**2, self.start[:0]
-        self.variances, self.squares = self.start.diagonal(), self.weights @ self.start**2
-        self.total = float(self.weights @ self.variances)  # of the typical rows' predictions
-
-    @property
-    def gains(self) -> Column:
-        return self.precision / (1 + self.precision * self.variances.clip(0))
-
-    @property
-    def worth(self) -> Column:
-        """How far each row's label would cut the variance of the typical rows' predictions."""
-        return self.gains * self.squares.clip(0)
-
-    def observe(self, row: int) -> None:
-        new = np.sqrt(self.gains[row]) * (self.start[row] - self.learnt[:, row] @ self.learnt)
-        weighted = self.weights * new
-        overlap = self.start @ weighted - self.learnt @ weighted @ self.learnt
-        self.squares = self.squares - 2 * new * overlap + new**2 * (new @ weighted)
-        self.variances, self.learnt = self.variances - new**2, np.vstack([self.learnt, new])
 
 
 class Choice(NamedTuple):
     picked: Int[Array, " count"]
-    gains: Float[Array, " count"]  # the share of the predictions' variance that each takes away
+    gains: Float[Array, " count"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """The `doubt` about any rows or cells shortlists them, and `beliefs` describes a shortlist."""
-
-    doubt: Doubt
-    beliefs: Callable[[np.ndarray], list[Belief]]
+    goal: Goal
     count: int
     per_task: bool
 
@@ -84,13 +40,25 @@ class Request:
         """The best of the numbers `options`, the best first."""
         options, budget = np.random.default_rng(seed).permutation(options), task * self.per_task
         picked, worths, total = [np.zeros(0, int)], list[float](), 0.0
-        for pool, is_typical in _pools(options, task, self.doubt, self.count, self.per_task):
-            outlooks = [_Outlook(belief, is_typical) for belief in self.beliefs(pool)]
+        for pool, is_typical in self._pools(options, task):
+            outlooks = self.goal.outlooks(pool, is_typical)
             total += sum(outlook.total for outlook in outlooks)
             found = _pick(outlooks, budget[pool], self.count)
             picked.append(pool[list(found)])
             worths += found.values()
-        return Choice(np.concatenate(picked), np.array(worths) / (total or 1))
+        cells = np.concatenate(picked)
+        return Choice(cells, self.goal.gains(cells, np.array(worths), total))
+
+    def _pools(self, cells: Positions, task: Positions) -> list[tuple[Positions, Mask]]:
+        """Sets of cells to compare jointly, and which of them are typical."""
+        budget = task[cells] * self.per_task
+        groups = [cells[budget == own] for own in np.unique(budget)]
+        size = max(_POOL // max(len(groups), 1), _MIN_POOL_PER_TASK, self.count)
+        parts, step = self.goal.shortlists(groups, size), max(_POOL // size, 1)
+        batches = (
+            zip(*parts[start : start + step], strict=True) for start in range(0, len(parts), step)
+        )
+        return [(np.concatenate(pool), np.concatenate(typical)) for pool, typical in batches]
 
 
 def choose_cells(
@@ -101,8 +69,7 @@ def choose_cells(
     A row that only equals a labeled one may be another, so is picked if too few others are left.
     """
     labeled, width = ledger.rows, tasks.num_outputs
-    source, may_be_other = ledger.find_all(tasks)
-    is_held = np.r_[labeled.has_label, np.zeros((1, width), bool)][source]
+    is_held, may_be_other = held_cells(ledger, tasks)
     is_free = ~(tasks.has_label | is_excluded | is_held & ~may_be_other[:, None])
     budget = tasks.index * request.per_task
     has_enough = np.bincount(budget, (is_free & ~is_held).sum(axis=1))[budget] >= request.count
@@ -114,6 +81,14 @@ def choose_cells(
     return Choice(_first_of_equals(tasks, choice.picked, is_open[:, 0]), choice.gains)
 
 
+def held_cells(ledger: Ledger, tasks: Tasks) -> tuple[Bool[Array, "rows outputs"], Mask]:
+    """Those whose labels the model has, and the rows that may only equal a labeled one."""
+    source, may_be_other = ledger.find_all(tasks)
+    return np.r_[ledger.rows.has_label, np.zeros((1, tasks.num_outputs), bool)][
+        source
+    ], may_be_other
+
+
 def _first_of_equals(tasks: Tasks, picked: np.ndarray, is_open: np.ndarray) -> np.ndarray:
     """Of equal rows take the first ones, which is where a label without an id is looked for."""
     (keys,) = value_keys(tasks)
@@ -122,49 +97,7 @@ def _first_of_equals(tasks: Tasks, picked: np.ndarray, is_open: np.ndarray) -> n
     return pairing.partner
 
 
-def _pools(
-    rows: np.ndarray, index: np.ndarray, doubt: Doubt, count: int, per_task: bool
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Sets of rows to compare jointly: random ones, marked typical, and the most doubtful."""
-    groups = [rows[index[rows] == task] for task in np.unique(index[rows])] if per_task else [rows]
-    size = max(_POOL // max(len(groups), 1), _MIN_POOL_PER_TASK, count)
-    groups, parts = [*filter(len, groups)], []
-    shortlists = _most_doubtful([group[size:] for group in groups], doubt, size)
-    for group, doubtful in zip(groups, shortlists, strict=True):
-        kept = np.r_[group[:size], doubtful]
-        parts.append((kept, np.arange(len(kept)) < size))
-    step = max(_POOL // size, 1)
-    batches = (
-        zip(*parts[start : start + step], strict=True) for start in range(0, len(parts), step)
-    )
-    return [(np.concatenate(pool), np.concatenate(typical)) for pool, typical in batches]
-
-
-def _most_doubtful(groups: list[np.ndarray], doubt: Doubt, size: int) -> list[np.ndarray]:
-    """A shortlist from each group of shuffled rows, of which no more are predicted than it needs.
-
-    The search ends once the last on a list is half as doubtful as its leaders. Where doubtful rows
-    are rare, as those of a rare class are, it goes through them all.
-    """
-    found, most = [np.zeros(0) for _ in groups], _FIRST_SCREENED * size
-
-    def is_open(number: int) -> bool:
-        ranked = -np.sort(-found[number])
-        if len(ranked) == len(groups[number]):
-            return False
-        return not len(ranked) or 2 * ranked[size - 1] < ranked[_LEADERS - 1]
-
-    while numbers := [*filter(is_open, range(len(groups)))]:
-        asked = [groups[number][len(found[number]) : most] for number in numbers]
-        answers = np.split(doubt(np.concatenate(asked)), np.cumsum([*map(len, asked)]))
-        for number, answer in zip(numbers, answers, strict=False):
-            found[number] = np.r_[found[number], answer]
-        most *= 2
-    pairs = zip(groups, found, strict=True)
-    return [group[np.argsort(-doubts, kind="stable")[:size]] for group, doubts in pairs]
-
-
-def _pick(outlooks: list[_Outlook], budget: np.ndarray, count: int) -> dict[int, float]:
+def _pick(outlooks: list[Outlook], budget: np.ndarray, count: int) -> dict[int, float]:
     """Greedily take `count` rows for each distinct value of `budget`, each with its worth."""
     is_open, picked = np.ones(len(budget), bool), {}
     while is_open.any():

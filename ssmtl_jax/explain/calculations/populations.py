@@ -19,6 +19,7 @@ from ssmtl_jax.adaptive.members.predictive import Mixture
 from ssmtl_jax.adaptive.predicting.draws import labels_given_latents
 from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.adaptive.predictor import Component
+from ssmtl_jax.explain.calculations.selection import Shifts
 
 MAX_GROUPS = 50_000
 
@@ -30,19 +31,20 @@ _ROW_VALUES_AT_ONCE = 2**21
 
 
 def draw_populations(
-    query: Query, output: int, group: Positions, key: Key, count: int
+    query: Query, output: int, group: Positions, key: Key, count: int, shifts: Shifts | None = None
 ) -> Iterator[Column]:
     """`count` times, each row's label: its own if it has one. Classes come as their positions."""
     tasks = query.tasks
     is_known = tasks.has_label[:, output]
     labels = np.where(is_known, tasks.label_matrix[:, output], np.nan)
     if tasks.further_parts is not None:
-        yield from _draw_rows(query, output, group, np.c_[labels, tasks.further_parts], key, count)
+        parts = np.c_[labels, tasks.further_parts]
+        yield from _draw_rows(query, output, group, parts, key, count, shifts)
         return
     if is_known.all():
         yield from [labels] * count
         return
-    for drawn in _draw_rows(query, output, group, None, key, count):
+    for drawn in _draw_rows(query, output, group, None, key, count, shifts):
         yield np.where(is_known, labels, drawn)
 
 
@@ -53,6 +55,7 @@ def _draw_rows(
     parts: Float[Array, "rows parts"] | None,
     key: Key,
     count: int,
+    shifts: Shifts | None,
 ) -> Iterator[Column]:
     """New labels for all rows. One of several `parts`, such as two ends, narrows its row's."""
     predictor, num_rows = query.predictor, query.tasks.num_rows
@@ -74,6 +77,10 @@ def _draw_rows(
         for start in range(0, counts[number], at_once):
             batch = np.array([*itertools.islice(changes, min(at_once, counts[number] - start))])
             latents = means + batch.mT[:, leader] * (deviations / deviations[leaders[leader]])
+            if shifts is not None:  # There is then one member.
+                latents[..., shifts.latent] += shifts.draws[
+                    start : start + len(batch), shifts.stratum
+                ]
             batch_key = jax.random.fold_in(label_key, start)
             yield from labels_given_latents(component.targets, batch_key, latents, *cells, parts)
 

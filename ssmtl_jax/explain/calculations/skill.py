@@ -27,6 +27,7 @@ class Scorer:
 
     problem: Problem
     is_forward: bool = False  # Only the labels of a panel's last times are then scored.
+    factors: Column | float = 1.0  # on the weights of labels that were chosen
 
     @property
     def training(self) -> TrainingSet:
@@ -58,6 +59,7 @@ class Scorer:
         """Each label stands for a share of its task's rows. They sum to one."""
         rows, sizes = self.training.labeled, self.training.prepared.means.counts
         weights = (sizes / np.maximum(rows.sizes, 1))[self.task] * ~np.isnan(self.ends[:, 0])
+        weights = weights * self.factors
         if self.is_forward:
             weights = weights * (self.training.forward_folds(FORWARD_FOLDS) >= 0)
         if rows.weights is not None:

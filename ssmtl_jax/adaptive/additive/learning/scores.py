@@ -66,8 +66,14 @@ def evidence(labels: Labels, state: State) -> float:
 def left_out(covariance: Covariance, labels: Labels, sites: Sites) -> tuple[ByLatent, ByLatent]:
     """Each label's latent means and variances given the others: its marginal, less its own site."""
     mean, variance = map(np.asarray, _solve(covariance, labels, sites)[:2])
+    return without_own_sites(mean, variance, sites, labels.weight)
+
+
+def without_own_sites(
+    mean: ByLatent, variance: ByLatent, sites: Sites, weight: Array
+) -> tuple[ByLatent, ByLatent]:
     # A weight of two stands for two labels, of which one is taken out.
-    share = 1 / np.maximum(labels.weight, 1)
+    share = 1 / np.maximum(weight, 1)
     variance = variance / np.maximum(1 - share * sites.precision * variance, 1e-4)
     mean = mean - share * variance * (sites.pull - sites.precision * mean)
     return mean, np.broadcast_to(variance, mean.shape)
