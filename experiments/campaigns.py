@@ -91,7 +91,10 @@ def group_estimates(model: Any, table: Table, labeled: np.ndarray, by: Any = Non
 def estimates_afterwards(table: Table, labeled: np.ndarray) -> Figures:
     """Whether the intervals of a fresh fit on those labels hold."""
     model, truths = fit_adaptive(table, labeled), pd.Series(table.y).groupby(table.task).mean()
-    groups, whole = (group_estimates(model, table, labeled, by) for by in (None, []))
+    groups, whole = (
+        group_estimates(model, table, labeled),
+        group_estimates(model, table, labeled, []),
+    )
     scores = explain.report(model, compare=False).scores
     skill = table.skill(peers.output(model, table, table.X, table.task), ~labeled)
     found = {"whole table": (whole, table.y.mean()), "report": (scores, skill)}

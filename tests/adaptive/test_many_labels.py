@@ -35,7 +35,9 @@ def test_a_map_in_two_of_five_columns_is_found():
 def test_a_category_keeps_its_effects_past_the_exact_solver(levels):
     rng = np.random.default_rng(levels)
     code, x = rng.integers(levels, size=900), rng.normal(size=(900, 2))
-    X = pd.DataFrame(x).assign(site=np.arange(900) % 8, code=[f"c{own}" for own in code])
+    X = pd.DataFrame(x, columns=["a", "b"]).assign(
+        site=np.arange(900) % 8, code=[f"c{own}" for own in code]
+    )
     y = pd.Series(x[:, 0] + rng.normal(size=levels)[code] + 0.3 * rng.normal(size=900))
     errors, widths = [], []
     for most in (512, 499):

@@ -64,14 +64,13 @@ def surface_inputs(residuals: Residuals, fitted: Covariance) -> tuple[int, ...]:
     """
     ordered, owners = np.sort(residuals.scores, axis=0), fitted.sources.features["scores"]
     axes = np.flatnonzero(np.count_nonzero(np.diff(ordered, axis=0), axis=0) >= _FEWEST_VALUES)
-    names = [term.name for term in fitted.terms]
-    axes = axes[np.isin(owners[axes], fitted.sources.features.get("values", []))]
-    if len(ordered) < _FEWEST_LABELS or not 2 <= len(axes) <= _MOST_AXES or "smooth" not in names:
+    if len(ordered) < _FEWEST_LABELS or not 2 <= len(axes) <= _MOST_AXES:
         return ()
-    weights, variances = fitted.column_weights, fitted.variances.sum(axis=1) * fitted.is_rule
-    inputs = np.intersect1d(np.flatnonzero(weights[variances.argmax()] > 0.15), owners[axes])
-    own, smooth = weights[[variances.argmax(), names.index("smooth")]][:, inputs].sum(axis=1)
-    if fitted.terms[variances.argmax()].kernel.interacts and len(inputs) > 1 and own > 0.9 > smooth:
+    largest = np.argmax(fitted.variances.sum(axis=1) * fitted.is_rule)
+    kernel, weights = fitted.terms[largest].kernel, fitted.column_weights[largest]
+    inputs = np.intersect1d(np.flatnonzero(weights > 0.15), owners[axes])
+    is_fine = kernel.interacts and getattr(kernel, "log_sharpness", 0) > 1
+    if is_fine and len(inputs) > 1 and weights[inputs].sum() > 0.9:
         return tuple(inputs)
     return tuple(owners[_axes_of_like_errors(residuals, axes)])
 

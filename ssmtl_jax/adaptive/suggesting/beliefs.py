@@ -100,7 +100,7 @@ class AfterLabels:
         targets, output = member.targets, member.output
         found = member.summarize(_doubt, targets.ranks[output])
         if self.positions is None:
-            # A probability moves by p(1 - p) times the move in its logit. That is the precision too.
+            # A probability's slope in its logit is p(1 - p), which is the precision too.
             slope = found[:, 1] if targets.has_classes else np.ones_like(found[:, 1])
         else:
             is_chosen = np.arange(targets.ranks.shape[1]) == self.positions[output, None]

@@ -135,7 +135,7 @@ class Selection:
         pairs = (predicted, self._pooled[output]), (scores, self._scores)
         ranks = np.array([np.searchsorted(pool, own) / len(pool) for own, pool in pairs])
         hats = (1 - np.abs((_KNOTS - 1) * ranks[..., None] - np.arange(_KNOTS))).clip(0)
-        return np.hstack(hats)
+        return np.hstack([*hats])
 
     def _predicted(self, tasks: Tasks) -> Float[Array, "rows outputs"]:
         moments = Query(self.model, tasks, NONE, self.predictor).answer(_moments)
@@ -170,7 +170,7 @@ def _draw_shifts(log_likelihood: Float[Array, " shifts"], count: int, rng: Any) 
     """
     curve, grid = (
         interpolate.CubicSpline(_SHIFTS, log_likelihood),
-        np.linspace(*_SHIFTS[[0, -1]], 4001),
+        np.linspace(_SHIFTS[0], _SHIFTS[-1], 4001),
     )
     log_prior = np.log(np.abs(curve(grid, 2)) + 1e-6) / 2 - (grid / _SHIFT_SPREAD) ** 2 / 2
     chances = special.softmax(curve(grid) + log_prior)

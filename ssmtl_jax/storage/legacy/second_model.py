@@ -10,6 +10,7 @@ from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
 from ssmtl_jax.adaptive.additive.prior.outputs import Outputs
 from ssmtl_jax.adaptive.additive.prior.terms import named_term
 from ssmtl_jax.adaptive.additive.sites import Sites
+from ssmtl_jax.adaptive.inputs.budgets import choose_solver
 from ssmtl_jax.adaptive.inputs.likelihoods import Coding
 from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.inputs.targets import stacked_targets
@@ -77,7 +78,11 @@ def read_model(
         targets = dataclasses.replace(training, recipe=recipe).possible_targets()[0]
     training = dataclasses.replace(training, recipe=_keeping_counts(training))
     name, family = targets.name.replace("robust", "normal"), fields["members"][0]["family"]
-    problem = Problem.of(training, dataclasses.replace(targets, family=family, name=name))
+    # Its solver was not stored, and was chosen without regard to large categories.
+    rows = dataclasses.replace(training.rows, codes=training.rows.codes[:, :0])
+    sizes = training.labeled, rows, training.prepared.num_rows
+    solver = choose_solver(*sizes, family, training.config, training.times)
+    problem = Problem(training, dataclasses.replace(targets, family=family, name=name), solver)
     members = tuple(_read_member(problem, config, **member) for member in fields["members"])
     return ThirdModel(training, members, fields["candidates"])
 

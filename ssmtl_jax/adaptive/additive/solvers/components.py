@@ -150,9 +150,12 @@ def find_components(covariance: Covariance, rows: Rows, layout: Layout) -> list[
     return [component(shared, inducing, len(layout.inducing), None), *components]
 
 
+# NumPy's vectors may have other signs, which would change a stored model's estimates of variances.
+_eigh = pieces.piece(jnp.linalg.eigh)
+
+
 def _axes(kernel: Float[Array, "inducing inducing"], width: int) -> Float[Array, "inducing width"]:
-    xp = namespace(kernel)
-    values, vectors = xp.linalg.eigh(kernel)
+    xp, (values, vectors) = namespace(kernel), _eigh(kernel)
     values, vectors = values[-width:], vectors[:, -width:]
     # Smaller eigenvalues are rounding errors.
     is_real = values > 8 * np.finfo(values.dtype).eps * values[-1]

@@ -165,7 +165,7 @@ def read_boosted(model: Any, sample: Sample) -> Forest:
     for predictors in model._predictors:
         for own, predictor in zip(each, predictors, strict=True):
             nodes = predictor.nodes
-            splits = (nodes[name] for name in ("feature_idx", "num_threshold", "left", "right"))
+            splits = nodes["feature_idx"], nodes["num_threshold"], nodes["left"], nodes["right"]
             values = np.outer(nodes["value"], own)
             trees.append(_Tree(*splits, nodes["is_leaf"] > 0, values, nodes["depth"].max()))
     return _joined(trees, np.ravel(model._baseline_prediction), sample.x.dtype, _TIE)

@@ -173,7 +173,7 @@ def _means(
         np.resize(np.arange(count), coarse_bucket(count)),
         problem.training.encoding.dtype,
     )
-    moments = (own[:, padded].astype(dtype) for own in (mean, variance))
+    moments = mean[:, padded].astype(dtype), variance[:, padded].astype(dtype)
     classes = np.arange(targets.ranks.shape[1])
     cells = Predictive(targets, *moments, np.zeros(len(padded)), task[padded], 0 * padded)
     found = cells.summarize(expectation, classes[None])[:count].astype(float)
@@ -183,7 +183,7 @@ def _means(
 def _adds_to(rival: Fit, outputs: Outputs, sample: Sample, folds: Folds) -> bool:
     """Whether the `rival`'s held-out errors go with how far these `outputs` differ from its own."""
     problem, asked = rival.member.problem, folds.numbers[folds.is_asked]
-    moments = (own[:, folds.is_asked] for own in rival.held_out)
+    moments = rival.held_out[0][:, folds.is_asked], rival.held_out[1][:, folds.is_asked]
     own = _means(problem, rival.member.family, *moments, problem.training.labeled.index[asked])
     products = sample.weights[asked] * np.sum((sample.y[asked] - own) * (outputs[asked] - own), 1)
     return bool(products.sum() > _CLEAR * np.linalg.norm(products))

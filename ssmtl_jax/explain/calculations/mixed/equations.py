@@ -186,10 +186,10 @@ class Solution:
                 point = self.equations.maximized(moved, is_other, steps=2)
                 logs.append(moved[component])
                 heights.append(point._height(component))
-            sides.append((np.array(logs), np.array(heights)))
-        top, ends = max(heights.max() for _, heights in sides), []
+            sides.append((logs, heights))
+        top, ends = max(max(heights) for _, heights in sides), []
         for (logs, heights), beyond in zip(sides, (-np.inf, np.nan), strict=True):
-            roots = np.sqrt(2 * (top - heights[-2:]))
+            roots = np.sqrt(2 * (top - np.array(heights[-2:])))
             if roots[-1] < score:  # The likelihood stays level all the way to zero.
                 ends.append(logs[-1] if np.isnan(beyond) else beyond)
             else:
