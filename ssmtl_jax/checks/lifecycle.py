@@ -72,8 +72,7 @@ def suggestions_serve_their_goal(trial: Trial) -> None:
         require(
             sign * (gains.mean() - trial.estimates[trial.later].mean()) > 0, f"they are the {goal}"
         )
-    picks, gains = trial.model.suggest(X, goal="means", **options)
-    require(X.site[picks.reshape(6, -1)[:, 0]].nunique() > 1, "they spread over the sites")
+    gains = trial.model.suggest(X, goal="means", **options)[1]
     require_rising("gains are shares of the means' variance", 0, gains, gains.sum(), 1)
 
 

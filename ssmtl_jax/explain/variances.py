@@ -20,7 +20,7 @@ from ssmtl_jax.explain.calculations.mixed.responses import SCALES, read_response
 from ssmtl_jax.explain.grids import grouping_names, has_curve, read_regressor
 from ssmtl_jax.explain.subject import read_subject
 
-_MOST_SLOPES = 4
+_MOST_SLOPES, _MOST_COLUMNS = 4, 512
 _MOST_LEVELS = 6  # of a category whose effects may vary by group
 
 
@@ -35,8 +35,9 @@ def variances(
     """The standard deviations of each grouping's level, of its slopes, and of the noise.
 
     Slopes are those of the columns that vary within groups, or of the four that differ most
-    between them. A level is taken where those columns are zero, or at the mean of one that does
-    not reach zero. The other arguments are those of `importances`.
+    between them. A table of over 512 columns gets none. A level is taken where those columns are
+    zero, or at the mean of one that does not reach zero. The other arguments are those of
+    `importances`.
 
     Args:
         scale: "response" or "link". By default classes, counts and trials are on the link's.
@@ -60,7 +61,7 @@ def variances(
     response, background = read_response(fitted, quantity, scale or "response"), Background(fitted)
     on_link = scale == "link" or (scale is None and response.on_link == "latent")
     refit = Refit(fitted, background, response)
-    if varying := _most_varying(model, refit):
+    if len(model.column_kinds_) <= _MOST_COLUMNS and (varying := _most_varying(model, refit)):
         refit = Refit(fitted, background, response, varying=varying)
     solution, tasks = refit.solution, refit.seen.tasks
     latent = solution.equations.matrix.times(solution.mean)

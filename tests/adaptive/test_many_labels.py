@@ -62,6 +62,7 @@ def test_hyperparameters_come_from_all_labels():
     model = AdaptiveMTLRegressor("normal", config=additive.Config(max_learning_labels=128))
     model.fit(X, np.where(np.arange(900) < 480, y, np.nan))
     assert np.std(model.predict(X[480:]) - y[480:]) < 0.45
+    assert model.model_.processes[0][1].covariance.dtype == np.float32
 
 
 @pytest.mark.slow

@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ssmtl_jax as sj
-from ssmtl_jax import explain
-from ssmtl_jax.adaptive.members.trees import growers
+from ssmtl_jax import checks, explain
+from ssmtl_jax.adaptive.members import stacking
+from ssmtl_jax.adaptive.members.trees import growers, member
 from ssmtl_jax.adaptive.members.trees.forest import SECANT_STEP
 from ssmtl_jax.adaptive.members.trees.levels import LevelMeans
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor
@@ -130,3 +131,17 @@ def test_trees_serve_each_kind_of_target(target):
     more = np.where(np.arange(1400) < 910, y, np.nan)
     assert _tree_weight(model.update(X, more)) > 0.3
     assert explain.report(model, compare=False).scores["estimate"][0] > 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["real", "two classes"])
+def test_trees_pass_the_list_of_checks(target, monkeypatch):
+    """Its tables are small and smooth, so here trees are let in and given an even share."""
+    monkeypatch.setattr(member, "_FEWEST_LABELS", 32)
+    monkeypatch.setattr(member, "_adds_to", lambda *given: True)
+    monkeypatch.setattr(stacking, "stack", lambda odds, score: np.full(len(odds), 1 / len(odds)))
+    case = checks.Case(next(own for own in checks.TARGETS if own.name == target))
+    assert _tree_weight(checks.Trial(case).model) > 0.3
+    # Their slope is a secant, which finite differences over a tiny step are not.
+    found = checks.run([case], [own for own in checks.CHECKS if "grad" not in repr(own)])
+    assert found["passed"].all(), found["reason"][~found["passed"]]

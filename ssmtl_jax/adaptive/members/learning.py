@@ -56,7 +56,7 @@ def learn_from_further_blocks(
     drawn = (problem.learning_labels(1 + n) for n in range(problem.training.config.num_steps))
     blocks = [padded_numbers(own[(own >= 0) & is_usable[own]]) for own in drawn]
     seen = np.setdiff1d(np.concatenate([first_block, *blocks]), -1)
-    share = np.sum(first_block >= 0) / len(seen)
+    share = int(np.sum(first_block >= 0)) / len(seen)  # NumPy's would make it all float64.
     sites = _foreseen_sites(problem, state, first_block, like_labels)
     state = dataclasses.replace(steps.restarted(state), step_sizes=_BLOCK_RATE * state.step_sizes)
     numbers = first_block

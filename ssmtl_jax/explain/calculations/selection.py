@@ -79,6 +79,9 @@ class Selection:
         mean, variance = query.answer(_moments)[tuple(training.cells)].transpose(1, 2, 0)
         order = self.model.problem.solver.order(training.num_labels)
         sites = jax.device_get(posterior.sites).take(np.argsort(order)[-training.num_labels :])
+        if not self.model.problem.solver.is_exact:
+            # Its variances are estimates, and one that is too large would blow the result up.
+            variance = np.minimum(variance, self.labels.weight.clip(1) / (2 * sites.precision))
         return without_own_sites(mean, variance, sites, self.labels.weight)
 
     def shifts(self, tasks: Tasks, output: int, position: int, count: int, rng: Any) -> Shifts:
@@ -134,6 +137,8 @@ class Selection:
         """Hat functions of the two ranks."""
         pairs = (predicted, self._pooled[output]), (scores, self._scores)
         ranks = np.array([np.searchsorted(pool, own) / len(pool) for own, pool in pairs])
+        # In a label matrix, a label's row says more of it than is known of any other row's cell.
+        ranks[0] *= self.model.labeled.outputs is None
         hats = (1 - np.abs((_KNOTS - 1) * ranks[..., None] - np.arange(_KNOTS))).clip(0)
         return np.hstack([*hats])
 

@@ -96,7 +96,9 @@ class Boosting:
             "n_iter_no_change": _PATIENCE,
             "random_state": 0,
         }
-        weights = None if np.ptp(weights) == 0 else weights / weights.mean()
+        # Poisson's curvature is in the labels' units, and the penalties must not depend on those.
+        weights = weights / np.mean(weights * y[:, 0] if loss == "poisson" else weights)
+        weights = None if (weights == 1).all() else weights
         if loss != "log_loss":
             return ensemble.HistGradientBoostingRegressor(loss, **options).fit(x, y[:, 0], weights)
         classes = y.argmax(axis=1) if y.shape[1] > 1 else y[:, 0]

@@ -138,7 +138,8 @@ def _as_sample(
     weights = training.weighed.weights_or_ones * exposure * shown
     if not problem.targets.has_classes:
         y = y / exposure[:, None]
-        loss = "poisson" if y.min() >= 0 < np.mean(y[weights > 0] > 0) - 0.02 else "squared_error"
+        has_logarithm = y.min() >= 0 and np.sum(y[weights > 0] > 0) >= _FEWEST_LABELS / 10
+        loss = "poisson" if has_logarithm else "squared_error"
     elif isinstance(family, additive.Softmax):
         y, loss = np.eye(family.num_latents)[y[:, 0]], "log_loss"
     else:

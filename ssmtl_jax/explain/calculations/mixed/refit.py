@@ -140,7 +140,8 @@ class Refit:
     def _spread_between_groups(self, seen: Seen, is_own: Array | bool) -> Column:
         groupings = 1 + len(seen.rows.groups) + seen.rows.codes.shape[1]
         is_own = np.broadcast_to(is_own, (seen.tasks.num_rows, groupings))
-        variances = np.exp(self.solution.logs[CURVE + 1 :])
+        has_groups = [len(effect.levels) > 1 for effect in self.design.effects]
+        variances = np.exp(self.solution.logs[CURVE + 1 :]) * has_groups
         return sum(
             variance * np.sum(effect.values(seen.tasks) ** 2, axis=1) * ~is_own[:, effect.grouping]
             for variance, effect in zip(variances, self.design.effects, strict=True)
