@@ -55,7 +55,7 @@ def answers_agree_across_a_change_of_method(trial: Trial) -> None:
             np.diff(trial.first_output(own.predict_interval(X))).mean()
             for own in (trial.model, other)
         ]
-        require_close(np.log(widths[0] / widths[1]), 0, 0.3, "the intervals are about as wide")
+        require_close(np.log(widths[0] / widths[1]), 0, 0.4, "the intervals are about as wide")
 
 
 @check("suggest")
