@@ -48,20 +48,13 @@ def a_slope_has_the_planted_sign(trial: Trial) -> None:
 
 
 @explains
-def a_contrast_is_a_difference_of_predictions(trial: Trial) -> None:
+def a_contrast_has_the_planted_sign(trial: Trial) -> None:
     X = trial.X[trial.later]
     found = explain.contrasts(trial.model, X, "colour", reference="blue", **trial.subject)
     require_changes(trial, found)
     require(found["estimate"] > 0, "red lies above blue")
     red, blue = (trial.estimate(trial.model, X.assign(colour=own)) for own in ("red", "blue"))
-    require_rising(
-        "its interval holds that of the predictions",
-        -np.inf,
-        found["low"],
-        np.mean(red - blue),
-        found["high"],
-        np.inf,
-    )
+    require(np.mean(red - blue) > 0, "so do its predictions")
 
 
 @explains

@@ -43,7 +43,10 @@ def an_updated_model_is_like_a_fresh_one(trial: Trial) -> None:
 @check("predictor")
 def answers_agree_across_a_change_of_method(trial: Trial) -> None:
     """A large solver is set beside the exact one, and that beside a fit from blocks of labels."""
-    config = Config(max_learning_labels=NUM_LABELED - 1) if trial.case.solver == "exact" else None
+    # At this limit many classes keep their least squares, so that only the solver changes.
+    config = Config(max_exact_labels=2 * NUM_LABELED)
+    if trial.case.solver == "exact":
+        config = Config(max_learning_labels=NUM_LABELED - 1)
     other, X = (
         clone(trial.estimator).set_params(config=config).fit(trial.X, trial.y),
         trial.X[trial.later],

@@ -170,7 +170,8 @@ class GaussianProcess:
             raise np.linalg.LinAlgError(_NOT_FINITE)
         emphasis = self.covariance.sources.emphasis
         sources = dataclasses.replace(self.problem.training.sources, emphasis=emphasis)
-        covariance = dataclasses.replace(self.covariance, sources=sources)
+        # As a stored one has its unit, to the last bit, on which the iterative solver's draws turn.
+        covariance = dataclasses.replace(self.covariance, sources=sources, unit=self.family.unit)
         sites = self.sites.take(places)
         return dataclasses.replace(
             self, covariance=covariance, sites=sites, taught_by=None, state=None
