@@ -184,7 +184,7 @@ def _draw_shifts(log_likelihood: Float[Array, " shifts"], count: int, rng: Any) 
 
 def _score_columns(
     model: AdaptiveModel, others: Float[Array, "rows features"], task: Positions
-) -> tuple[Float[Array, " features"], Column]:
+) -> tuple[Float[Array, " features"], Float[Array, " both"]]:
     """A ridge regression that tells labeled rows from the others of their tasks.
 
     It gives its slopes, and each row's score without that row. All are zero unless it beats chance.

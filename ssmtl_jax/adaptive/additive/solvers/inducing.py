@@ -116,7 +116,7 @@ class Basis:
 
 
 def _own_grams(
-    covariance: Covariance, rows: Rows, block_task: Positions, own: Rows
+    covariance: Covariance, rows: Rows, block_task: Int[Array, " blocks"], own: Rows
 ) -> Float[Array, "blocks rows own"]:
     """The tasks' own part of K, between each block of rows and its task's inducing rows."""
     count, room, is_own = block_task.shape[0], own.task.shape[1], covariance.under(OWN)
@@ -141,7 +141,11 @@ def _own_grams(
 
 @pieces.piece
 def _whitened(
-    shared: Array, own: Array, block_task: Positions, shared_whitening: Array, own_whitening: Array
+    shared: Array,
+    own: Array,
+    block_task: Int[Array, " blocks"],
+    shared_whitening: Array,
+    own_whitening: Array,
 ) -> tuple[Array, Array, Array]:
     """φ, ψ, and each row's variance that they keep."""
     phi = matmul(shared, shared_whitening.T).reshape(*own.shape[:2], shared.shape[1])
@@ -190,7 +194,9 @@ class InducingPosterior(Posterior):
 
         return means
 
-    def features(self, rows: Rows, block_task: Positions) -> tuple[tuple[Array, ...], Array]:
+    def features(
+        self, rows: Rows, block_task: Int[Array, " blocks"]
+    ) -> tuple[tuple[Array, ...], Array]:
         """φ, ψ and the blocks' tasks; and the variance that they miss, beyond what is typical."""
         task = block_task.clip(max=len(self.basis.own_whitening) - 1)
         phi, psi, missed = self.basis(rows, task)
@@ -199,7 +205,7 @@ class InducingPosterior(Posterior):
 
 @pieces.whole_or_in_pieces
 def _marginals_of_rows(
-    posterior: InducingPosterior, rows: Rows, block_task: Positions
+    posterior: InducingPosterior, rows: Rows, block_task: Int[Array, " blocks"]
 ) -> tuple[ByLatent, ByLatent]:
     features, missed = posterior.features(rows, block_task)
     means, variances = _marginals(posterior.weights, *features)
