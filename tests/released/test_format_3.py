@@ -42,7 +42,7 @@ def assert_as_recorded(model, stem):
     for what, wanted in recorded.items():
         if stem == "iterative" and what.startswith("predict_interval"):
             # As in format 2, its variances come from draws that turn with the last bit.
-            assert np.abs((seen[what] - wanted) / np.diff(wanted)).max() < 0.09
+            assert np.abs((seen[what] - wanted) / np.diff(wanted)).max() < 0.03
         elif stem == "notam2-classes" and what.startswith("predict_interval"):
             # Its intervals left out its probabilities, which was a fault.
             assert (seen[what][..., 0] <= seen["predict_proba0"]).all()

@@ -9,6 +9,7 @@ level. All traceable.
 """
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -134,7 +135,7 @@ def find_components(covariance: Covariance, rows: Rows, layout: Layout) -> list[
         levels = rows.task[:1] if grouping is None else layout.levels[grouping]
         mask = tuple(map(tuple, terms.tolist()))
         found = Component(points, points.loadings, levels, mask, grouping, num_categories)
-        return dataclasses.replace(found, axes=_axes(found.gram(covariance, points), width))
+        return dataclasses.replace(found, axes=_axes(found, covariance, width=width))
 
     components = []
     for grouping, width in enumerate(layout.widths):
@@ -150,16 +151,14 @@ def find_components(covariance: Covariance, rows: Rows, layout: Layout) -> list[
     return [component(shared, inducing, len(layout.inducing), None), *components]
 
 
-# NumPy's vectors may have other signs, which would change a stored model's estimates of variances.
-_eigh = pieces.piece(jnp.linalg.eigh)
-
-
-def _axes(kernel: Float[Array, "inducing inducing"], width: int) -> Float[Array, "inducing width"]:
-    xp, (values, vectors) = namespace(kernel), _eigh(kernel)
+# In one program, as a stored model had it. Its draws turn with these vectors' last bits.
+@functools.partial(pieces.piece, options=(), static_argnames="width")
+def _axes(component: Component, covariance: Covariance, width: int) -> Float[Array, "_ features"]:
+    values, vectors = jnp.linalg.eigh(component.gram(covariance, component.inducing))
     values, vectors = values[-width:], vectors[:, -width:]
     # Smaller eigenvalues are rounding errors.
-    is_real = values > 8 * np.finfo(values.dtype).eps * values[-1]
-    return vectors * xp.where(is_real, xp.maximum(values, 1e-20) ** -0.5, 0)
+    is_real = values > 8 * jnp.finfo(values.dtype).eps * values[-1]
+    return vectors * jnp.where(is_real, jax.lax.rsqrt(jnp.maximum(values, 1e-20)), 0)
 
 
 def _in_one_level(covariance: Covariance, rows: Rows) -> Rows:
