@@ -95,6 +95,7 @@ def test_trees_win_on_sharp_steps_and_their_intervals_hold(boxes, tmp_path):
     assert explain.importances(model)["column"][-1] == "e"
 
 
+@pytest.mark.slow
 def test_an_input_climbs_to_the_top_of_a_hill_that_trees_predict(boxes):
     model, X, _ = boxes
     x, position = model.encode(X[:16].assign(a=1.0, b=-1.0, c=1.0, d=-1.0, e=-1.5))

@@ -137,6 +137,7 @@ def test_a_contrast_that_varies_by_subject_has_a_paired_t_tests_interval(seed):
     assert_allclose([found["low"][0], found["high"][0]], wanted, atol=0.06 * np.ptp(wanted))
 
 
+@pytest.mark.slow
 def test_levels_come_in_their_natural_order_and_a_plot_names_sixty():
     X, y = _trial(0)
     weeks = np.resize(["week 10", "week 2", "week 2", "week 1"], 120)
