@@ -63,7 +63,9 @@ def surface_inputs(residuals: Residuals, fitted: Covariance) -> tuple[int, ...]:
     From even relevances, a fit either misses such a surface or takes it for an interaction.
     """
     ordered, owners = np.sort(residuals.scores, axis=0), fitted.sources.features["scores"]
-    axes = np.flatnonzero(np.count_nonzero(np.diff(ordered, axis=0), axis=0) >= _FEWEST_VALUES)
+    has_many_values = np.count_nonzero(np.diff(ordered, axis=0), axis=0) >= _FEWEST_VALUES
+    has_own_scale = np.isin(owners, fitted.sources.features.get("values", []))
+    axes = np.flatnonzero(has_many_values & has_own_scale)
     if len(ordered) < _FEWEST_LABELS or not 2 <= len(axes) <= _MOST_AXES:
         return ()
     largest = np.argmax(fitted.variances.sum(axis=1) * fitted.is_rule)
