@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from ssmtl_jax._core.shapes import Column
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.adaptive.additive.solvers.components import levels_of
 from ssmtl_jax.data.settings import check_choice, read_tails
@@ -15,6 +16,7 @@ from ssmtl_jax.explain.calculations.mixed.design import (
     varies_within,
 )
 from ssmtl_jax.explain.calculations.mixed.equations import NOISE
+from ssmtl_jax.explain.calculations.mixed.profiles import profile_interval
 from ssmtl_jax.explain.calculations.mixed.refit import Refit
 from ssmtl_jax.explain.calculations.mixed.responses import SCALES, read_response
 from ssmtl_jax.explain.grids import grouping_names, has_curve, read_regressor
@@ -22,6 +24,7 @@ from ssmtl_jax.explain.subject import read_subject
 
 _MOST_SLOPES, _MOST_COLUMNS = 4, 512
 _MOST_LEVELS = 6  # of a category whose effects may vary by group
+_CLEAR = 2**0.5  # in standard errors: from here on, Akaike's criterion would keep a slope
 
 
 def variances(
@@ -60,45 +63,60 @@ def variances(
     fitted, quantity, unit = read_subject(model, output, of_class)
     response, background = read_response(fitted, quantity, scale or "response"), Background(fitted)
     on_link = scale == "link" or (scale is None and response.on_link == "latent")
-    refit = Refit(fitted, background, response)
-    if len(model.column_kinds_) <= _MOST_COLUMNS and (varying := _most_varying(model, refit)):
-        refit = Refit(fitted, background, response, varying=varying)
-    solution, tasks = refit.solution, refit.seen.tasks
-    latent = solution.equations.matrix.times(solution.mean)
-    factor = np.mean(refit.predictions(tasks, latent, 0 * latent, on_link)[1])
-    score, groupings, columns = (
-        ndtri(read_tails(level)[1]),
-        grouping_names(model),
-        list(model.column_kinds_),
-    )
-
-    found = []
-    numbered = enumerate(refit.design.effects, CURVE + 1)
-    for component, effect in sorted(numbered, key=lambda pair: pair[1].grouping):
-        if len(effect.levels) < 2:
-            continue
-        name, per_unit = groupings[effect.grouping], 1.0
-        if (regressor := effect.regressor) is not None:
-            name, per_unit = f"{columns[regressor.feature]} by {name}", regressor.spread**-2
-        own = np.r_[np.exp(solution.logs[component]), solution.profile_interval(component, score)]
-        in_rows = own[0] * np.mean(np.sum(effect.values(tasks) ** 2, axis=1))
-        found.append((name, in_rows, own * per_unit))
-    noise = np.median(refit.weights / solution.equations.precision)
-    if refit.family.is_gaussian:
-        own = noise * np.r_[np.exp(solution.logs[NOISE]), solution.profile_interval(NOISE, score)]
-    else:
-        own = noise * np.exp(score * np.sqrt(2 / refit.weights.sum()) * np.array([0, -1, 1]))
-    names, shares, squares = zip(*found, ("residual", own[0], own), strict=True)
+    plain, score = Refit(fitted, background, response), ndtri(read_tails(level)[1])
+    tested = _most_varying(model, plain) if len(model.column_kinds_) <= _MOST_COLUMNS else []
+    # On a link's scale, slopes that only fit noise would inflate every other component. So they
+    # are in the fit that gives their own deviations, and in no other.
+    clear = [regressor for evidence, regressor in tested if evidence > _CLEAR]
+    refit = whole = Refit(fitted, background, response, varying=clear) if clear else plain
+    if len(clear) < len(tested):
+        whole = Refit(fitted, background, response, varying=[own for _, own in tested])
+    components = _components(model, whole) | _components(model, refit)
+    found = [_spread(*component, score) for component in components.values()]
+    shares, squares = zip(*found, _noise(refit, score), strict=True)
+    latent = refit.solution.equations.matrix.times(refit.solution.mean)
+    factor = np.mean(refit.predictions(refit.seen.tasks, latent, 0 * latent, on_link)[1])
     estimate, low, high = np.abs(factor) * np.sqrt(np.transpose(squares))
-    table = {"component": np.fromiter(names, object), "estimate": estimate}
+    table = {"component": np.fromiter([*components, "residual"], object), "estimate": estimate}
     table |= {"low": np.minimum(low, estimate), "high": np.maximum(high, estimate)}
     table["share"] = np.array(shares) / np.sum(shares)
     in_what = f"the {response.link}" if on_link and response.link else unit
     return Table(table, "How much the groups differ", f"Standard deviation of {in_what}")
 
 
-def _most_varying(model: Any, refit: Refit) -> list[Regressor]:
-    """By the score test of a slope in each group, from a fit that has none."""
+def _components(model: Any, refit: Refit) -> dict[Any, tuple[Refit, int]]:
+    """By name, grouping by grouping: the place of each among the refit's random effects."""
+    groupings, columns, found = grouping_names(model), list(model.column_kinds_), {}
+    for place, effect in sorted(enumerate(refit.design.effects), key=lambda own: own[1].grouping):
+        name = groupings[effect.grouping]
+        if effect.regressor is not None:
+            name = f"{columns[effect.regressor.feature]} by {name}"
+        if len(effect.levels) > 1:
+            found[name] = refit, place
+    return found
+
+
+def _spread(refit: Refit, place: int, score: float) -> tuple[float, Column]:
+    """The variance that a random effect gives the rows; and its own, with the interval's ends."""
+    effect, component, solution = refit.design.effects[place], CURVE + 1 + place, refit.solution
+    own = np.r_[np.exp(solution.logs[component]), profile_interval(refit, component, score)]
+    in_rows = own[0] * np.mean(np.sum(effect.values(refit.seen.tasks) ** 2, axis=1))
+    return in_rows, own / (1 if effect.regressor is None else effect.regressor.spread**2)
+
+
+def _noise(refit: Refit, score: float) -> tuple[float, Column]:
+    """The same for a typical label's residual."""
+    solution = refit.solution
+    if refit.family.is_gaussian:
+        factors = np.r_[np.exp(solution.logs[NOISE]), profile_interval(refit, NOISE, score)]
+    else:
+        factors = np.exp(score * np.sqrt(2 / refit.weights.sum()) * np.array([0, -1, 1]))
+    own = np.median(refit.weights / solution.equations.precision) * factors
+    return own[0], own
+
+
+def _most_varying(model: Any, refit: Refit) -> list[tuple[float, Regressor]]:
+    """Each with the score test of a slope in each group, from a fit that has none."""
     kinds, solution, seen = model.table_kinds_.among_features(), refit.solution, refit.seen
     levels, pulls = (
         levels_of(seen.rows)[: 1 + len(seen.rows.groups)],
@@ -118,8 +136,9 @@ def _most_varying(model: Any, refit: Refit) -> list[Regressor]:
         for level in (own for own in levels if varies_within(own, seen.tasks, regressor)):
             place = np.unique_inverse(level)[1]
             sums = np.array([np.bincount(place, own) for own in products.T])
-            scores.append((np.sum(sums**2) / (np.sum(products**2) or 1) - 1) * sums.size**0.5)
+            excess = np.sum(sums**2) / (np.sum(products**2) or 1) - 1
+            scores.append(excess * np.sqrt(sums.size / 2))
         if scores:
             found.append((max(scores), regressor))
     leading = sorted(found, key=lambda pair: -pair[0])[:_MOST_SLOPES]
-    return sorted((regressor for _, regressor in leading), key=lambda own: own.feature)
+    return sorted(leading, key=lambda pair: pair[1].feature)

@@ -141,21 +141,23 @@ class Solution:
         return -float(misfit + scales + self._log_det) / 2
 
     @property
-    def penalties(self) -> ByComponent:
-        return ((self.logs - self.equations.prior.typical) / _PRIOR_SPREAD) ** 2 / 2
+    def objective(self) -> float:
+        gaps = (self.logs - self.equations.prior.typical) / _PRIOR_SPREAD
+        return self.log_likelihood - gaps @ gaps / 2
 
     @property
-    def objective(self) -> float:
-        return self.log_likelihood - self.penalties.sum()
+    def slope(self) -> ByComponent:
+        """Of the `objective`."""
+        return self.likelihood_slope - (self.logs - self.equations.prior.typical) / _PRIOR_SPREAD**2
 
     @functools.cached_property
-    def slope(self) -> ByComponent:
+    def likelihood_slope(self) -> ByComponent:
         prior = self.equations.prior
         own = self._own.diagonal(0, 1, 2).ravel() + np.sum((self._coupling @ self._root.T) ** 2, 1)
         known = 1 - np.r_[np.sum(self._root**2, axis=0), own] / self.variances
         slope = prior.summed(self.mean**2 / self.variances - known)
         slope[NOISE] = self.precision @ self.residuals**2 - self.equations.count + known.sum()
-        return slope / 2 - (self.logs - prior.typical) / _PRIOR_SPREAD**2
+        return slope / 2
 
     @functools.cached_property
     def _information(self) -> Float[Array, "components components"]:
@@ -172,29 +174,3 @@ class Solution:
         """The covariance of the estimates of those log variances, and zero for the others."""
         both = np.outer(is_free, is_free)
         return both * np.linalg.inv(both * self._information + np.eye(len(both)) / _PRIOR_SPREAD**2)
-
-    def profile_interval(self, component: int, score: float) -> list[float]:
-        """The variances at which the restricted log likelihood has fallen by `score`² / 2."""
-        is_learnt = self.equations.prior.is_learnt
-        is_other = is_learnt & (np.arange(len(self.logs)) != component)
-        step = np.clip(score * np.sqrt(self.spread(is_learnt)[component, component]) / 2, 0, 0.7)
-        sides = []
-        for sign in (-1, 1):
-            point, logs, heights = self, [self.logs[component]], [self._height(component)]
-            while len(logs) < _MOST_STEPS // 2 and 2 * (max(heights) - heights[-1]) < score**2:
-                moved = point.logs + sign * step * (np.arange(len(self.logs)) == component)
-                point = self.equations.maximized(moved, is_other, steps=2)
-                logs.append(moved[component])
-                heights.append(point._height(component))
-            sides.append((logs, heights))
-        top, ends = max(max(heights) for _, heights in sides), []
-        for (logs, heights), beyond in zip(sides, (-np.inf, np.nan), strict=True):
-            roots = np.sqrt(2 * (top - np.array(heights[-2:])))
-            if roots[-1] < score:  # The likelihood stays level all the way to zero.
-                ends.append(logs[-1] if np.isnan(beyond) else beyond)
-            else:
-                ends.append(np.interp(score, roots, logs[-2:]))
-        return np.exp(ends).tolist()
-
-    def _height(self, component: int) -> float:
-        return self.objective + self.penalties[component]

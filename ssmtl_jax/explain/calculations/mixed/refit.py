@@ -10,7 +10,13 @@ from ssmtl_jax._core import devices
 from ssmtl_jax._core.arrays import coarse_bucket
 from ssmtl_jax._core.shapes import Array, Column
 from ssmtl_jax.adaptive import additive
-from ssmtl_jax.adaptive.additive.sites import ByLatent, Sites, first_sites, settle_sites
+from ssmtl_jax.adaptive.additive.sites import (
+    ByLatent,
+    Sites,
+    first_sites,
+    move_with_slope,
+    settle_sites,
+)
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.explain.calculations.contrasts import Contrasts, predictions_with_slopes
@@ -21,10 +27,17 @@ from ssmtl_jax.explain.calculations.mixed.design import (
     Seen,
     make_design,
 )
-from ssmtl_jax.explain.calculations.mixed.equations import NOISE, Equations, Solution
+from ssmtl_jax.explain.calculations.mixed.equations import (
+    NOISE,
+    ByComponent,
+    Equations,
+    Matrix,
+    Prior,
+    Solution,
+)
 from ssmtl_jax.explain.calculations.mixed.responses import Response
 
-_SWEEPS, _STEPS_IN_A_SWEEP = 10, 2
+_SWEEPS, _SWEEPS_AFTER_A_MOVE, _STEPS_IN_A_SWEEP = 10, 3, 2
 
 
 class Refit:
@@ -50,8 +63,9 @@ class Refit:
         self.design, kept = make_design(background, seen, asked, varying)
         self.seen, labeled = seen.take(kept), labeled.subset(used[kept])
         self.weights = labeled.weights_or_ones
+        self.labels = self._labels(labeled)
         with devices.one_blas_thread():
-            self._fit(self._labels(labeled))
+            self._fit()
 
     def _labels(self, labeled: Tasks) -> additive.Labels:
         targets, dtype = self.response.targets, self.model.training.encoding.dtype
@@ -59,27 +73,44 @@ class Refit:
         columns = targets.encode(labeled)[:, 0], labeled.weights_or_ones, offset
         return additive.Labels(self.seen.rows, *(own.astype(dtype) for own in columns))
 
-    def _fit(self, labels: additive.Labels) -> None:
+    def _fit(self) -> None:
         """Other families than the Gaussian alternate between their sites and the variances."""
-        family, matrix = self.family, self.design.matrix(self.seen)
+        family, labels, matrix = self.family, self.labels, self.design.matrix(self.seen)
         prior = self.design.prior(self.seen, float(family.unit), family.is_gaussian)
         logs, sites = prior.typical, first_sites(family, labels)
 
-        def equations(sites: Sites) -> Equations:
-            precision, pull = (np.asarray(own[0], float) for own in (sites.precision, sites.pull))
-            return Equations(matrix, pull / precision, precision, self.weights.sum(), prior)
-
         def marginals(sites: Sites) -> tuple[ByLatent, ByLatent]:
             nonlocal logs
-            found = equations(sites).maximized(logs, prior.is_learnt, _STEPS_IN_A_SWEEP)
-            logs, moments = found.logs, (matrix.times(found.mean), found.label_variances)
-            mean, variance = np.array(moments, labels.y.dtype)[:, None]
-            return mean, variance
+            equations = self._equations(matrix, sites, prior)
+            found = equations.maximized(logs, prior.is_learnt, _STEPS_IN_A_SWEEP)
+            logs = found.logs
+            return self._marginals(found)
 
         if not family.is_gaussian:
             config = self.model.training.config
             self.family, sites = settle_sites(marginals, family, labels, sites, _SWEEPS, config)
-        self.solution: Solution = equations(sites).maximized(logs, prior.is_learnt)
+        equations = self._equations(matrix, sites, prior)
+        self.solution: Solution = equations.maximized(logs, prior.is_learnt)
+
+    def moved(self, start: Solution, logs: ByComponent, is_free: Array) -> Solution:
+        """At these nearby log variances, once the sites and the free ones have followed."""
+        equations, dtype = start.equations, self.labels.y.dtype
+        for _ in range(0 if self.family.is_gaussian else _SWEEPS_AFTER_A_MOVE):
+            found = equations.maximized(logs, is_free, 1)
+            parts = equations.precision, equations.precision * equations.z
+            given = self.labels, Sites(*np.array(parts, dtype)[:, None]), *self._marginals(found)
+            sites = move_with_slope(self.family, *given, self.model.training.config.site_rate)[0]
+            equations, logs = self._equations(equations.matrix, sites, equations.prior), found.logs
+        return equations.maximized(logs, is_free, _STEPS_IN_A_SWEEP)
+
+    def _equations(self, matrix: Matrix, sites: Sites, prior: Prior) -> Equations:
+        precision, pull = (np.asarray(own[0], float) for own in (sites.precision, sites.pull))
+        return Equations(matrix, pull / precision, precision, self.weights.sum(), prior)
+
+    def _marginals(self, solution: Solution) -> tuple[ByLatent, ByLatent]:
+        moments = solution.equations.matrix.times(solution.mean), solution.label_variances
+        mean, variance = np.array(moments, self.labels.y.dtype)[:, None]
+        return mean, variance
 
     def contrast(
         self,
