@@ -1,6 +1,7 @@
 """Learns a Gaussian process's hyperparameters, from a block of labels at a time. On the host."""
 
 import dataclasses
+import math
 
 import jax
 import numpy as np
@@ -49,16 +50,20 @@ def learn_from_further_blocks(
     is_usable: Mask,
     progress: bool,
 ) -> tuple[additive.State, Positions, Sites | None]:
-    """Each step sees another block.
+    """Each step sees another block. The more labels the first block left out, the more steps.
 
     It gives the last one's numbers too, and unless the family is Gaussian, all labels' sites.
     """
-    drawn = (problem.learning_labels(1 + n) for n in range(problem.training.config.num_steps))
+    num_steps = problem.training.config.num_steps
+    count = math.ceil(num_steps * (1 - np.sum(first_block >= 0) / is_usable.sum()))
+    drawn = (problem.learning_labels(1 + n) for n in range(count))
     blocks = [padded_numbers(own[(own >= 0) & is_usable[own]]) for own in drawn]
     seen = np.setdiff1d(np.concatenate([first_block, *blocks]), -1)
     share = int(np.sum(first_block >= 0)) / len(seen)  # NumPy's would make it all float64.
     sites = _foreseen_sites(problem, state, first_block, like_labels)
-    state = dataclasses.replace(steps.restarted(state), step_sizes=_BLOCK_RATE * state.step_sizes)
+    # Fewer steps are shorter too, as the hyperparameters have less far to go.
+    step_sizes = _BLOCK_RATE * count / max(num_steps, 1) * state.step_sizes
+    state = dataclasses.replace(steps.restarted(state), step_sizes=step_sizes)
     numbers = first_block
     for numbers in tqdm(blocks, desc="learning from all labels", disable=not progress):
         labels = problem.labels(numbers, like_labels)
