@@ -196,7 +196,7 @@ class AdaptiveEstimator(AnyTableEstimator):
     def feature_importances_(self) -> Float[Array, " columns"]:
         check_is_fitted(self)
         self._require(bool(self.model_.candidates), "labels")
-        return importance.shares(self.model_, self.table_kinds_.among_features())
+        return importance.Swaps.among_labels(self.model_, self.table_kinds_.among_features()).shares
 
     @property
     def candidates_(self) -> list[dict[str, Any]]:

@@ -46,9 +46,10 @@ def importances(
     check_count("count", count, 1, _MOST_PARTS)
     fitted, quantity, unit = subject = read_subject(model, output, of_class)
     kinds, names = model.table_kinds_.among_features(), list(model.column_kinds_)
-    shares = importance.shares(fitted, kinds)
+    swaps = importance.Swaps.among_labels(fitted, kinds)
+    shares = swaps.shares
     top = np.argsort(-shares, kind="stable")[:count]
-    changes = effects.typical_changes(fitted, kinds, top, quantity)
+    changes = effects.typical_changes(swaps, top, quantity)
     found = with_interval(changes, level, (0, subject.change_bounds[1]))
     columns = {"column": [names[j] for j in top], "share": shares[top]} | found
     return Table(columns, "Which columns matter", f"Typical change in {unit}")
@@ -139,7 +140,9 @@ def breakdown(
     _, quantity, unit = subject = read_subject(model, output, of_class)
     kinds, names = model.table_kinds_, list(model.column_kinds_)
     own_kinds, donors = kinds.among_features(), importance.typical_rows(fitted, 64).features
-    changes = importance.squared_changes(fitted, own_kinds, tasks.subset(np.zeros(64, int)), donors)
+    changes = importance.Swaps(
+        fitted, own_kinds, tasks.subset(np.zeros(64, int)), donors
+    ).mean_squares
     top = np.argsort(-changes[:, quantity.output], kind="stable")[:count]
     has_rest = len(top) < len(names)
     total, shared = effects.breakdown(

@@ -105,7 +105,7 @@ def report(
     if compare and np.count_nonzero(fitted.labeled.sizes) > 1:
         relations |= {"no sharing": OWN, "pooling": SHARED}
     rivals = {
-        name: scorer.losses(cross_fit(fitted, only, model.progress, is_forward).expected)
+        name: scorer.losses(cross_fit(fitted, only, model.progress, is_forward))
         for name, only in relations.items()
     }
     flattered = scorer.losses(found.expected)

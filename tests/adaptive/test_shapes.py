@@ -43,7 +43,7 @@ def small():
 
 def test_graph_experts_solve_their_equations(small):
     graph, x, y = small
-    found = experts.Experts(graph, x[:7], y[:7], np.ones(7)).opinions().at_nodes
+    found = experts.Experts.on(graph, x[:7], y[:7], np.ones(7)).opinions().at_nodes
     edges, links = graph.edges.toarray(), graph.links(x[:7]).toarray()
     assert np.allclose(edges, edges.T)
     laplacian, known = np.diag(edges.sum(axis=1)) - 0.99 * edges, np.eye(3)[y[:7]]

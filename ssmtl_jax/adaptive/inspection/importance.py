@@ -1,12 +1,14 @@
 """How far predictions move when a column takes its values from other rows."""
 
 import dataclasses
+import functools
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import is_sparse, row_blocks, thinned, without_nan
-from ssmtl_jax._core.shapes import Array, Table
+from ssmtl_jax._core.shapes import Array, Positions, Table
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
 from ssmtl_jax.adaptive.inspection.mixing import mixed
 from ssmtl_jax.adaptive.predicting.predictions import expectations
@@ -17,15 +19,108 @@ from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
 
 _MOST_NUMBERS = 128
-_PREDICTED_ROWS = 2**15
+_PAIRS, _FEWEST_PAIRS = 512, 64
+_PREDICTED_ROWS = 2**13
 _SURROGATE_ROWS = 1024
 
 
-def shares(model: AdaptiveModel, kinds: ColumnKinds) -> Float[Array, " columns"]:
-    """Each column's share of the mean squared change, with each output counted alike."""
-    changes = squared_changes(model, kinds, *pairs(model, 512))
-    changes = (changes / np.maximum(changes.sum(axis=0), 1e-300)).sum(axis=1)
-    return changes / changes.sum() if changes.any() else np.full(kinds.width, 1 / kinds.width)
+class Changes(NamedTuple):
+    """Of the predictions, as one part of the features takes the donors' values.
+
+    Attributes:
+        tried: The pairs that were predicted, of those whose values in that part differ.
+        gaps: Each one's prediction before the change, less that after it.
+        weight: The share of all pairs that each stands for.
+    """
+
+    tried: Int[Array, " tried"]
+    gaps: Float[Array, "tried outputs k"]
+    weight: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Swaps:
+    """Each row of `base` takes the values of its row in `donors`, in one column at a time.
+
+    Of over 128 numeric columns, those that a linear stand-in for the model finds least useful are
+    changed together, and share the result as it says.
+    """
+
+    model: AdaptiveModel
+    kinds: ColumnKinds
+    base: Tasks
+    donors: Table
+
+    @classmethod
+    def among_labels(cls, model: AdaptiveModel, kinds: ColumnKinds) -> Self:
+        donors = typical_rows(model, _PAIRS, seed=1).features
+        return cls(model, kinds, typical_rows(model, _PAIRS), donors)
+
+    @property
+    def shares(self) -> Float[Array, " columns"]:
+        """Each column's share of the mean squared change, with each output counted alike."""
+        squares, width = self.mean_squares, self.kinds.width
+        squares = (squares / np.maximum(squares.sum(axis=0), 1e-300)).sum(axis=1)
+        return squares / squares.sum() if squares.any() else np.full(width, 1 / width)
+
+    @property
+    def mean_squares(self) -> Float[Array, "columns outputs"]:
+        apart, rest = self._apart_and_rest
+        squares = np.array([own.weight * np.sum(own.gaps**2, axis=(0, 2)) for own in self._changes])
+        found, usefulness = np.zeros((self.kinds.width, squares.shape[1])), self._usefulness[rest]
+        found[apart] = squares[:-1]
+        found[rest] = np.outer(usefulness / (usefulness.sum() or 1), squares[-1])
+        return found
+
+    def of_column(self, column: int) -> Changes:
+        apart = self._apart_and_rest[0].tolist()
+        if column in apart:
+            return self._changes[apart.index(column)]
+        return self._predicted(np.array([column]))[0]
+
+    def swapped(self, apart: Positions, pair: Positions, place: Positions) -> Tasks:
+        """Those pairs' rows, each changed in the column at its `place` in `apart`.
+
+        The place after the last stands for all other columns, and -1 for none.
+        """
+        rows, takes = self.base.subset(pair), place[:, None] == np.arange(len(apart) + 1)
+        features = mixed(rows.features, self.donors[pair], takes, parts(self.kinds, apart))
+        return dataclasses.replace(rows, features=features)
+
+    @functools.cached_property
+    def _usefulness(self) -> Float[Array, " columns"]:
+        return _linear_changes(self.model, self.kinds, self.base.features, self.donors)
+
+    @functools.cached_property
+    def _apart_and_rest(self) -> tuple[Positions, Positions]:
+        kinds = self.kinds
+        numbers = kinds.numbers[np.argsort(-self._usefulness[kinds.numbers], kind="stable")]
+        special = [j for j, kind in kinds.special.items() if not isinstance(kind, Ignored)]
+        return np.r_[np.array(special, int), numbers[:_MOST_NUMBERS]], numbers[_MOST_NUMBERS:]
+
+    @functools.cached_property
+    def _changes(self) -> list[Changes]:
+        return self._predicted(self._apart_and_rest[0], has_rest=True)
+
+    def _predicted(self, apart: Positions, has_rest: bool = False) -> list[Changes]:
+        """A pair whose values are equal changes nothing, so is not predicted."""
+        part, num_pairs = parts(self.kinds, apart), self.base.num_rows
+        pair, feature = _differences(self.base.features, self.donors)
+        differs = np.zeros((len(apart) + 1, num_pairs), bool)
+        differs[part[feature], pair] = True
+        differs = differs[: len(apart) + has_rest]
+        each = max(_PREDICTED_ROWS // len(differs), _FEWEST_PAIRS)
+        tried = [np.flatnonzero(own)[:each] for own in differs]
+        pair, sizes = np.r_[:num_pairs, *tried], [num_pairs, *map(len, tried)]
+        place, found = np.repeat(np.arange(-1, len(tried)), sizes), []
+        for block in row_blocks(len(pair), min(len(part), 8192)):
+            rows = self.swapped(apart, pair[block], place[block])
+            found.append(expectations(Query(self.model, rows, NONE)))
+        before, *after = np.split(np.concatenate(found), np.cumsum(sizes)[:-1])
+        return [
+            Changes(own, before[own] - values, share / max(len(own), 1))
+            for own, values, share in zip(tried, after, differs.mean(axis=1), strict=True)
+        ]
 
 
 def typical_rows(model: AdaptiveModel, count: int, seed: int = 0) -> Tasks:
@@ -35,40 +130,6 @@ def typical_rows(model: AdaptiveModel, count: int, seed: int = 0) -> Tasks:
     return labeled.subset(np.concatenate(rounds)[:count])
 
 
-def pairs(model: AdaptiveModel, count: int) -> tuple[Tasks, Table]:
-    """Rows, and for each another to take values from."""
-    return typical_rows(model, count), typical_rows(model, count, seed=1).features
-
-
-def squared_changes(
-    model: AdaptiveModel, kinds: ColumnKinds, base: Tasks, donors: Table
-) -> Float[Array, "columns outputs"]:
-    """The mean squared change in `base`'s predictions, as each column takes the donors' values.
-
-    Of over 128 numeric columns, those that a linear stand-in for the model finds least useful are
-    changed together, and share the result as it says.
-    """
-    usefulness = _linear_changes(model, kinds, base.features, donors)
-    numbers = kinds.numbers[np.argsort(-usefulness[kinds.numbers], kind="stable")]
-    apart = np.array([j for j, kind in kinds.special.items() if not isinstance(kind, Ignored)], int)
-    apart, rest = np.r_[apart, numbers[:_MOST_NUMBERS]], numbers[_MOST_NUMBERS:]
-    part = parts(kinds, apart)
-    count = min(base.num_rows, max(_PREDICTED_ROWS // (len(apart) + 1), 64))
-    # The last copy of each row stays as it is.
-    changed, row = np.divmod(np.arange((len(apart) + 2) * count), count)
-    found = []
-    for block in row_blocks(len(row), min(len(part), 8192)):
-        rows, takes = base.subset(row[block]), changed[block, None] == np.arange(len(apart) + 1)
-        features = mixed(rows.features, donors[row[block]], takes, part)
-        found.append(expectations(Query(model, dataclasses.replace(rows, features=features), NONE)))
-    values = np.concatenate(found).reshape(-1, count, *found[0].shape[1:]).astype(np.float64)
-    squares = np.sum((values[:-1] - values[-1]) ** 2, axis=-1).mean(axis=1)
-    changes = np.zeros((kinds.width, squares.shape[1]))
-    changes[apart] = squares[:-1]
-    changes[rest] = np.outer(usefulness[rest] / (usefulness[rest].sum() or 1), squares[-1])
-    return changes
-
-
 def parts(kinds: ColumnKinds, apart: Int[Array, " apart"]) -> Int[Array, " features"]:
     """For each feature, its column's place in `apart`. All other columns come after those."""
     part = np.full(kinds.width, len(apart))
@@ -76,10 +137,17 @@ def parts(kinds: ColumnKinds, apart: Int[Array, " apart"]) -> Int[Array, " featu
     return part[kinds.owners]
 
 
+def _differences(first: Table, second: Table) -> tuple[Positions, Positions]:
+    """The rows and the features in which they are unlike. Two blanks are alike."""
+    if is_sparse(first):
+        return (first != second).nonzero()
+    return np.nonzero((first != second) & ~(np.isnan(first) & np.isnan(second)))
+
+
 def _linear_changes(
     model: AdaptiveModel, kinds: ColumnKinds, base: Table, donors: Table
 ) -> Float[Array, " columns"]:
-    """`squared_changes` for a ridge regression on the model's predictions, if that is needed."""
+    """`Swaps.mean_squares` for a ridge regression on the model's predictions, if that is needed."""
     found, numbers = np.zeros(kinds.width), kinds.numbers
     if len(numbers) <= _MOST_NUMBERS:
         return found

@@ -17,7 +17,7 @@ from ssmtl_jax._core.shapes import Array, Column, Mask, Positions, Scalar
 from ssmtl_jax.adaptive.additive import Family
 from ssmtl_jax.adaptive.additive.families import Latents
 from ssmtl_jax.adaptive.additive.inputs import AVERAGE_TASK, Cells, Points
-from ssmtl_jax.adaptive.additive.pieces import piece
+from ssmtl_jax.adaptive.additive.pieces import TILE, piece
 from ssmtl_jax.adaptive.additive.sites import ByLatent
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
 from ssmtl_jax.adaptive.inputs.targets import Targets
@@ -26,7 +26,7 @@ from ssmtl_jax.adaptive.predicting.queries import Query
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
 
-BLOCK = 1024
+BLOCK = 5 * TILE
 """The most rows in one call."""
 
 
@@ -62,13 +62,14 @@ def contrast(
     query.position = np.where(is_average, AVERAGE_TASK, query.position)
     if new_loadings is not None:
         query.new_loadings = new_loadings
-    x, position, placed = query.encode(np.arange(count), BLOCK)
+    size = TILE if count <= TILE else BLOCK
+    x, position, placed = query.encode(np.arange(count), size)
     dtype, task, output = (
         predictor.encoding.dtype,
         predictor.task(position),
-        np.full(BLOCK, quantity.output),
+        np.full(size, quantity.output),
     )
-    weights, by_member = pad_to(weights, len(weights), BLOCK), []
+    weights, by_member = pad_to(weights, len(weights), size), []
     for component, rows in zip(
         predictor.components, predictor.rows(x, position, placed), strict=True
     ):
@@ -76,7 +77,7 @@ def contrast(
         points: Points = rows
         of_rules = points
         if predictor.encoding.has_outputs:
-            points = Cells(rows, np.arange(BLOCK), output)
+            points = Cells(rows, np.arange(size), output)
             # Made-up rows are copies of one another, so a row's own effect cancels in a difference.
             of_rules = dataclasses.replace(points, has_row_effects=False)
         given = *posterior.marginals(points), predictor.encoding.log_exposure(x), task, output

@@ -10,13 +10,13 @@ from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import group_rows, thinned
 from ssmtl_jax._core.shapes import Array, Positions, Table
+from ssmtl_jax.adaptive.additive.pieces import TILE
 from ssmtl_jax.adaptive.additive.solvers.components import levels_of
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
 from ssmtl_jax.adaptive.inspection import importance
 from ssmtl_jax.adaptive.inspection.mixing import mixed
 from ssmtl_jax.adaptive.predicting.predictions import expectations
 from ssmtl_jax.adaptive.predicting.queries import Query
-from ssmtl_jax.columns.table import ColumnKinds
 from ssmtl_jax.data.ledger import NONE
 from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.explain.calculations.contrasts import BLOCK, Contrasts, Quantity, contrast
@@ -45,22 +45,28 @@ class Parts(NamedTuple):
 
 
 def typical_changes(
-    model: AdaptiveModel, kinds: ColumnKinds, columns: Int[Array, " columns"], quantity: Quantity
+    swaps: importance.Swaps, columns: Int[Array, " columns"], quantity: Quantity
 ) -> Estimates:
     """For each column, the standard deviation of the prediction as that column alone varies."""
-    count, found = BLOCK // 2, []
-    base, donors = importance.pairs(model, count)
-    row = np.tile(np.arange(count), 2)
-    takes = np.c_[np.arange(BLOCK) >= count, np.zeros(BLOCK, bool)]
-    for column in columns:
-        part = importance.parts(kinds, np.array([column]))
-        rows = _with(base.subset(row), mixed(base.features[row], donors[row], takes, part))
-        values = expectations(Query(model, rows, NONE))[:, *quantity]
-        changes = values[:count] - values[count:]
-        # The root of a mean square moves as this sum does.
-        slopes = changes / (np.sqrt(2 * count * np.sum(changes**2)) or 1)
-        found.append(contrast(model, rows, np.r_[slopes, -slopes][None], quantity)[1:3])
-    return Estimates(*np.reshape(found, (-1, 2)).T)
+    return Estimates(*np.transpose([_typical_change(swaps, own, quantity) for own in columns]))
+
+
+def _typical_change(
+    swaps: importance.Swaps, column: int, quantity: Quantity
+) -> tuple[float, float]:
+    """And its variance: from the model's doubt about some of the pairs, and from sampling them."""
+    tried, gaps, weight = swaps.of_column(column)
+    gaps = gaps[:, *quantity]
+    if not gaps.any():
+        return 0.0, 0.0
+    squares = weight * gaps**2 / 2
+    root = np.sqrt(squares.sum())
+    some = np.flatnonzero(gaps)[: TILE // 2]
+    rows = swaps.swapped(np.array([column]), np.tile(tried[some], 2), np.repeat([-1, 0], len(some)))
+    # The root of a mean square moves as this sum does.
+    slopes = root * gaps[some] / np.sum(gaps[some] ** 2)
+    doubt = contrast(swaps.model, rows, np.r_[slopes, -slopes][None], quantity).variance[0]
+    return root, doubt + len(squares) * squares.var() / (2 * root) ** 2
 
 
 def own_predictions(model: AdaptiveModel, tasks: Tasks, quantity: Quantity) -> Summing:

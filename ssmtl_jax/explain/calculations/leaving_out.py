@@ -28,13 +28,13 @@ def leave_out(model: AdaptiveModel, is_forward: bool = False) -> LeftOut:
 
     If it `is_forward`, the folds are a panel's last times, and only earlier labels predict them.
     """
-    return _predict([model, model], is_forward)
+    return _predict([model, model], is_forward, has_quantiles=True)
 
 
 def cross_fit(
     model: AdaptiveModel, only: int | None = None, progress: bool = False, is_forward: bool = False
-) -> LeftOut:
-    """The same, but with hyperparameters from the half of the labels that a fold is not in."""
+) -> Float[Array, "labels k"]:
+    """The same expectations, with hyperparameters from the half of the labels that lacks a fold."""
     training = model.training
     problems = {process.problem.targets.name: process.problem for _, process in model.processes}
 
@@ -43,8 +43,10 @@ def cross_fit(
         return AdaptiveModel(training, *fitted)
 
     if is_forward:
-        return _predict([taught_by(training.forward_folds(FORWARD_FOLDS) < 0)] * 2, is_forward)
-    return _predict([taught_by(_folds(model.problem) % 2 != half) for half in (0, 1)], is_forward)
+        models = [taught_by(training.forward_folds(FORWARD_FOLDS) < 0)] * 2
+    else:
+        models = [taught_by(_folds(model.problem) % 2 != half) for half in (0, 1)]
+    return _predict(models, is_forward, has_quantiles=False).expected
 
 
 def _folds(problem: Problem) -> Positions:
@@ -56,13 +58,13 @@ def _folds(problem: Problem) -> Positions:
     return turn % (10 if problem.solver.is_exact else 4)
 
 
-def _predict(models: list[AdaptiveModel], is_forward: bool) -> LeftOut:
+def _predict(models: list[AdaptiveModel], is_forward: bool, has_quantiles: bool) -> LeftOut:
     """The first model predicts the even folds, and the second the odd ones."""
     problem, training = models[0].problem, models[0].training
     (row, output), count, folds = training.cells, training.num_labels, _folds(problem)
     folds = training.forward_folds(FORWARD_FOLDS) if is_forward else folds
     expected = np.zeros((count, max(problem.targets.ranks.shape[1], 1)))
-    bounds = np.zeros((count, 0 if problem.targets.has_classes else len(LEVELS)))
+    bounds = np.zeros((count, len(LEVELS) * (has_quantiles and not problem.targets.has_classes)))
     for fold in np.unique(folds[folds >= 0]):
         is_out, model = folds == fold, models[fold % 2]
         without = model.predictor_given(folds < fold if is_forward else ~is_out)
@@ -79,7 +81,7 @@ def _with_own_errors(
 ) -> Float[Array, "labels levels"]:
     """A label of few trials, or with a standard error, strays further than its true value."""
     training, rows = problem.training, problem.training.labeled
-    if rows.further_parts is None or training.recipe.family is not None:
+    if rows.further_parts is None or training.recipe.family is not None or not bounds.size:
         return bounds
     likelihood, scores = LIKELIHOODS[training.recipe.target], norm.ppf(LEVELS)
     errors = likelihood.errors(np.c_[rows.labels, rows.further_parts], expected)

@@ -101,12 +101,15 @@ def _draw_in_order(
         start, in_order = carry
         given = xp.searchsorted(level, level[start]) + xp.arange(size)
         block = start + xp.arange(size)
-        is_used = xp.concatenate([given < start, block < num_rows])
+        if xp is np:  # No program depends on the shape, so only the rows in use are taken.
+            given = given[given < start]
+        is_used, known = xp.concatenate([given < start, block < num_rows]), len(given)
         both = rows[order[xp.minimum(xp.concatenate([given, block]), num_rows - 1)]]
         root = _root(pieces.gram(covariance, both), is_used)
-        mean = project(root[size:, :size], triangles.solve(root[:size, :size], in_order[given]))
+        whitened = triangles.solve(root[:known, :known], in_order[given])
+        mean = project(root[known:, :known], whitened)
         noise = normals(jax.random.fold_in(key, start), mean.shape, mean.dtype)
-        values = mean + project(root[size:, size:], noise)
+        values = mean + project(root[known:, known:], noise)
         return start + size, pieces.with_rows(in_order, start, values)
 
     return pieces.repeat(draw_block, -(-num_rows // size), (0, in_order))[1]

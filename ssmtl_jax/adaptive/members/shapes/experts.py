@@ -5,14 +5,16 @@ given a few more. The discriminant learns the classes' common shape from the unl
 linear rule trusts neither the graph nor any shape. On the host.
 """
 
-from typing import NamedTuple
+import dataclasses
+import functools
+from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from scipy import linalg, sparse
 from scipy.special import softmax
 
-from ssmtl_jax._core.shapes import Array, Mask
+from ssmtl_jax._core.shapes import Array, Mask, Matrix
 from ssmtl_jax.features.neighbour_graph import Components, NeighbourGraph, shrunk
 
 Scores = Float[Array, "nodes classes"]
@@ -37,32 +39,52 @@ class Opinions(NamedTuple):
     slopes: Float[Array, "experts inputs classes"]
 
 
+@dataclasses.dataclass(frozen=True)
 class Experts:
-    """They share one factoring of the graph, whichever of the labels they are then shown."""
+    """They share one factoring of the graph, whichever of the labels they are then shown.
 
-    def __init__(
-        self, graph: NeighbourGraph, x: Components, y: Int[Array, " labels"], weights: Array
-    ) -> None:
-        self.graph, self.nodes, self.x, self.links = (
-            graph,
-            graph.nodes.astype(float),
-            x,
-            graph.links(x),
-        )
-        self.classes, self.y = np.unique_inverse(y)
-        self.weights, self.known = weights, np.eye(len(self.classes))[self.y] * weights[:, None]
-        edges = graph.edges
-        self.degrees = edges.sum(axis=1) + 1e-6
-        self.walk = sparse.diags_array(1 / self.degrees) @ edges
-        laplacian = (sparse.diags_array(self.degrees) - _REACH * edges).astype(np.float32)
-        factor = linalg.cho_factor(laplacian.toarray(), overwrite_a=True, check_finite=False)
-        sources = self.links.T.astype(np.float32).toarray()
-        self.green = linalg.cho_solve(factor, sources, check_finite=False).astype(float)
+    Attributes:
+        links: From each label to its nearest nodes.
+        green: What a unit at each label gives each node.
+    """
+
+    graph: NeighbourGraph
+    x: Components
+    labels: Int[Array, " labels"]
+    weights: Float[Array, " labels"]
+    links: Shaped[Matrix, "labels nodes"]
+    green: Float[Array, "nodes labels"]
+
+    @classmethod
+    def on(cls, graph: NeighbourGraph, x: Components, labels: Array, weights: Array) -> Self:
+        laplacian = sparse.diags_array(_degrees(graph)) - _REACH * graph.edges
+        dense, links = laplacian.astype(np.float32).toarray(), graph.links(x)
+        factor = linalg.cho_factor(dense, overwrite_a=True, check_finite=False)
+        green = linalg.cho_solve(factor, links.T.astype(np.float32).toarray(), check_finite=False)
+        return cls(graph, x, labels, weights, links, green.astype(float))
+
+    def subset(self, kept: Mask) -> Self:
+        by_label = self.x, self.labels, self.weights, self.links
+        return type(self)(self.graph, *(own[kept] for own in by_label), self.green[:, kept])
+
+    @functools.cached_property
+    def classes(self) -> Int[Array, " classes"]:
+        """Those that have labels."""
+        return np.unique(self.labels)
+
+    @property
+    def y(self) -> Int[Array, " labels"]:
+        """Each label's place among the `classes`."""
+        return np.searchsorted(self.classes, self.labels)
+
+    @functools.cached_property
+    def nodes(self) -> Components:
+        return self.graph.nodes.astype(float)
 
     def opinions(self, shown: Mask | None = None) -> Opinions:
         """From the labels that are `shown`, which include one of each class."""
         shown = np.ones(len(self.y), bool) if shown is None else shown
-        known = self.known[shown]
+        known = np.eye(len(self.classes))[self.y[shown]] * self.weights[shown, None]
         poisson = self._poisson(shown, known)
         on_graph = poisson, self._laplace(shown, known), self._discriminant(shown, known, poisson)
         linear, shares = self._linear(shown, known), np.zeros((self.x.shape[1] + 1, known.shape[1]))
@@ -100,6 +122,7 @@ class Experts:
         Poisson learning has a say in each round, or the classes would drift to the largest clumps.
         """
         x, guesses = np.r_[self.nodes, self.x[shown]], softmax(2 * _ANCHOR * anchor, axis=1)
+        walk = sparse.diags_array(1 / _degrees(self.graph)) @ self.graph.edges
         for _ in range(_ROUNDS):
             shares = np.r_[guesses, known]
             sizes = shares.sum(axis=0)
@@ -109,7 +132,7 @@ class Experts:
             logits = self.nodes @ slopes - np.sum(means.T * slopes, axis=0) / 2
             guesses = own = softmax(logits + _ANCHOR * anchor, axis=1)
             for _ in range(_SMOOTHING_STEPS):
-                guesses = (1 - _SMOOTHING) * own + _SMOOTHING * (self.walk @ guesses)
+                guesses = (1 - _SMOOTHING) * own + _SMOOTHING * (walk @ guesses)
         return guesses - 1 / guesses.shape[1]
 
     def _linear(self, shown: Mask, known: Array) -> Float[Array, "inputs classes"]:
@@ -125,6 +148,10 @@ class Experts:
         slopes = np.r_[slopes, -centre[None] @ slopes]
         scores = self.nodes @ slopes[:-1] + slopes[-1]
         return slopes / max(np.sqrt(np.mean(np.sum(scores**2, axis=1))), 1e-12)
+
+
+def _degrees(graph: NeighbourGraph) -> Float[Array, " nodes"]:
+    return graph.edges.sum(axis=1) + 1e-6
 
 
 def _even_rows(scores: Scores) -> Scores:

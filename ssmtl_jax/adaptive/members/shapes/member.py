@@ -1,6 +1,7 @@
 """Fits the experts to a model's labels, and joins them into one member. On the host."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Self
 
@@ -78,18 +79,25 @@ class ShapeMember:
 
     def with_labels(self, training: TrainingSet, source: Positions) -> Self:
         problem = Problem.of(training, self.problem.targets)
-        return dataclasses.replace(self, problem=problem, rule=self._rule_from(problem, True))
+        experts = _experts(training, self.rule.graph, training.weighed.weights_or_ones > 0)
+        return dataclasses.replace(
+            self, problem=problem, rule=_rule(problem, experts, self.strengths)
+        )
 
     def posterior(self, calibration: Calibration, shown: Mask | bool = True) -> ShapePosterior:
-        rule = self.rule if shown is True else self._rule_from(self.problem, shown)
+        rule = self.rule
+        if shown is not True:
+            is_used = shown & (self.problem.training.weighed.weights_or_ones > 0)
+            rule = _rule(self.problem, self._of_all_labels.subset(is_used), self.strengths)
         sharpness, spread = (float(np.exp(own)) for own in calibration[1:])
         sharpened = sharpness * rule.at_nodes, sharpness * rule.slopes
         return ShapePosterior(rule.graph, *sharpened, spread * rule.deviation)
 
-    def _rule_from(self, problem: Problem, shown: Mask | bool) -> ShapePosterior:
-        """With the same graph and strengths."""
-        is_used = shown & (problem.training.weighed.weights_or_ones > 0)
-        return _rule(problem, _experts(problem.training, self.rule.graph, is_used), self.strengths)
+    @functools.cached_property
+    def _of_all_labels(self) -> Experts:
+        """Kept, since a report asks for one fold after another."""
+        training = self.problem.training
+        return _experts(training, self.rule.graph, np.ones(training.num_labels, bool))
 
 
 def _geometry(training: TrainingSet) -> Geometry | None:
@@ -116,7 +124,7 @@ def _graph(training: TrainingSet, geometry: Geometry) -> NeighbourGraph | None:
 def _experts(training: TrainingSet, graph: NeighbourGraph, is_used: Mask) -> Experts:
     labeled, x = training.weighed, training.rows.features["components"]
     x = x[is_used, : graph.nodes.shape[1]].astype(float)
-    return Experts(graph, x, labeled.labels[is_used], labeled.weights_or_ones[is_used])
+    return Experts.on(graph, x, labeled.labels[is_used], labeled.weights_or_ones[is_used])
 
 
 def _cross_validate(
