@@ -29,7 +29,7 @@ compare-%: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0.05
 
 .PHONY: self-check demo reproduce-landmine reproduce-mat reproduce-notam2 notam2-uncertainty compare \
 	studies trust cold-start publish scorecard scorecard-release bench test test-checks \
-	test-shapes test-slow lint always
+	test-shapes test-slow accelerator-report lint always
 .PRECIOUS: $(VENV)/.has-%
 
 self-check: $(call needs,experiments)
@@ -86,6 +86,13 @@ scorecard-release: $(for_suites)
 	mkdir -p $$folder; git archive $$commit ssmtl_jax | tar -x -C $$folder; \
 	PYTHONSAFEPATH=1 PYTHONPATH=$$folder:. \
 		$(COMPARE) $(ONLY) $(draws) $(sets) $(call option,--jobs,JOBS) --scorecard --as-release $$commit
+
+# All that is to be run on a GPU or TPU, beside the same machine's CPU.
+accelerator-report: self-check test
+	$(MAKE) reproduce-landmine OUT=results/accelerator/landmine
+	$(MAKE) bench OUT=results/accelerator/bench
+	JAX_PLATFORMS=cpu $(MAKE) reproduce-landmine OUT=results/host/landmine
+	JAX_PLATFORMS=cpu $(MAKE) bench OUT=results/host/bench
 
 bench: $(call needs,experiments) $(call needs,tables) $(call needs,chemistry)
 	@"$(PYTHON)" -m experiments.bench.run $(call option,--out,OUT) $(ONLY)

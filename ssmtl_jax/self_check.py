@@ -30,6 +30,7 @@ class _Case(NamedTuple):
     build: Callable[[], Any]
     rows: int  # in each task
     tolerance: float  # Chains that differ by a rounding soon part, so a sampler's is wider.
+    labels: int = 24  # in each task
 
 
 _CASES = {
@@ -37,6 +38,7 @@ _CASES = {
     "SSMTLClassifier, sparse walk": _Case(estimators.SSMTLClassifier, 2100, 0.01),
     "AdaptiveMTLClassifier": _Case(estimators.AdaptiveMTLClassifier, 300, 0.02),
     "AdaptiveMTLRegressor": _Case(estimators.AdaptiveMTLRegressor, 300, 0.02),
+    "AdaptiveMTLRegressor, many labels": _Case(estimators.AdaptiveMTLRegressor, 1500, 0.02, 1200),
     "NOTAM2Classifier": _Case(lambda: estimators.NOTAM2Classifier(**_SHORT_CHAINS), 300, 0.06),
     "NOTAM2Regressor": _Case(lambda: estimators.NOTAM2Regressor(**_SHORT_CHAINS), 300, 0.06),
 }
@@ -89,7 +91,9 @@ def _check(name: str, device: Any, cpu: Any) -> Result:
     signal = np.sum(X * rng.normal(1, 0.2, (4, 3))[task], axis=1)
     y = signal + 0.5 * rng.normal(size=len(task))
     is_classifier = hasattr(case.build(), "predict_proba")
-    y = np.where(np.arange(len(task)) % case.rows < 24, y > 0 if is_classifier else y, np.nan)
+    y = np.where(
+        np.arange(len(task)) % case.rows < case.labels, y > 0 if is_classifier else y, np.nan
+    )
 
     def fit_on(device: Any) -> tuple[Column, float]:
         start = time.perf_counter()

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, wraps
 from typing import Any
 
@@ -15,6 +15,7 @@ from ssmtl_jax._core.shapes import Array
 BLOCK_ROWS = 1024
 """Rows go to an accelerator in blocks of this many. Under half a block stays on the host."""
 
+_FEWEST_ENTRIES = 2**20  # With fewer, NumPy is done with a map before a program is compiled.
 _MAX_THREADS = 8
 
 
@@ -33,13 +34,20 @@ def suits_accelerator(num_rows: int) -> bool:
     return 2 * num_rows >= BLOCK_ROWS and on_accelerator()
 
 
+def on_host() -> AbstractContextManager:
+    """For programs that an accelerator would take longer to compile than the host does to run."""
+    if not on_accelerator():
+        return nullcontext()
+    return jax.default_device(jax.local_devices(backend="cpu")[0])
+
+
 def rowwise(function: Callable[..., Array]) -> Callable[..., Array]:
     """Let an accelerator take `function(rows, *constants)`, which must suit NumPy and JAX alike."""
     jitted = jax.jit(full_precision(function))
 
     @wraps(function)
     def placed(rows: Array, *constants: Array) -> Array:
-        if is_traced(rows) or not suits_accelerator(len(rows)):
+        if is_traced(rows) or rows.size < _FEWEST_ENTRIES or not suits_accelerator(len(rows)):
             return function(rows, *constants)
         held = jax.device_put(constants)
         return map_rows(lambda block: jitted(block, *held), rows, block=BLOCK_ROWS)

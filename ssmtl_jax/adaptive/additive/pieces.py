@@ -1,8 +1,9 @@
-"""How a fit runs on a CPU: as a few small programs whose shapes do not depend on the labels.
+"""How a fit runs on the host: as a few small programs whose shapes do not depend on the labels.
 
 Compiling a whole fit takes longer than running it, and is needed again for each number of labels.
-So on a CPU the covariance is computed in square tiles of one size, and the linear algebra between
-the programs is SciPy's. Under a transformation, or on an accelerator, the same code is one program.
+So the covariance is computed in square tiles of one size, and the linear algebra between the
+programs is SciPy's. Under a transformation, or for many rows on an accelerator, the same code is
+one program.
 """
 
 import dataclasses
@@ -28,11 +29,12 @@ TILE = 192
 
 _DEFAULT = Config()
 _ROWS_AT_ONCE = 1024
+_MOST_ROWS_ON_HOST = 4096  # where there is an accelerator
 
 
 def in_pieces(*trees: PyTree) -> bool:
     # Within `jit`, even a new array is traced.
-    return not (is_traced(trees, jax.device_put(0)) or devices.on_accelerator())
+    return not is_traced(trees, jax.device_put(0))
 
 
 def whole_or_in_pieces(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -41,16 +43,23 @@ def whole_or_in_pieces(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        if not in_pieces(arguments):
+        if not in_pieces(arguments) or _suit_accelerator(arguments):
             return whole(*arguments)
         # What is not finite is found by the callers.
-        with np.errstate(all="ignore"), devices.one_blas_thread():
-            return function(*jax.tree.map(_on_host, arguments))
+        with np.errstate(all="ignore"), devices.on_host(), devices.one_blas_thread():
+            return function(*jax.tree.map(_as_numpy, arguments))
 
     return call
 
 
-def _on_host(leaf: Any) -> Any:
+def _suit_accelerator(arguments: PyTree) -> bool:
+    if not devices.on_accelerator():
+        return False
+    parts = jax.tree.leaves(arguments, is_leaf=lambda part: isinstance(part, Rows))
+    return any(len(part.task) > _MOST_ROWS_ON_HOST for part in parts if isinstance(part, Rows))
+
+
+def _as_numpy(leaf: Any) -> Any:
     return np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf
 
 
@@ -62,8 +71,9 @@ def piece(
 
     @functools.wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
-        results = program(*arguments, **named)
-        return jax.tree.map(np.asarray, results) if in_pieces(results) else results
+        with devices.on_host():
+            results = program(*arguments, **named)
+            return jax.tree.map(np.asarray, results) if in_pieces(results) else results
 
     return call
 
@@ -230,7 +240,6 @@ def _over_tiles(
     """Without `b`, the matrix is symmetric, and only its upper half is visited."""
     rules, structure = jax.tree.flatten(_for_tiles(covariance))
     structures = structure, jax.tree.structure(a), jax.tree.structure(b or a)
-    program = _on_leaves(function, structures, tuple((cpu_options(options) or {}).items()))
     left = _cut(a)
     pairs: Any = itertools.combinations_with_replacement(left, 2)
     if only_diagonal or b is not None:
@@ -241,8 +250,10 @@ def _over_tiles(
         return rows, columns, np.asarray(program((rules, first, second), *further(rows, columns)))
 
     first_pair, *others = pairs
-    # The first goes alone, or each thread would compile the program.
-    return [visit(first_pair), *devices.in_threads(visit, others)]
+    with devices.on_host():
+        program = _on_leaves(function, structures, tuple((cpu_options(options) or {}).items()))
+        # The first goes alone, or each thread would compile the program.
+        return [visit(first_pair), *devices.in_threads(visit, others)]
 
 
 @functools.lru_cache(64)

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Real
 
-from ssmtl_jax._core.arrays import full_precision, is_traced, namespace
-from ssmtl_jax._core.compiling import lean_jit
+from ssmtl_jax._core.arrays import namespace
 from ssmtl_jax._core.shapes import Array, Column, Positions, Scalar
 from ssmtl_jax.adaptive.additive import Family
 from ssmtl_jax.adaptive.additive.families import Latents
 from ssmtl_jax.adaptive.additive.learning.scores import class_chances
+from ssmtl_jax.adaptive.additive.pieces import piece
 from ssmtl_jax.adaptive.additive.sites import ByLatent
 from ssmtl_jax.adaptive.inputs.targets import Targets
 from ssmtl_jax.adaptive.members.base import Member
@@ -58,8 +58,7 @@ class Predictive:
         arguments = xp.broadcast_to(arguments, (*self.output.shape, *arguments.shape[1:]))
         place = self.targets.place(self.task, self.output).astype(np.int32)
         given = self.mean, self.variance, offset.astype(dtype), place, arguments.astype(dtype)
-        found = _each_cell(self.targets.family, *given, summary=summary)
-        return found if is_traced(found) else np.asarray(found)
+        return _each_cell(self.targets.family, *given, summary=summary)
 
     def expectations(self) -> ByCell:
         """Each class's probability, or the mean of a number."""
@@ -130,8 +129,7 @@ def _survival(family: Family, mean: Latents, variance: Latents, task: Scalar, y:
     return jax.vmap(lambda one: family.survival(mean, variance, task, one))(y)
 
 
-@functools.partial(lean_jit, static_argnames="summary")
-@full_precision
+@functools.partial(piece, static_argnames="summary")
 def _each_cell(
     family: Family,
     mean: ByLatent,

@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from ssmtl_jax import limits
-from ssmtl_jax._core.arrays import full_precision, host_rng
-from ssmtl_jax._core.compiling import lean_jit
+from ssmtl_jax._core.arrays import host_rng
 from ssmtl_jax._core.finite import require_finite
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Scalar
 from ssmtl_jax.adaptive.additive import Family
 from ssmtl_jax.adaptive.additive.families import Latents
+from ssmtl_jax.adaptive.additive.pieces import piece
 from ssmtl_jax.adaptive.inputs.targets import Targets
 from ssmtl_jax.adaptive.predicting.queries import Query
 
@@ -71,8 +71,7 @@ def labels_given_latents(
     return targets.decode_labels(drawn.reshape(count, -1, 1), task, output)[..., 0]
 
 
-@lean_jit
-@full_precision
+@piece
 def _labels(
     family: Family,
     key: Key,

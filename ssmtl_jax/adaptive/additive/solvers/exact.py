@@ -116,9 +116,7 @@ class ExactPosterior(Posterior):
         return lambda rows: project(pieces.gram(self.covariance, rows, self.labeled), duals)
 
     def sample_for_host(self, key: Key, rows: Points, count: int) -> Float[Array, "count _ rows"]:
-        if not pieces.in_pieces():
-            return super().sample_for_host(key, rows, count)
-        with devices.one_blas_thread():
+        with devices.on_host(), devices.one_blas_thread():
             return draw_posterior(jax.device_get(self), key, rows, count)
 
 
