@@ -36,6 +36,7 @@ BENCHMARKS = {
     "rounds": "interactive.rounds",
     "classes": "interactive.classes",
     "long-panel": "interactive.long_panel",
+    "methods": "methods.every_method",
     "one-row": "adaptive.one_row",
     "views": "adaptive.views",
     "tox21": "adaptive.tox21",
