@@ -8,21 +8,17 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Self
 
-import jax
 import numpy as np
 
-from ssmtl_jax._core.arrays import coarse_bucket
-from ssmtl_jax._core.shapes import Column, Mask, Positions
+from ssmtl_jax._core.shapes import Mask, Positions
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.prior.covariance import OWN, SHARED
-from ssmtl_jax.adaptive.additive.sites import ByLatent
 from ssmtl_jax.adaptive.additive.solvers.components import levels_of
 from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.inputs.training import TrainingSet
 from ssmtl_jax.adaptive.members.base import Candidate, Fit, Request
-from ssmtl_jax.adaptive.members.calibration import Calibration, fit_calibration
+from ssmtl_jax.adaptive.members.calibration import Calibration
 from ssmtl_jax.adaptive.members.folds import Folds
-from ssmtl_jax.adaptive.members.predictive import Predictive, expectation
 from ssmtl_jax.adaptive.members.process import GaussianProcess
 from ssmtl_jax.adaptive.members.trees.forest import Outputs
 from ssmtl_jax.adaptive.members.trees.growers import (
@@ -33,13 +29,13 @@ from ssmtl_jax.adaptive.members.trees.growers import (
     SmallForest,
 )
 from ssmtl_jax.adaptive.members.trees.levels import LevelMeans
-from ssmtl_jax.adaptive.members.trees.posterior import Doubt, Link, TreePosterior, tree_inputs
+from ssmtl_jax.adaptive.members.trees.posterior import TreePosterior, tree_inputs
+from ssmtl_jax.adaptive.members.trees.trial import Trial, label_means, linear_doubt
 
 _FEWEST_LABELS = 512
 _FEWEST_IN_A_CLASS = 10
 _MOST_CLASSES = 12  # Boosting grows a tree for each in every round.
 _CLEAR = 2.0  # in standard errors
-_GRID = np.linspace(-8, 8, 256)  # of latent values, in the family's unit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +74,7 @@ class Trees:
             return
         for grower in Boosting(), ExtraTrees():
             tuned, outputs, forest = grower.tried(sample, folds)
-            trial = _Trial(problem, tuned, sample, folds, outputs[folds.numbers])
+            trial = Trial(problem, tuned, sample, folds, outputs[folds.numbers])
             error, doubt = trial.doubt(family, levels)
             own_family = trial.with_own_noise(family, doubt)
             rule = TreePosterior(forest, trial.link(own_family, doubt), doubt)  # type: ignore[arg-type]
@@ -103,7 +99,7 @@ class Trees:
     def _regrown(self, problem: Problem, shown: Mask | bool) -> Self:
         shown = np.full(problem.training.num_labels, shown)
         sample, levels = _as_sample(problem, shown, self.is_pooled)
-        doubt = _doubt(problem, sample, levels, self.error, self.rule.doubt.scale)
+        doubt = linear_doubt(problem, sample, levels, self.error, self.rule.doubt.scale)
         rule = TreePosterior(self.grower.grow(sample.subset(shown)), self.rule.link, doubt)
         return dataclasses.replace(self, problem=problem, rule=rule)
 
@@ -153,99 +149,10 @@ def _as_sample(
     return Sample(tree_inputs(training.rows, [*means]), y.astype(float), weights, loss), levels
 
 
-def _doubt(
-    problem: Problem, sample: Sample, levels: tuple[LevelMeans, ...], error: float, scale: float
-) -> Doubt:
-    """Beforehand, any one feature may explain all of the labels' variance."""
-    scores, dtype = problem.training.rows.features["scores"], sample.x.dtype
-    x, weights = np.c_[np.ones(len(scores)), scores], sample.weights / sample.weights.max()
-    precision = (x.T * weights) @ x / error + np.eye(x.shape[1])
-    root = np.linalg.inv(np.linalg.cholesky(precision)).T
-    doubt = Doubt(levels, root, np.float64(scale))
-    return jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, doubt)
-
-
-def _means(
-    problem: Problem, family: additive.Family, mean: ByLatent, variance: ByLatent, task: Positions
-) -> Outputs:
-    """Of labels with these latent moments, as a `Sample` has them."""
-    targets, count = dataclasses.replace(problem.targets, family=family), len(task)
-    padded, dtype = (
-        np.resize(np.arange(count), coarse_bucket(count)),
-        problem.training.encoding.dtype,
-    )
-    moments = mean[:, padded].astype(dtype), variance[:, padded].astype(dtype)
-    classes = np.arange(targets.ranks.shape[1])
-    cells = Predictive(targets, *moments, np.zeros(len(padded)), task[padded], 0 * padded)
-    found = cells.summarize(expectation, classes[None])[:count].astype(float)
-    return found @ classes[:, None] if len(classes) and len(mean) == 1 else found
-
-
 def _adds_to(rival: Fit, outputs: Outputs, sample: Sample, folds: Folds) -> bool:
     """Whether the `rival`'s held-out errors go with how far these `outputs` differ from its own."""
     problem, asked = rival.member.problem, folds.numbers[folds.is_asked]
     moments = rival.held_out[0][:, folds.is_asked], rival.held_out[1][:, folds.is_asked]
-    own = _means(problem, rival.member.family, *moments, problem.training.labeled.index[asked])
+    own = label_means(problem, rival.member.family, *moments, problem.training.labeled.index[asked])
     products = sample.weights[asked] * np.sum((sample.y[asked] - own) * (outputs[asked] - own), 1)
     return bool(products.sum() > _CLEAR * np.linalg.norm(products))
-
-
-@dataclasses.dataclass(frozen=True)
-class _Trial:
-    """One grower's `outputs` for the labels `Folds.numbers`, which it has not seen."""
-
-    problem: Problem
-    grower: Grower
-    sample: Sample
-    folds: Folds
-    outputs: Outputs
-
-    def link(self, family: additive.Family, doubt: Doubt | None) -> Link:
-        """At the typical variance of the `doubt`."""
-        problem, latents = self.problem, family.unit * _GRID
-        if family.num_latents > 1:
-            # A softmax ignores a shift, so any class may have the odds exp(f).
-            outputs = self.grower.link(np.exp(latents), "poisson")
-        else:
-            task, mean = np.meshgrid(
-                np.arange(problem.training.labeled.num_tasks + 1), latents, indexing="ij"
-            )
-            typical = 0.0 if doubt is None else np.median(self._variances(doubt))
-            moments = mean.reshape(1, -1), np.full((1, mean.size), typical)
-            means = _means(problem, family, *moments, task.ravel()).reshape(task.shape)
-            outputs = np.maximum.accumulate(self.grower.link(means, self.sample.loss), axis=1)
-        dtype = self.sample.x.dtype
-        return Link(latents.astype(dtype), np.atleast_2d(outputs).astype(dtype))
-
-    def latents(self, link: Link, doubt: Doubt | None) -> tuple[ByLatent, ByLatent]:
-        task = self.problem.training.labeled.index[self.folds.numbers]
-        mean = link(self.outputs, task).astype(self.sample.x.dtype)
-        variance = 0.0 if doubt is None else self._variances(doubt)
-        return mean, np.full_like(mean, variance)
-
-    def doubt(self, family: additive.Family, levels: tuple[LevelMeans, ...]) -> tuple[float, Doubt]:
-        """The share of the labels' variance that is left in the errors, and the doubt for that."""
-        is_asked, problem = self.folds.is_asked, self.problem
-        asked = self.folds.numbers[is_asked]
-        mean, variance = (own[:, is_asked] for own in self.latents(self.link(family, None), None))
-        means = _means(problem, family, mean, variance, problem.training.labeled.index[asked])
-        y, weights = self.sample.y[asked], self.sample.weights[asked]
-        spread = y.var(axis=0).mean() or 1
-        error = np.average((y - means) ** 2, 0, weights).mean() / spread
-        # The slope of the latent values in the means, between a tenth and nine tenths of them.
-        ends = np.quantile(mean, [0.1, 0.9], axis=1), np.quantile(means, [0.1, 0.9], axis=0)
-        slope = np.ptp(ends[0], axis=0).sum() / (np.ptp(ends[1], axis=0).sum() or np.inf)
-        error = float(np.clip(error, 1e-4, 1))
-        return error, _doubt(problem, self.sample, levels, error, slope * np.sqrt(spread) + 1e-3)
-
-    def with_own_noise(self, family: additive.Family, doubt: Doubt) -> additive.Family:
-        if self.problem.targets.has_classes:
-            return family
-        labels = self.problem.labels(self.folds.numbers, None)
-        labels = dataclasses.replace(labels, weight=labels.weight * self.folds.is_asked)
-        held_out = self.latents(self.link(family, doubt), doubt)
-        found = fit_calibration(family, labels, held_out, has_classes=False, may_narrow=True)[0]
-        return family.noisier(found.log_spread)
-
-    def _variances(self, doubt: Doubt) -> Column:
-        return doubt.variances(self.problem.training.rows[self.folds.numbers])
