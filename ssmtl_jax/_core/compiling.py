@@ -41,8 +41,7 @@ def cpu_options(options: Options) -> dict[str, Any] | None:
     """As `jax.jit`'s `compiler_options`. None on an accelerator."""
     if devices.on_accelerator():
         return None
-    chosen = () if jax.config.read("jax_disable_most_optimizations") else options
-    return {name: value for name, value in (*_UNFUSED, *chosen) if _is_known(name, value)}
+    return {name: value for name, value in (*_UNFUSED, *options) if _is_known(name, value)}
 
 
 def lean_jit(

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from tqdm.auto import tqdm
 
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._display.table import Table
@@ -62,7 +63,7 @@ def slopes(
         )
     question, parts = Question(model, subject, tasks, scale), []
     by = None if by is None else read_grid(model, X, tasks, by)
-    for column in columns:
+    for column in tqdm(columns, desc="slopes", disable=not model.progress):
         grid = read_grid(model, X, tasks, column)
         values = tasks.column(grid.feature)[grid.rows].astype(float)
         if grid.kind.has_levels or not _varies(values):

@@ -46,6 +46,7 @@ def test_added_labels_give_the_exact_posterior_under_the_kept_hyperparameters(mo
     assert_allclose(found, wanted, atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [AdaptiveMTLRegressor, *slow(AdaptiveMTLClassifier)])
 def test_twenty_updates_are_as_good_as_a_fresh_fit(estimator):
     y = Y if estimator is AdaptiveMTLRegressor else Y > 0.5

@@ -1,11 +1,14 @@
 """More labels, levels or classes do no harm, and a map in a few columns is found."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.gaussian_process.kernels import Matern
 
 from ssmtl_jax.adaptive import additive
+from ssmtl_jax.adaptive.members import screens
 from ssmtl_jax.estimators import AdaptiveMTLClassifier, AdaptiveMTLRegressor
 
 
@@ -28,6 +31,21 @@ def test_a_map_in_two_of_five_columns_is_found():
     kriged = covariance[250:, :250] @ np.linalg.solve(noisy, y[:250])
     assert model.candidates_[0]["features"] == "surface"
     assert np.std(model.predict(X[250:]) - field[250:]) < 1.1 * np.std(kriged - field[250:])
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_surface_needs_two_columns_that_keep_their_own_scales(count):
+    rng = np.random.default_rng(0)
+    places = rng.normal(size=(400, 2))
+    errors = np.sin(3 * places[:, 0]) * np.sin(3 * places[:, 1])
+    residuals = screens.Residuals(errors, 0 * errors, np.ones(400) / 8, np.ones(400) / 8, places)
+    rows, sources = additive.from_features(places, np.zeros(400, int), 1)
+    labels = additive.Labels(rows, errors, np.ones(400), np.zeros(400))
+    fitted = additive.init(labels, sources, additive.Gaussian()).covariance
+    assert screens.surface_inputs(residuals, fitted) == ()
+    sources = dataclasses.replace(sources, features=sources.features | {"values": np.arange(count)})
+    found = screens.surface_inputs(residuals, dataclasses.replace(fitted, sources=sources))
+    assert found == ((0, 1) if count == 2 else ())
 
 
 @pytest.mark.slow

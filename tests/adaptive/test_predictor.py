@@ -55,6 +55,7 @@ def shifted_tasks():
     return AdaptiveMTLRegressor().fit(X[task < 4], y[task < 4], task[task < 4]), X, task
 
 
+@pytest.mark.slow
 def test_x_is_the_columns_and_many_rows_or_one_give_the_same():
     model, X, task = shifted_tasks()
     (x, position), p = model.encode(X, task), model.predictor()

@@ -90,6 +90,7 @@ def test_a_task_in_other_units_harms_no_task(units, model):
     assert error(predicted, FIRST) < 0.4
 
 
+@pytest.mark.slow
 def test_a_task_with_four_times_the_noise_gets_wider_intervals():
     found = []
     for seed in range(6):

@@ -137,6 +137,7 @@ def test_censored_labels_are_scored_by_their_order():
         task_scorer("neg_root_mean_squared_error")(*given)
 
 
+@pytest.mark.slow
 def test_a_censored_fit_agrees_with_maximum_likelihood():
     design, seen = np.c_[np.ones(900), X, np.eye(5)[TASK, 1:]], LIVES < LOOKED
 

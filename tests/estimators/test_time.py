@@ -128,6 +128,7 @@ def test_the_kernels_are_those_of_simulated_paths():
     assert_allclose(temporal.Bend()(features, features), np.cov(bends[:, ::40].T), atol=0.07)
 
 
+@pytest.mark.slow
 def test_update_learns_a_level_and_a_task_that_only_the_future_had():
     table = TABLE.assign(offer=np.where((DAY >= 49) & (DAY % 2 == 0), "sale", "none"))
     table["shop"], y = np.where((SHOP == 3) & IS_FUTURE, 4, SHOP), Y + 20 * (table.offer == "sale")

@@ -69,6 +69,7 @@ def test_unlabeled_rows_that_come_in_batches_give_the_manifold():
     assert model.score(X, truth) > 0.9
 
 
+@pytest.mark.slow
 def test_an_update_that_brings_no_new_row_keeps_the_features():
     X, y = np.c_[VALUE, LEVEL], np.where(IS_LABELED, VALUE + EFFECT, np.nan)
     model = AdaptiveMTLRegressor().fit(X, y)

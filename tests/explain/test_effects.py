@@ -52,6 +52,19 @@ def test_importances_put_the_true_columns_first(fitted):
     assert table.low["line"] < 6 < table.high["line"]
 
 
+def test_an_importance_is_the_deviation_of_predictions_as_a_column_is_shuffled(fitted):
+    X, model, _ = fitted
+    table, rng = (
+        pd.DataFrame(explain.importances(model, 3)).set_index("column"),
+        np.random.default_rng(1),
+    )
+    rows = X[:250].sample(1500, replace=True, random_state=0)
+    before = model.predict(rows)
+    for name in CURVES:
+        after = model.predict(rows.assign(**{name: rng.permutation(rows[name].to_numpy())}))
+        assert_allclose(table.estimate[name], np.sqrt(np.mean((after - before) ** 2) / 2), rtol=0.1)
+
+
 def test_the_parts_of_a_prediction_sum_to_it(fitted):
     X, model, levels = fitted
     for row in (X.iloc[[700]], X.iloc[[3]].assign(site=99, kind="unseen", line=np.nan)):

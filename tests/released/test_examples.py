@@ -9,12 +9,15 @@ from tests.marks import slow_among
 from tests.test_docs import PAGES, examples
 
 FILES = sorted(Path(__file__).with_name("examples").glob("*/*.txt"))
-LONGEST = Path(__file__).with_name("examples") / "a22bc79/jax.txt"
+LONGEST = [
+    Path(__file__).with_name("examples") / f"{name}.txt"
+    for name in ("a22bc79/jax", "2381fd0/guide")
+]
 TODAY = ["\n".join(examples(page)) for page in PAGES]
 
 
 @pytest.mark.parametrize(
-    "file", slow_among(FILES, LONGEST), ids=lambda file: f"{file.parent.name}-{file.stem}"
+    "file", slow_among(FILES, *LONGEST), ids=lambda file: f"{file.parent.name}-{file.stem}"
 )
 def test_a_released_example_runs(file, tmp_path, monkeypatch):
     program = file.read_text(encoding="utf-8")

@@ -137,10 +137,12 @@ def parts(kinds: ColumnKinds, apart: Int[Array, " apart"]) -> Int[Array, " featu
     return part[kinds.owners]
 
 
-def _differences(first: Table, second: Table) -> tuple[Positions, Positions]:
-    """The rows and the features in which they are unlike. Two blanks are alike."""
-    if is_sparse(first):
-        return (first != second).nonzero()
+def _differences(first: Table, second: Table) -> tuple[Positions, ...]:
+    """The rows and the features in which they may be unlike."""
+    if is_sparse(first) or is_sparse(second):
+        from scipy import sparse
+
+        return (sparse.csr_array(first) != sparse.csr_array(second)).nonzero()
     return np.nonzero((first != second) & ~(np.isnan(first) & np.isnan(second)))
 
 

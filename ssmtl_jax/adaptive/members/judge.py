@@ -109,11 +109,11 @@ class Judge:
         )
         y, group = labeled.label_matrix[first.row, first.output], first.task * labeled.num_outputs
         given = y, first.weights, group + first.output
-        ranked, squared = (
-            stacking.ranked_score(quantiles, *given),
-            stacking.squared_score(means, *given),
-        )
-        return lambda draws: ranked(draws) + self.scores_means * squared(draws)
+        ranked = stacking.ranked_score(quantiles, *given)
+        if not self.scores_means:
+            return ranked
+        squared = stacking.squared_score(means, *given)
+        return lambda draws: ranked(draws) + squared(draws)
 
     def verdict(self, kept: type) -> tuple[tuple[Weighted, ...], tuple[Candidate, ...]]:
         """The members that have weight, and all that were compared, the heaviest first.

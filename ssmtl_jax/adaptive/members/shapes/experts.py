@@ -64,8 +64,8 @@ class Experts:
         return cls(graph, x, labels, weights, links, green.astype(float))
 
     def subset(self, kept: Mask) -> Self:
-        by_label = self.x, self.labels, self.weights, self.links
-        return type(self)(self.graph, *(own[kept] for own in by_label), self.green[:, kept])
+        by_label = {name: getattr(self, name)[kept] for name in ("x", "labels", "weights", "links")}
+        return dataclasses.replace(self, green=self.green[:, kept], **by_label)
 
     @functools.cached_property
     def classes(self) -> Int[Array, " classes"]:
