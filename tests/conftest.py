@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import pytest
 from hypothesis import settings
 
-from ssmtl_jax._core import compiling, devices
-from ssmtl_jax._core.compiling import cpu_options, make_room
+from ssmtl_jax._core import devices
+from ssmtl_jax._core.compiling import make_room
 from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.datasets import data_dir
 
@@ -27,8 +27,6 @@ def pytest_configure(config):
         if jax.__version_info__ < (0, 11):
             flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
             os.environ.setdefault("XLA_FLAGS", flags)
-        # The kernel's tiles, which run very often, keep their own options.
-        compiling.cpu_options = lambda own: cpu_options(() if jax.config.read(UNOPTIMIZED) else own)
         # Tracing makes many short-lived objects, and lowering records where each step came from.
         gc.set_threshold(100_000, 20, 100)
         jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -65,8 +63,9 @@ def float64():
 
 
 @pytest.fixture
-def compilations():
-    """A list that gains an entry whenever XLA compiles."""
+def compilations(monkeypatch):
+    """A list that gains an entry whenever XLA compiles. No program is forgotten meanwhile."""
+    monkeypatch.setattr(jax, "clear_caches", lambda: None)
     seen = []
 
     def listen(event, duration, **details):

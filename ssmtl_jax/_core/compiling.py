@@ -53,7 +53,8 @@ def lean_jit(
 
     @functools.wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
-        known = None if is_traced(arguments, named, jax.device_put(0)) else cpu_options(options)
+        chosen = () if jax.config.read("jax_disable_most_optimizations") else options
+        known = None if is_traced(arguments, named, jax.device_put(0)) else cpu_options(chosen)
         return (lean(tuple(known.items())) if known else plain)(*arguments, **named)
 
     return call

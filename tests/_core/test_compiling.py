@@ -7,14 +7,14 @@ from numpy.testing import assert_allclose
 from ssmtl_jax._core import compiling
 
 
-def test_an_option_that_xla_has_dropped_is_left_out(optimized, host):
+def test_an_option_that_xla_has_dropped_is_left_out(host):
     options = (*compiling.BRIEF, ("xla_no_such_option", True))
     found = compiling.cpu_options(options)
     assert found["xla_backend_optimization_level"] == 0
     assert "xla_no_such_option" not in found
 
 
-def test_an_accelerator_gets_no_options(optimized, accelerator):
+def test_an_accelerator_gets_no_options(accelerator):
     assert compiling.cpu_options(compiling.LEAN) is None
 
 

@@ -11,7 +11,7 @@ from tests.test_docs import PAGES, examples
 FILES = sorted(Path(__file__).with_name("examples").glob("*/*.txt"))
 LONGEST = [
     Path(__file__).with_name("examples") / f"{name}.txt"
-    for name in ("a22bc79/jax", "2381fd0/guide")
+    for name in ("a22bc79/jax", "a22bc79/guide", "2381fd0/guide")
 ]
 TODAY = ["\n".join(examples(page)) for page in PAGES]
 

@@ -14,10 +14,7 @@ from ssmtl_jax.adaptive.members.calibration import fit_calibration
 from ssmtl_jax.adaptive.members.folds import Folds
 from ssmtl_jax.adaptive.members.predictive import Predictive, expectation
 from ssmtl_jax.adaptive.members.trees.forest import Outputs
-from ssmtl_jax.adaptive.members.trees.growers import (
-    Grower,
-    Sample,
-)
+from ssmtl_jax.adaptive.members.trees.growers import Grower, Sample
 from ssmtl_jax.adaptive.members.trees.levels import LevelMeans
 from ssmtl_jax.adaptive.members.trees.posterior import Doubt, Link
 
