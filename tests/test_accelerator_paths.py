@@ -99,6 +99,7 @@ def test_small_fits_and_their_rounds_stay_on_the_host(compilations, sent_to_acce
     assert not [name for name in sent_to_accelerator if not re.search("threefry|convert", name)]
 
 
+@pytest.mark.slow
 def test_a_large_posterior_goes_to_the_accelerator(sent_to_accelerator, monkeypatch):
     rng = np.random.default_rng(0)
     X, task = rng.normal(size=(150, 3)), np.arange(150) % 3

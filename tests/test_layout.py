@@ -20,6 +20,7 @@ def test_few_modules_lie_loose():
     assert len(list(Path(sj.__file__).parent.glob("*.py"))) <= 8
 
 
+@pytest.mark.slow
 def test_only_loading_imports_what_old_files_need(tmp_path):
     program = (
         "import sys, pickle, ssmtl_jax as sj; from ssmtl_jax import estimators, explain;"

@@ -268,9 +268,7 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", slow_among(FAMILIES, *sorted(FAMILIES.keys() - {"censored", "bernoulli"}))
-)
+@pytest.mark.parametrize("name", slow_among(FAMILIES, *sorted(FAMILIES.keys() - {"bernoulli"})))
 def test_each_family_agrees_with_nuts(name):
     family, y, log_likelihood = FAMILIES[name]
     labels, sources = problem(y)

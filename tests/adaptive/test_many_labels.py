@@ -20,6 +20,7 @@ def test_a_fine_measurement_is_no_panels_time_though_its_name_and_values_allow_i
     assert model.column_kinds_ == {"minutes": "number", "day": "time"}
 
 
+@pytest.mark.slow
 def test_a_map_in_two_of_five_columns_is_found():
     rng = np.random.default_rng(3)
     places = rng.random((600, 2))

@@ -44,6 +44,7 @@ def test_triangles_agree_with_dense_algebra(place, float64):
     assert np.isnan(triangles.inverse_factors(place(-matrices))).any(axis=(1, 2)).all()
 
 
+@pytest.mark.slow
 def test_more_labels_compile_no_kernel_again(compilations, host):
     rng = np.random.default_rng(0)
     X, task = rng.normal(size=(700, 3)), np.arange(700) % 4

@@ -50,6 +50,7 @@ def test_a_periodic_term_learns_its_period_and_carries_the_season_on(tmp_path):
         sj.save(model, tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_terms_may_be_the_whole_model_in_any_units_and_with_blanks():
     table = TABLE.assign(dose=(1000 * TABLE.dose).where(np.arange(240) % 40 > 0))
     terms = [Term(additive.Constant(), columns=[]), Term(own.Smooth(300.0), columns="dose")]
@@ -112,6 +113,7 @@ def test_the_pure_functions_drop_no_term_in_silence(usual):
         additive.init(labels, sources, additive.Gaussian(), config)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("centre", "scale"),
     [
@@ -174,6 +176,7 @@ def test_a_label_of_two_parts():
         regress(share, target=own.Binomial())
 
 
+@pytest.mark.slow
 def test_the_classifier_takes_a_family():
     truth = np.where(SIGNAL + NOISE / 4 > 0.3, "yes", "no")
     model = AdaptiveMTLClassifier(task_column="site", family=own.Probit())

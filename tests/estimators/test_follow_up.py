@@ -18,6 +18,7 @@ from ssmtl_jax import notam2, plots
 from ssmtl_jax.estimators import NOTAM2Classifier, NOTAM2Regressor, SSMTLClassifier
 from ssmtl_jax.notam2.modelling.link_prior import link_prior
 from tests import problems
+from tests.marks import slow
 from tests.notam2 import oracle
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -47,6 +48,7 @@ def model(optimized):
     return NOTAM2Regressor(VIEWS, task_column="site", **SHORT).fit(TABLE, Y)
 
 
+@pytest.mark.slow
 def test_a_task_with_no_label_takes_the_rule_that_the_others_share(model):
     errors = (model.predict(TABLE) - SIGNAL)[TABLE.site == 4]
     assert errors.std() < 0.1 * SIGNAL.std()
@@ -84,7 +86,7 @@ def test_arviz_gets_each_labels_likelihood_and_the_papers_quantities(model, tmp_
     assert_array_equal(model.view_correlations_.diagonal(), 1)
 
 
-@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("binary", [*slow(False), True])
 def test_a_row_forms_likelihood_is_the_dense_gaussians_conditional(binary):
     from ssmtl_jax.notam2.modelling.model import label_log_likelihoods
 
@@ -104,7 +106,9 @@ def test_a_row_forms_likelihood_is_the_dense_gaussians_conditional(binary):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"spike_probability": 0.2, "alpha_prior": (6, 2)}], ids=["default", "own"]
+    "settings",
+    [{}, *slow({"spike_probability": 0.2, "alpha_prior": (6, 2)})],
+    ids=["default", "own"],
 )
 def test_links_are_even_under_the_prior(model, settings, optimized):
     design = oracle.tiny(atoms="isotropic", mode="graph", **settings).design

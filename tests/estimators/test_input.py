@@ -116,6 +116,7 @@ def test_score_averages_over_tasks_and_skips_unlabeled_rows():
     )
 
 
+@pytest.mark.slow
 def test_a_wide_table_warns_of_a_vanishing_basis_and_a_mixed_walk():
     x, y, task, _ = problems.table(sizes=(500,), width=60)
     with pytest.warns(UserWarning, match='kernel_width="median" or basis="linear"'):

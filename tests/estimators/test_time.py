@@ -45,6 +45,7 @@ def test_it_does_not_matter_whether_the_future_was_in_the_fit(model):
     assert_allclose(past.predict_interval(TABLE), model.predict_interval(TABLE), atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_mistyped_date_does_no_harm():
     table = TABLE.assign(
         date=TABLE.date.mask(np.arange(len(DAY)) == 10, pd.Timestamp("1924-01-11"))
@@ -53,6 +54,7 @@ def test_a_mistyped_date_does_no_harm():
     assert np.abs(found - TRUTH)[IS_FUTURE].mean() < 1.2
 
 
+@pytest.mark.slow
 def test_the_trend_and_the_season_are_shown_apart(model):
     week = explain.effect(model, TABLE, "date", part="week")
     assert week["value"].tolist() == ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]

@@ -83,6 +83,7 @@ def test_a_model_without_views_has_no_weights_for_them():
     assert not hasattr(AdaptiveMTLRegressor(), "view_weights_")
 
 
+@pytest.mark.slow
 def test_each_feature_of_a_view_with_a_manifold_belongs_to_that_view():
     rng = np.random.default_rng(0)
     clumps = 3 * rng.normal(size=(3, 80))[np.arange(150) % 3] + rng.normal(size=(150, 80))

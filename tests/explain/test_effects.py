@@ -65,6 +65,7 @@ def test_an_importance_is_the_deviation_of_predictions_as_a_column_is_shuffled(f
         assert_allclose(table.estimate[name], np.sqrt(np.mean((after - before) ** 2) / 2), rtol=0.1)
 
 
+@pytest.mark.slow
 def test_the_parts_of_a_prediction_sum_to_it(fitted):
     X, model, levels = fitted
     for row in (X.iloc[[700]], X.iloc[[3]].assign(site=99, kind="unseen", line=np.nan)):

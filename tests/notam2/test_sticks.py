@@ -9,11 +9,11 @@ from ssmtl_jax.notam2.modelling import sticks
 PAIR = {(v + 1, w + 1): n for n, (w, v) in enumerate(zip(*np.tril_indices(4), strict=True))}
 
 
-@pytest.mark.parametrize(
-    ("alpha", "count"),
-    [(1.0, 40_000), *(pytest.param(a, 400_000, marks=pytest.mark.slow) for a in (0.1, 1.0, 3.0))],
-)
-def test_tie_frequencies(alpha, count, optimized):
+@pytest.mark.parametrize("alpha", [0.1, 1.0, 3.0])
+@pytest.mark.slow
+def test_tie_frequencies(alpha, optimized):
+    count = 400_000
+
     def draw(key):
         stick_key, choice_key = jax.random.split(key)
         xi = jax.random.exponential(stick_key, (4, 159))
@@ -45,6 +45,7 @@ def test_float32_weights_sum_to_one_with_finite_gradients(alpha):
     assert np.isfinite(jax.grad(lambda xi: sticks.log_weights(alpha, xi).sum())(xi)).all()
 
 
+@pytest.mark.slow
 def test_resampling_leaves_the_prior_as_it_is():
     def one(key):
         keys = jax.random.split(key, 4)

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import ssmtl_jax as sj
+from tests.marks import slow
 from tests.released import format_1
 
 FOLDER = Path(__file__).with_name("050e196")
@@ -65,7 +66,7 @@ def test_a_pickled_pipeline_with_its_folds_and_scorer():
 
 
 @pytest.mark.parametrize(
-    "file", ["few-adaptive.ssmtl", "classes-adaptive.pickle", "words-adaptive.ssmtl"]
+    "file", ["few-adaptive.ssmtl", "classes-adaptive.pickle", *slow("words-adaptive.ssmtl")]
 )
 def test_labelling_goes_on_after_loading(file, tmp_path):
     model, X, y, task = read(file)
