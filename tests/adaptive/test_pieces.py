@@ -60,9 +60,11 @@ def test_more_labels_compile_no_kernel_again(compilations, host):
 def test_other_sizes_of_label_matrix_or_of_groups_compile_nothing(compilations, host):
     rng = np.random.default_rng(0)
     X, task = rng.normal(size=(700, 3)), np.arange(700) % 4
+    # Without noise, rounding would decide whether a surface is tried, which is one more kernel.
+    noisy = X[:, :2] + rng.normal(size=(700, 2))
     for rows, labeled in ((400, 45), (700, 55), (550, 100)):
         compilations.clear()
-        y = np.where(np.arange(rows)[:, None] < labeled, X[:rows, :2], np.nan)
+        y = np.where(np.arange(rows)[:, None] < labeled, noisy[:rows], np.nan)
         model = AdaptiveMTLRegressor().fit(X[:rows], y, task[:rows])
         explain.group_means(model, X[:rows], y, task[:rows], output=0, count=20)
         # How many loadings the outputs have goes by their labels, and is at most eight.
