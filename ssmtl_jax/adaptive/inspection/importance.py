@@ -78,7 +78,7 @@ class Swaps:
             return self._changes[apart.index(column)]
         return self._predicted(np.array([column]))[0]
 
-    def swapped(self, apart: Positions, pair: Positions, place: Positions) -> Tasks:
+    def swapped(self, apart: Int[Array, " apart"], pair: Positions, place: Positions) -> Tasks:
         """Those pairs' rows, each changed in the column at its `place` in `apart`.
 
         The place after the last stands for all other columns, and -1 for none.
@@ -92,7 +92,7 @@ class Swaps:
         return _linear_changes(self.model, self.kinds, self.base.features, self.donors)
 
     @functools.cached_property
-    def _apart_and_rest(self) -> tuple[Positions, Positions]:
+    def _apart_and_rest(self) -> tuple[Int[Array, " apart"], Int[Array, " rest"]]:
         kinds = self.kinds
         numbers = kinds.numbers[np.argsort(-self._usefulness[kinds.numbers], kind="stable")]
         special = [j for j, kind in kinds.special.items() if not isinstance(kind, Ignored)]
@@ -102,7 +102,7 @@ class Swaps:
     def _changes(self) -> list[Changes]:
         return self._predicted(self._apart_and_rest[0], has_rest=True)
 
-    def _predicted(self, apart: Positions, has_rest: bool = False) -> list[Changes]:
+    def _predicted(self, apart: Int[Array, " apart"], has_rest: bool = False) -> list[Changes]:
         """A pair whose values are equal changes nothing, so is not predicted."""
         part, num_pairs = parts(self.kinds, apart), self.base.num_rows
         pair, feature = _differences(self.base.features, self.donors)
