@@ -137,7 +137,7 @@ def parts(kinds: ColumnKinds, apart: Int[Array, " apart"]) -> Int[Array, " featu
     return part[kinds.owners]
 
 
-def _differences(first: Table, second: Table) -> tuple[Positions, ...]:
+def _differences(first: Table, second: Table) -> tuple[Int[Array, " entries"], ...]:
     """The rows and the features in which they may be unlike."""
     if is_sparse(first) or is_sparse(second):
         from scipy import sparse
