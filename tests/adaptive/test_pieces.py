@@ -71,6 +71,7 @@ def test_other_sizes_of_label_matrix_or_of_groups_compile_nothing(compilations, 
         assert rows == 400 or len(compilations) <= 3 * (labeled == 100), compilations
 
 
+@pytest.mark.slow
 def test_a_label_matrix_in_pieces_equals_one_program(float64, host):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(70, 2)), rng.normal(size=(70, 3))

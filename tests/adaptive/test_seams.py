@@ -151,6 +151,7 @@ def test_a_built_in_family_draws_what_its_density_says(family):
     assert_allclose(counts / 20_000, chances, atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_second_latent_value_learns_the_noise():
     spread = np.where(TABLE.dose > 0, 5.0, 0.5)
     y = 40 + 10 * SIGNAL + spread * NOISE

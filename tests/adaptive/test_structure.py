@@ -96,6 +96,7 @@ def test_the_iterative_posterior_is_the_exact_one(widths):
     assert_allclose(joint[0, :12, :12], wanted[:12, :12], atol=0.03)
 
 
+@pytest.mark.slow
 def test_settling_finds_the_scales_that_maximize_the_exact_evidence():
     rng = np.random.default_rng(3)
     task, group = rng.integers(40, size=(2, 400))

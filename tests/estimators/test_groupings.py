@@ -34,6 +34,7 @@ def model():
     return fit()
 
 
+@pytest.mark.slow
 def test_an_unseen_school_is_predicted_from_its_district_raters_and_budget(model):
     new = TABLE[~IS_FITTED]
     assert np.sqrt(np.mean((model.predict(new) - SIGNAL[~IS_FITTED]) ** 2)) < 0.35

@@ -164,6 +164,7 @@ def test_a_family_of_the_users_own_with_a_progress_bar(tmp_path, capsys):
         sj.save(model, tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_counts_with_an_exposure():
     years = np.random.default_rng(2).uniform(0.2, 20, ROWS)
     table, counts = (

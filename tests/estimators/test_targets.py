@@ -152,6 +152,7 @@ def test_a_censored_fit_agrees_with_maximum_likelihood():
     assert np.abs(found - wanted).mean() < 0.03
 
 
+@pytest.mark.slow
 def test_values_below_a_detection_limit_or_between_two_ends():
     y = F + NOISE / 2
     ends = np.where((y < 0)[:, None], [-np.inf, 0], np.c_[np.floor(y), np.floor(y) + 1])

@@ -37,6 +37,7 @@ COLUMNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     slow_among(COLUMNS, *sorted(COLUMNS.keys() - {"a new level", "blank, then levels"})),

@@ -80,6 +80,7 @@ def test_the_numpy_baseline_finds_the_same_mode():
     assert_allclose(weights, sj.fit(problems.likelihood(), sj.SoftDP()).params, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_the_simulated_tasks_fall_into_their_groups(tmp_path):
     run = protocol.run(
         make_six_tasks(), [20], 5, tmp_path, protocol.Settings(), [protocol.PROPOSED]

@@ -107,6 +107,7 @@ def test_weights_are_drawn_from_their_exact_posterior(form, atoms):
     )
 
 
+@pytest.mark.slow
 def test_label_space_predicts_and_leaves_out_as_a_dense_gaussian_does(float64):
     problem = oracle.tiny(True, "row", atoms="isotropic")
     design, sites = problem.design, linked_sites(problem.design)

@@ -32,6 +32,7 @@ def test_densities_and_responsibilities_match_the_equations(seed):
         assert_allclose(joint.log_density(theta), wanted)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 999), st.floats(0.01, 5))
 def test_the_quadratic_bound_lies_below_each_prior(seed, reach):
     rng = np.random.default_rng(seed)
