@@ -10,6 +10,7 @@ from ssmtl_jax._core.arrays import pad_to
 from ssmtl_jax._core.compiling import make_room
 from ssmtl_jax._core.shapes import Mask, TaskMatrix
 from ssmtl_jax.adaptive.additive.prior.covariance import Covariance, typical_covariance
+from ssmtl_jax.adaptive.held import HeldPosterior
 from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.inputs.training import TrainingSet
 from ssmtl_jax.adaptive.members.base import Candidate, Weighted
@@ -80,6 +81,15 @@ class AdaptiveModel:
         # It is kept, so must hold no tracer if it is first asked for within a user's `jit`.
         with jax.core.eval_context():
             return self.predictor_given(True)
+
+    @functools.cached_property
+    def predictor_of_one_row(self) -> Predictor:
+        """It gives only `mixture`, on the host."""
+        components = tuple(
+            dataclasses.replace(own, posterior=HeldPosterior(own.posterior))  # type: ignore[arg-type]
+            for own in self.predictor.components
+        )
+        return dataclasses.replace(self.predictor, components=components)
 
     def predictor_given(self, shown: Mask | bool) -> Predictor:
         """The same from the labels that are `shown`, with the hyperparameters that all gave."""

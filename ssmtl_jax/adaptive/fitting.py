@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ssmtl_jax._core.progress import showing_progress
 from ssmtl_jax._core.shapes import Key
 from ssmtl_jax.adaptive.additions import with_additions
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate, with_fitted_classes
@@ -31,7 +32,8 @@ def fit(key: Key, tasks: Tasks, *, progress: bool = False) -> AdaptiveModel:
         >>> sj.adaptive.predict(model, tasks).probabilities.argmax(axis=1).tolist()
         [0, 1, 0, 1]
     """
-    return learn(_gather_classes(key, tasks), progress)
+    with showing_progress(progress):
+        return learn(_gather_classes(key, tasks))
 
 
 def init(key: Key, tasks: Tasks) -> AdaptiveModel:
@@ -57,13 +59,13 @@ def gather(
     return TrainingSet(recipe, prepared, Ledger.of_table(tasks, kinds.width))
 
 
-def learn(training: TrainingSet, progress: bool = False) -> AdaptiveModel:
+def learn(training: TrainingSet) -> AdaptiveModel:
     if not training.is_learnable:
         return AdaptiveModel(training)
     problems = [Problem.of(training, targets) for targets in training.possible_targets()]
     recipe, has_one_output = training.recipe, training.labeled.outputs is None
     may_vary = recipe.target == "real" and recipe.family is None and has_one_output
-    members, candidates = fit_members(problems, progress, may_vary)
+    members, candidates = fit_members(problems, may_vary)
     return AdaptiveModel(training, members, candidates, np.zeros(training.num_labels, bool))
 
 
@@ -95,7 +97,8 @@ def update(
     is_table = mode == "auto" and earlier.labeled.num_rows > 0 and ledger.seen.is_table(given)
     prepared = earlier.prepared.after(given, is_new, ledger.rows, is_table)
     training = TrainingSet(earlier.recipe, prepared, ledger)
-    return with_additions(model, training) or learn(training, progress)
+    with showing_progress(progress):
+        return with_additions(model, training) or learn(training)
 
 
 def known_classes(model: AdaptiveModel, tasks: Tasks, unlabeled: Any) -> Any:

@@ -10,6 +10,7 @@ from jaxtyping import Shaped
 from scipy.special import expit, ndtri
 
 from ssmtl_jax import adaptive
+from ssmtl_jax._core.progress import shows_progress
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.adaptive import additive, fitting
@@ -178,6 +179,7 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
             late = {"label_distributions_": self.label_distributions_}
         return {name: v for name, v in vars(self).items() if name != "_last_rows"} | late
 
+    @shows_progress
     def _probabilities(self, tasks: Tasks) -> Any:
         if len(self.classes_) == 1:
             warn(f"All labels so far are {self.classes_.item(0)!r}, so each row gets that.")

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import adaptive
 from ssmtl_jax._core.arrays import is_sparse
+from ssmtl_jax._core.progress import shows_progress
 from ssmtl_jax._core.shapes import Array, Positions
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.adaptive import additive, fitting
@@ -56,6 +57,7 @@ class AdaptiveEstimator(AnyTableEstimator):
     _takes_groupings = True
     _takes_label_matrices = True
 
+    @shows_progress
     def fit(
         self,
         X: Any,
@@ -86,7 +88,7 @@ class AdaptiveEstimator(AnyTableEstimator):
             training = fitting.gather(
                 self._key(), tasks, self.table_kinds_.among_features(), recipe, views
             )
-            return self._keep(fitting.learn(training, self.progress), tasks)
+            return self._keep(fitting.learn(training), tasks)
 
     def update(
         self,
@@ -119,6 +121,7 @@ class AdaptiveEstimator(AnyTableEstimator):
             model = adaptive.update(model, tasks, mode=mode, progress=self.progress)
             return self._keep(model, tasks)
 
+    @shows_progress
     def suggest(
         self,
         X: Any,
@@ -181,6 +184,7 @@ class AdaptiveEstimator(AnyTableEstimator):
         check_is_fitted(self)
         return self.model_.predictor
 
+    @shows_progress
     def _draw_labels(self, X: Any, task: Any, count: int, random_state: Any) -> Array:
         """(rows, outputs, count)."""
         check_count("count", count, 1, _MOST_DRAWS)

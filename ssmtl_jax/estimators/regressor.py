@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import adaptive
+from ssmtl_jax._core.progress import shows_progress
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax.adaptive import additive
@@ -65,6 +66,7 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
         tags.target_tags.positive_only = self.target in ("count", "positive", "often_zero", "share")
         return tags
 
+    @shows_progress
     def predict(self, X: Any, task: Any = None) -> Float[Array, "rows ..."]:
         """The predictive mean. With a label matrix, each method's second axis is the outputs."""
         tasks = self._read_query(X, task)
@@ -76,6 +78,7 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
         """A central interval for a new target, noise included."""
         return self.predict_quantiles(X, task, read_tails(level))
 
+    @shows_progress
     def predict_quantiles(
         self, X: Any, task: Any = None, quantiles: Any = (0.1, 0.5, 0.9)
     ) -> Float[Array, "rows ... quantiles"]:
@@ -86,6 +89,7 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
         tasks = self._read_query(X, task)
         return self._as_fitted(quantiles_of(Query(self.model_, tasks), levels))
 
+    @shows_progress
     def predict_survival(
         self, X: Any, task: Any = None, *, times: Any
     ) -> Float[Array, "rows ... times"]:

@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 
 from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import group_rows, host_rng
+from ssmtl_jax._core.progress import shows_progress, tracked
 from ssmtl_jax._core.shapes import Column, Mask, Positions
 from ssmtl_jax.adaptive.ensemble import with_fitted_classes
 from ssmtl_jax.adaptive.inputs.likelihoods import LIKELIHOODS
@@ -26,6 +27,7 @@ from ssmtl_jax.explain.subject import Subject, read_subject
 _MOST_DRAWS = 10_000
 
 
+@shows_progress
 def group_means(
     model: Any,
     X: Any,
@@ -94,7 +96,9 @@ def group_means(
     if not tasks.has_label[:, number].all() and (selection := find_selection(subject.model, tasks)):
         query = Query(subject.model, tasks, predictor=selection.predictor)
         shifts = selection.shifts(query.tasks, *subject.quantity, count, host_rng(key))
-    populations = draw_populations(query, number, group, key, count, shifts)
+    populations = tracked(
+        draw_populations(query, number, group, key, count, shifts), "drawing", count
+    )
     draws = np.column_stack([of_groups(counted(values)) for values in populations])
     if not (is_finite := np.isfinite(draws).all(axis=1)).all():
         row = np.argmax(~is_finite[group])

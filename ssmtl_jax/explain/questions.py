@@ -33,11 +33,19 @@ class Question:
         labeled = self.subject.model.labeled
         regressor = read_regressor(labeled, grid.feature, grid.kind)
         asked = [regressor, *([] if by is None else [read_regressor(labeled, by.feature, by.kind)])]
-        refit = Refit(self.subject.model, self.background, self.response, asked, [regressor])
+        given = self.subject.model, self.background, self.response
+        refit = Refit(*given, asked, [regressor], self._start)
         # A grouping that is itself asked about keeps its levels.
         is_own = np.array([name == grid.name for name in self.groupings])
         is_own[0] = in_own_task
         return functools.partial(refit.contrast, is_own=is_own, on_link=self.on_link)
+
+    @functools.cached_property
+    def _start(self) -> Refit | None:
+        """A fit that asks nothing. Normal labels have their sites without one."""
+        if self.response.targets.family.is_gaussian:
+            return None
+        return Refit(self.subject.model, self.background, self.response)
 
     @property
     def unit(self) -> str:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from tqdm.auto import tqdm
 
+from ssmtl_jax._core.progress import shows_progress, tracked
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.explain.calculations import effects
@@ -17,6 +17,7 @@ _MOST_COLUMNS = 100
 _MOST_COMPARED = 12  # levels of `by`
 
 
+@shows_progress
 def slopes(
     model: Any,
     X: Any,
@@ -63,7 +64,7 @@ def slopes(
         )
     question, parts = Question(model, subject, tasks, scale), []
     by = None if by is None else read_grid(model, X, tasks, by)
-    for column in tqdm(columns, desc="slopes", disable=not model.progress):
+    for column in tracked(columns, "slopes"):
         grid = read_grid(model, X, tasks, column)
         values = tasks.column(grid.feature)[grid.rows].astype(float)
         if grid.kind.has_levels or not _varies(values):
@@ -82,6 +83,7 @@ def slopes(
     return Table(joined, "Slopes", f"Change in {question.unit} for one more unit")
 
 
+@shows_progress
 def contrasts(
     model: Any,
     X: Any,

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import stats
 
 from ssmtl_jax._core.arrays import group_rows
+from ssmtl_jax._core.progress import shows_progress
 from ssmtl_jax._core.shapes import Column
 from ssmtl_jax._display.table import Table, as_html
 from ssmtl_jax.adaptive import AdaptiveModel
@@ -72,6 +73,7 @@ class Report:
         return found
 
 
+@shows_progress
 def report(
     model: Any, X: Any = None, task: Any = None, *, level: float = 0.9, compare: bool = True
 ) -> Report:
@@ -105,8 +107,7 @@ def report(
     if compare and np.count_nonzero(fitted.labeled.sizes) > 1:
         relations |= {"no sharing": OWN, "pooling": SHARED}
     rivals = {
-        name: scorer.losses(cross_fit(fitted, only, model.progress, is_forward))
-        for name, only in relations.items()
+        name: scorer.losses(cross_fit(fitted, only, is_forward)) for name, only in relations.items()
     }
     flattered = scorer.losses(found.expected)
     losses = scorer.corrected(flattered, rivals["this model"])

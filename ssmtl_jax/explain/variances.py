@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from ssmtl_jax._core.progress import shows_progress, tracked
 from ssmtl_jax._core.shapes import Column
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.adaptive.additive.solvers.components import levels_of
@@ -27,6 +28,7 @@ _MOST_LEVELS = 6  # of a category whose effects may vary by group
 _CLEAR = 2**0.5  # in standard errors: from here on, Akaike's criterion would keep a slope
 
 
+@shows_progress
 def variances(
     model: Any,
     *,
@@ -72,7 +74,7 @@ def variances(
     if len(clear) < len(tested):
         whole = Refit(fitted, background, response, varying=[own for _, own in tested])
     components = _components(model, whole) | _components(model, refit)
-    found = [_spread(*component, score) for component in components.values()]
+    found = [_spread(*own, score) for own in tracked(components.values(), "variances")]
     shares, squares = zip(*found, _noise(refit, score), strict=True)
     latent = refit.solution.equations.matrix.times(refit.solution.mean)
     factor = np.mean(refit.predictions(refit.seen.tasks, latent, 0 * latent, on_link)[1])

@@ -82,7 +82,7 @@ def test_a_label_matrix_in_pieces_equals_one_program(float64, host):
 
     def answers(covariance):
         pulled = pieces.pull_back(covariance, cells, slope + slope.T)
-        return pulled, *pieces.cross_and_variances(covariance, cells, cells)
+        return pulled, pieces.gram(covariance, cells, cells), pieces.diagonal(covariance, cells)
 
     for found, wanted in zip(answers(covariance), jax.jit(answers)(covariance), strict=True):
         assert_allclose(found, wanted, rtol=1e-6, atol=1e-8)

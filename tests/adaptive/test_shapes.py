@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import NearestCentroid
 
 import ssmtl_jax as sj
 from ssmtl_jax import explain
+from ssmtl_jax.adaptive.members import starts
 from ssmtl_jax.adaptive.members.shapes import experts, strengths
 from ssmtl_jax.estimators import AdaptiveMTLClassifier
 from ssmtl_jax.features.neighbour_graph import fit_neighbour_graph
@@ -58,6 +60,15 @@ def test_graph_experts_solve_their_equations(small):
         np.testing.assert_allclose(*directions, atol=2e-3)
 
 
+def test_the_last_expert_is_the_nearest_mean_which_keeps_many_classes_apart():
+    rng, y = np.random.default_rng(0), np.arange(400) % 40
+    x = 4 * rng.normal(size=(40, 3))[y] + 0.3 * rng.normal(size=(400, 3))
+    found = experts.Experts.on(fit_neighbour_graph(x, False), x[:200], y[:200], np.ones(200))
+    guesses = (np.c_[x, np.ones(400)] @ found.opinions().slopes).argmax(axis=2)
+    np.testing.assert_array_equal(guesses[-1], NearestCentroid().fit(x[:200], y[:200]).predict(x))
+    assert np.mean(guesses[-1] == y) > 0.95 > 0.5 > np.mean(guesses[experts.LINEAR] == y)
+
+
 def test_interpolation_is_the_same_traced_and_as_a_matrix(small):
     graph, x, _ = small
     asked, values = x[:9] + 0.3, np.sin(x)
@@ -82,6 +93,18 @@ def test_one_label_a_class_is_accurate_and_knows_it(model):
     known = ~np.isnan(few_labels(1))
     assert accuracy > LogisticRegression().fit(X[known], Y[known]).score(X, Y) + 0.1
     assert abs(chances.max(axis=1).mean() - accuracy) < 0.125
+
+
+def test_one_row_is_predicted_as_among_others(model):
+    np.testing.assert_allclose(model.predict_proba(X[7:8]), model.predict_proba(X)[7:8], atol=1e-4)
+
+
+def test_a_report_fits_again_only_from_the_starts_that_were_kept(model):
+    every = starts.feature_starts(model.model_.training)
+    covariance = model.model_.processes[0][1].covariance
+    (kept,) = starts.nearest_to([covariance], every)
+    assert len(starts.nearest_to([], every)) == len(every) > 1
+    np.testing.assert_allclose(kept.emphasis, covariance.sources.emphasis)
 
 
 def test_new_rows_and_idle_tasks_lose_nothing(model):

@@ -154,11 +154,16 @@ class Waiting(additive.Family):
         return jnp.exp(mean[0] + variance[0] / 2)
 
 
-def test_a_family_of_the_users_own_with_a_progress_bar(tmp_path, capsys):
+def test_a_family_of_the_users_own_with_a_progress_bar(tmp_path, capsys, monkeypatch):
     model = fit(
         truth=np.random.default_rng(5).exponential(np.exp(SIGNAL)), target=Waiting(), progress=True
     )
     assert "14/14" in capsys.readouterr().err
+    monkeypatch.setattr("ssmtl_jax._core.progress._PATIENCE", 0)
+    model.predict(TABLE)
+    assert "predicting" in capsys.readouterr().err
+    model.set_params(progress=False).predict(TABLE)
+    assert not capsys.readouterr().err
     assert error(np.log(pickle.loads(pickle.dumps(model)).predict(TABLE))) < 0.65
     with pytest.raises(TypeError, match="Cannot save a Waiting"):
         sj.save(model, tmp_path / "model")

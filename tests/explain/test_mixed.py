@@ -159,6 +159,21 @@ def test_a_contrast_that_varies_by_subject_has_a_paired_t_tests_interval(seed):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_a_refit_ends_in_one_place_from_either_start(monkeypatch):
+    rng, group = np.random.default_rng(0), np.arange(400) % 20
+    X = rng.normal(size=(400, 2))
+    slopes, levels = rng.normal([[1], [0]], 0.7, (2, 20))[:, group]
+    model = AdaptiveMTLClassifier().fit(
+        X, slopes * X[:, 0] + levels > rng.logistic(size=400), group
+    )
+    from_a_fit = explain.slopes(model, X, task=group, scale="link")
+    monkeypatch.setattr("ssmtl_jax.explain.questions.Question._start", None)
+    afresh = explain.slopes(model, X, task=group, scale="link")
+    for name in ("estimate", "low", "high"):
+        assert_allclose(from_a_fit[name], afresh[name], atol=0.02)
+
+
 def test_levels_come_in_their_natural_order_and_a_plot_names_sixty():
     X, y = _trial(0)
     weeks = np.resize(["week 10", "week 2", "week 2", "week 1"], 120)

@@ -19,6 +19,7 @@ from jaxtyping import Float
 from ssmtl_jax._core import devices
 from ssmtl_jax._core.arrays import flat_vector, full_precision, in_blocks, is_traced, shaped_like
 from ssmtl_jax._core.compiling import BRIEF, BUSY, LEAN, Options, cpu_options, lean_jit
+from ssmtl_jax._core.progress import tracked_if_slow
 from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points, Rows, as_cells, share_a_row
@@ -73,7 +74,7 @@ def piece(
     def call(*arguments: Any, **named: Any) -> Any:
         with devices.on_host():
             results = program(*arguments, **named)
-            return jax.tree.map(np.asarray, results) if in_pieces(results) else results
+            return results if is_traced(results) else jax.tree.map(np.asarray, results)
 
     return call
 
@@ -81,7 +82,9 @@ def piece(
 def repeat(step: Callable[[PyTree], PyTree], count: Any, start: PyTree) -> PyTree:
     if is_traced(start, count, jax.device_put(0)):
         return jax.lax.fori_loop(0, count, lambda _, value: step(value), start)
-    return functools.reduce(lambda value, _: step(value), range(count), start)
+    return functools.reduce(
+        lambda value, _: step(value), tracked_if_slow(range(count), "steps"), start
+    )
 
 
 def with_rows(array: Array, start: Scalar, rows: Array) -> Array:
@@ -95,7 +98,7 @@ def with_rows(array: Array, start: Scalar, rows: Array) -> Array:
 def gram(covariance: Covariance, a: Points, b: Points | None = None) -> Float[Array, "n m"]:
     """K between two sets of points, or within one."""
     other = a if b is None else b
-    if not _has_tiles(covariance, a, other):
+    if not in_pieces(covariance, a, other):
         return _whole_gram(covariance, a, other)
     if isinstance(a, Cells) and isinstance(other, Cells):
         between_rows = gram(covariance, a.rows, None if b is None else other.rows)
@@ -128,7 +131,7 @@ def diagonal(covariance: Covariance, points: Points) -> Column:
 
 def term_grams(covariance: Covariance, rows: Rows) -> Float[Array, "terms n n"]:
     """Each term's kernel within the `rows`, without its scales and relations."""
-    if not _has_tiles(covariance, rows, rows):
+    if not in_pieces(covariance, rows):
         return _whole_term_grams(covariance, rows, rows)
     return _from_tiles(Covariance.term_grams, covariance, rows, None)
 
@@ -146,20 +149,11 @@ def _from_tiles(
     return matrix
 
 
-def cross_and_variances(
-    covariance: Covariance, labeled: Points, asked: Points
-) -> tuple[Float[Array, "labeled asked"], Column]:
-    """K between the two, and its diagonal within the points that are `asked` about."""
-    if not _has_tiles(covariance, labeled, asked):
-        return _cross_and_variances(covariance, labeled, asked)
-    return gram(covariance, labeled, asked), diagonal(covariance, asked)
-
-
 def pull_back(
     covariance: Covariance, points: Points, slope: Float[Array, "n n"]
 ) -> Float[Array, " hyperparameters"]:
     """From a symmetric gradient in K, that in the covariance's learnt fields, as one vector."""
-    if not _has_tiles(covariance, points, points):
+    if not in_pieces(covariance, points):
         return _whole_pull_back(covariance, points, points, slope)
     if isinstance(points, Cells):
         return _pull_back_through_outputs(covariance, points, slope)
@@ -209,23 +203,13 @@ def _gram(covariance: Covariance, a: Points, b: Points) -> Array:
     return covariance(a, b)
 
 
-@piece
-def _cross_and_variances(covariance: Covariance, labeled: Points, asked: Points) -> PyTree:
-    return covariance(labeled, asked), covariance.diagonal(asked)
-
-
 def _pull_back(covariance: Covariance, a: Points, b: Points, slope: Array) -> Array:
     transpose = jax.vjp(lambda values: covariance.with_learnt(values)(a, b), covariance.learnt())[1]
     return flat_vector(transpose(slope))
 
 
-_whole_gram, _whole_pull_back = piece(_gram, BUSY), piece(_pull_back)
-_whole_term_grams = piece(Covariance.term_grams, BUSY)
-
-
-def _has_tiles(covariance: Covariance, a: Points, b: Points) -> bool:
-    """One row is too little to fill a tile."""
-    return in_pieces(covariance, a, b) and len(as_cells(b).rows.task) > 1
+_whole_gram, _whole_pull_back = piece(_gram), piece(_pull_back)
+_whole_term_grams = piece(Covariance.term_grams)
 
 
 def _over_tiles(

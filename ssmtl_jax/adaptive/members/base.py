@@ -79,13 +79,14 @@ class Request(NamedTuple):
         problems: The labels under each likelihood that may suit them.
         may_vary: Whether a fit's residuals may suggest further likelihoods.
         only: The one relation between tasks to keep: `OWN` for no sharing, or `SHARED` for pooling.
+        earlier: The members of a fit to all labels, if only their likes are to be fitted again.
     """
 
     problems: list[Problem]
     folds: Folds
-    progress: bool
     may_vary: bool = False
     only: int | None = None
+    earlier: tuple["Member", ...] = ()
 
 
 class Fit(NamedTuple):

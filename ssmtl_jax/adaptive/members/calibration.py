@@ -69,10 +69,10 @@ def fit_calibration(
         given = labels.without_features(numbers), *(own[:, numbers] for own in held_out)
         return program(family, *given, values.astype(dtype), dtype.type(least))
 
-    (at_start,) = evaluate(np.zeros(3), -np.inf, every)[2]
-    if not labels.weight.any():
-        return Calibration(), at_start
-    least = float(np.median(at_start[labels.weight > 0])) - _WORST_SURPRISE
+    if not labels.weight[some].any():
+        return Calibration(), evaluate(np.zeros(3), -np.inf, every)[2][0]
+    (at_start,) = evaluate(np.zeros(3), -np.inf, some)[2]
+    least = float(np.median(at_start[labels.weight[some] > 0])) - _WORST_SURPRISE
 
     def loss(values: Values) -> tuple[float, Values]:
         value, slope, _ = evaluate(values, least, some)
@@ -81,9 +81,8 @@ def fit_calibration(
     options = {"maxiter": 20, "ftol": 1e-6, "gtol": 0.05}
     bounds = _BOUNDS if may_narrow else [*_BOUNDS[:2], (0, _BOUNDS[2][1])]
     found = optimize.minimize(loss, np.zeros(3), jac=True, bounds=bounds, options=options)
-    if not np.isfinite(found.fun):
-        return Calibration(), at_start
-    return Calibration(*found.x.tolist()), evaluate(found.x, least, every)[2][0]
+    values = found.x if np.isfinite(found.fun) else np.zeros(3)
+    return Calibration(*values.tolist()), evaluate(values, least, every)[2][0]
 
 
 def _log_posterior(

@@ -5,9 +5,9 @@ import math
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm, trange
 
 from ssmtl_jax._core.arrays import padded_numbers
+from ssmtl_jax._core.progress import tracked
 from ssmtl_jax._core.shapes import Mask, Positions
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.learning import steps
@@ -22,7 +22,7 @@ _PREDICTED_AT_ONCE = 2048
 
 
 def learn(
-    problem: Problem, labels: additive.Labels, start: starts.Start, count: int, progress: bool
+    problem: Problem, labels: additive.Labels, start: starts.Start, count: int
 ) -> additive.State:
     """From the first block, which has `count` labels."""
     training, config = problem.training, problem.training.config
@@ -35,8 +35,8 @@ def learn(
     state = dataclasses.replace(state, covariance=start.applied_to(state.covariance))
     for _ in range(1 if problem.targets.has_classes else _MOST_ROUNDS):
         state = steps.restarted(state)
-        for _ in trange(config.num_steps, desc="learning", disable=not progress):
-            state = steps.advance(labels, jax.block_until_ready(state) if progress else state)
+        for _ in tracked(range(config.num_steps), "learning"):
+            state = steps.advance(labels, state)
         if not steps.is_still_climbing(state, count):
             break
     return jax.device_get(state)
@@ -48,7 +48,6 @@ def learn_from_further_blocks(
     first_block: Positions,
     like_labels: LabelRelatedness | None,
     is_usable: Mask,
-    progress: bool,
 ) -> tuple[additive.State, Positions, Sites | None]:
     """Each step sees another block. The more labels the first block left out, the more steps.
 
@@ -65,7 +64,7 @@ def learn_from_further_blocks(
     step_sizes = _BLOCK_RATE * count / max(num_steps, 1) * state.step_sizes
     state = dataclasses.replace(steps.restarted(state), step_sizes=step_sizes)
     numbers = first_block
-    for numbers in tqdm(blocks, desc="learning from all labels", disable=not progress):
+    for numbers in tracked(blocks, "learning from all labels"):
         labels = problem.labels(numbers, like_labels)
         own = first_sites(state.family, labels) if sites is None else sites.take(numbers)
         state = steps.advance(labels, dataclasses.replace(state, labels=labels, sites=own), share)

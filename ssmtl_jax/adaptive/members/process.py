@@ -55,7 +55,8 @@ class GaussianProcess:
     def fits(cls, request: Request, ranked: Callable[[], list[Fit]]) -> Iterator[Fit]:
         """Each likelihood is fitted from the first start, and only the best from the others."""
         training = request.problems[0].training
-        usual, *others = starts.feature_starts(training)
+        earlier = [own.covariance for own in request.earlier if isinstance(own, cls)]
+        usual, *others = starts.nearest_to(earlier, starts.feature_starts(training))
         if request.only is not None:
             usual, *others = (
                 starts.under_one_relation(training, start, request.only)
@@ -103,11 +104,11 @@ class GaussianProcess:
         is_final = self.problem.solver.is_exact and self.family.is_gaussian
         return self._settled(source, 0 if is_final else training.config.settling_sweeps)
 
-    def taught_by_all(self, is_usable: Mask, progress: bool) -> Self:
+    def taught_by_all(self, is_usable: Mask) -> Self:
         """Completed, with hyperparameters from further blocks of the usable labels."""
         assert self.state is not None
         assert self.taught_by is not None
-        given = self.taught_by, self.like_labels, is_usable, progress
+        given = self.taught_by, self.like_labels, is_usable
         state, numbers, sites = learning.learn_from_further_blocks(self.problem, self.state, *given)
         member = self._from_state(self.problem, state, numbers, self.like_labels)
         if sites is None:
@@ -227,7 +228,7 @@ def _fit(request: Request, problem: Problem, start: starts.Start) -> Fit | None:
     """None if it is not finite."""
     numbers = request.folds.numbers
     labels = problem.labels(numbers, start.like_labels)
-    state = learning.learn(problem, labels, start, int(np.sum(numbers >= 0)), request.progress)
+    state = learning.learn(problem, labels, start, int(np.sum(numbers >= 0)))
     if not np.isfinite(evidence := scores.evidence(labels, state)):
         return None
     member = GaussianProcess._from_state(problem, state, numbers, start.like_labels)

@@ -22,10 +22,10 @@ _LEAST_COSTLY_WEIGHT = 0.5  # beside the heaviest, for a fit that needs a large 
 
 def fit_members(
     problems: list[Problem],
-    progress: bool,
     may_vary: bool = False,
     only: int | None = None,
     is_usable: Mask | bool = True,
+    earlier: tuple[Member, ...] = (),
 ) -> tuple[tuple[Weighted, ...], tuple[Candidate, ...]]:
     """The members that have weight, and all that were compared, the heaviest first.
 
@@ -34,17 +34,22 @@ def fit_members(
     """
     judge, dropped = Judge(make_folds(problems[0], is_usable)), list[Candidate]()
     for kind in KINDS:
-        request, earlier = Request(problems, judge.folds, progress, may_vary, only), judge.log_odds
+        if earlier and not any(isinstance(member, kind) for member in earlier):
+            continue
+        request, so_far = (
+            Request(problems, judge.folds, may_vary, only, earlier),
+            judge.log_odds,
+        )
         for fit in kind.fits(request, judge.ranked):
-            judge.enter(fit._replace(log_odds=fit.log_odds + earlier))
+            judge.enter(fit._replace(log_odds=fit.log_odds + so_far))
         if kind is GaussianProcess and not judge.folds.has_all:
-            judge, dropped = _on_all_labels(judge, progress)
+            judge, dropped = _on_all_labels(judge)
     # Only a Gaussian process can say how the tasks relate, so one always stays.
     members, candidates = judge.verdict(kept=GaussianProcess)
     return members, (*candidates, *dropped)
 
 
-def _on_all_labels(first: Judge, progress: bool) -> tuple[Judge, list[Candidate]]:
+def _on_all_labels(first: Judge) -> tuple[Judge, list[Candidate]]:
     """The heavy fits of the first block go on to all labels, and are judged anew there."""
     is_cheap = all(fit.member.problem.solver.is_exact for fit in first.fits)
     is_heavy = first.are_heavy() if is_cheap else first.are_heavy(_LEAST_COSTLY_WEIGHT)
@@ -52,7 +57,7 @@ def _on_all_labels(first: Judge, progress: bool) -> tuple[Judge, list[Candidate]
     judge = Judge(first.folds.for_all_labels(is_cheap), scores_means=True)
     for fit in heavy:
         assert isinstance(fit.member, GaussianProcess)
-        member = fit.member.taught_by_all(judge.folds.is_usable, progress)
+        member = fit.member.taught_by_all(judge.folds.is_usable)
         judge.enter(fit._replace(member=member, held_out=member.held_out(judge.folds)))
     blank = {"weight": 0.0, "loo_log_likelihood": np.nan}
     return judge, [dataclasses.replace(fit.candidate, **blank) for fit in light]  # type: ignore[arg-type]

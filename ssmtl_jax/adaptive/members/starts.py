@@ -14,7 +14,13 @@ from ssmtl_jax._core.compiling import BRIEF
 from ssmtl_jax._core.shapes import Array, Mask
 from ssmtl_jax.adaptive.additive import Matern, Term, pieces
 from ssmtl_jax.adaptive.additive.inputs import COLUMNS, Rows
-from ssmtl_jax.adaptive.additive.prior.covariance import ALIKE, NUM_RELATIONS, SHARED, Covariance
+from ssmtl_jax.adaptive.additive.prior.covariance import (
+    ALIKE,
+    NUM_RELATIONS,
+    OWN,
+    SHARED,
+    Covariance,
+)
 from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.inputs.training import TrainingSet
 from ssmtl_jax.columns.base import BY_COLUMN
@@ -78,6 +84,18 @@ def feature_starts(training: TrainingSet) -> list[Start]:
         log_odds += config.manifold_log_odds
         starts.append(Start(stressing(("manifold",), *config.manifold_factors), log_odds))
     return starts
+
+
+def nearest_to(fitted: list[Covariance], starts: list[Start]) -> list[Start]:
+    """Those from which the `fitted` covariances came, or all if there are none."""
+
+    def origin(covariance: Covariance) -> int:
+        # Going by the labels leaves the tasks' own terms as they started, and a surface comes last.
+        shape = len(covariance.terms), NUM_RELATIONS
+        own = np.broadcast_to(covariance.sources.emphasis, shape)[: len(starts[0].emphasis), OWN]
+        return int(np.argmin([np.abs(np.log(own / one.emphasis[:, OWN])).sum() for one in starts]))
+
+    return [starts[number] for number in sorted({*map(origin, fitted)})] or starts
 
 
 def unit_factor(training: TrainingSet, term: Term) -> float:

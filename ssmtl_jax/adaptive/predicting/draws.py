@@ -11,6 +11,7 @@ from jaxtyping import Float, Int, Shaped
 from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import host_rng
 from ssmtl_jax._core.finite import require_finite
+from ssmtl_jax._core.progress import tracked_if_slow
 from ssmtl_jax._core.shapes import Array, Column, Key, Positions, Scalar
 from ssmtl_jax.adaptive.additive import Family
 from ssmtl_jax.adaptive.additive.families import Latents
@@ -62,7 +63,7 @@ def labels_given_latents(
     count, num_cells, num_latents = latents.shape
     size, place = max(_VALUES_AT_ONCE // num_latents, 1), targets.place(task, output)
     found: list[np.ndarray] = []
-    for start in range(0, count * num_cells, size):
+    for start in tracked_if_slow(range(0, count * num_cells, size), "drawing"):
         draw, cell = np.divmod(np.arange(start, start + size) % (count * num_cells), num_cells)
         given = targets.real_ranks[output[cell]], latents[draw, cell], place[cell].astype(np.int32)
         known = None if parts is None else parts[cell]

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from ssmtl_jax._core.arrays import bucket, group_rows
 from ssmtl_jax._core.finite import require_finite
+from ssmtl_jax._core.progress import tracked_if_slow
 from ssmtl_jax._core.shapes import Array, Positions
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points
 from ssmtl_jax.adaptive.additive.pieces import TILE
@@ -20,7 +21,7 @@ from ssmtl_jax.data.tasks import Tasks
 from ssmtl_jax.features.table import Encoded
 from ssmtl_jax.relations.rows import MAX_FACTORS
 
-_SIZES = (1, TILE, 5 * TILE)  # of a block, in cells. Each is a compilation.
+_SIZES = (TILE, 5 * TILE)  # of a block, in cells. Each is a compilation.
 
 
 class Query:
@@ -87,11 +88,13 @@ class Query:
         self, question: Callable[[Mixture], Array], rows: Positions | None = None
     ) -> Float[Array, "rows outputs ..."]:
         """For all rows, or for those. `question` gives an answer for each cell of a block."""
-        predictor = self.predictor
+        predictor, sizes = self.predictor, [max(size // self.num_outputs, 1) for size in _SIZES]
+        if self.tasks.num_rows == 1 and self._predictor is None:
+            predictor, sizes = self.model.predictor_of_one_row, [1]
         asked = np.arange(self.tasks.num_rows) if rows is None else rows
         (order, run), answers = self._order(self.position[asked]), None
-        sizes = [max(size // self.num_outputs, 1) for size in _SIZES]
-        for block in np.split(order, range(sizes[-1], len(order), sizes[-1])):
+        blocks = np.split(order, range(sizes[-1], len(order), sizes[-1]))
+        for block in tracked_if_slow(blocks, "predicting"):
             size = next(size for size in sizes if size >= len(block))
             values = question(predictor.mixture(*self.encode(asked[block], size), run))
             values = values.reshape(size, self.num_outputs, *values.shape[1:])

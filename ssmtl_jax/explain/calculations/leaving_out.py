@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.stats import norm
 
+from ssmtl_jax._core.progress import tracked_if_slow
 from ssmtl_jax._core.shapes import Array, Column, Mask, Positions
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel
 from ssmtl_jax.adaptive.inputs.likelihoods import LIKELIHOODS
@@ -32,14 +33,15 @@ def leave_out(model: AdaptiveModel, is_forward: bool = False) -> LeftOut:
 
 
 def cross_fit(
-    model: AdaptiveModel, only: int | None = None, progress: bool = False, is_forward: bool = False
+    model: AdaptiveModel, only: int | None = None, is_forward: bool = False
 ) -> Float[Array, "labels k"]:
     """The same expectations, with hyperparameters from the half of the labels that lacks a fold."""
     training = model.training
     problems = {process.problem.targets.name: process.problem for _, process in model.processes}
 
     def taught_by(is_usable: Mask) -> AdaptiveModel:
-        fitted = fit_members([*problems.values()], progress, only=only, is_usable=is_usable)
+        members = tuple(member for member, *_ in model.members)
+        fitted = fit_members([*problems.values()], False, only, is_usable, members)
         return AdaptiveModel(training, *fitted)
 
     if is_forward:
@@ -65,7 +67,7 @@ def _predict(models: list[AdaptiveModel], is_forward: bool, has_quantiles: bool)
     folds = training.forward_folds(FORWARD_FOLDS) if is_forward else folds
     expected = np.zeros((count, max(problem.targets.ranks.shape[1], 1)))
     bounds = np.zeros((count, len(LEVELS) * (has_quantiles and not problem.targets.has_classes)))
-    for fold in np.unique(folds[folds >= 0]):
+    for fold in tracked_if_slow(np.unique(folds[folds >= 0]), "leaving out"):
         is_out, model = folds == fold, models[fold % 2]
         without = model.predictor_given(folds < fold if is_forward else ~is_out)
         rows, place = np.unique(row[is_out], return_inverse=True)

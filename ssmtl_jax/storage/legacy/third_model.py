@@ -97,7 +97,8 @@ def read_model(fields: dict[str, Any]) -> AdaptiveModel:
     rest = 1 - shapes["weight"] if shapes else 1
     members = [_read_process(problem, rest, **own) for own in fields["members"]]
     if shapes:
-        member = ShapeMember(problem, shapes["strengths"], shapes["posterior"])
+        strengths = np.r_[shapes["strengths"], 0]  # It had no expert for the nearest mean.
+        member = ShapeMember(problem, strengths, shapes["posterior"])
         members.append(Weighted(member, shapes["weight"], Calibration()))
     return ThirdModel(training, tuple(members), fields["candidates"])
 

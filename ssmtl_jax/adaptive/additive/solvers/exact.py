@@ -122,7 +122,8 @@ class ExactPosterior(Posterior):
 
 @pieces.whole_or_in_pieces
 def _marginals(posterior: ExactPosterior, rows: Points) -> tuple[ByLatent, ByLatent]:
-    cross, prior = pieces.cross_and_variances(posterior.covariance, posterior.labeled, rows)
+    cross = pieces.gram(posterior.covariance, posterior.labeled, rows)
+    prior = pieces.diagonal(posterior.covariance, rows)
     left = prior - triangles.squared_norms(triangles.products(posterior.whitening, cross))
     mean, xp = project(posterior.duals, cross), namespace(cross)
     return mean, xp.broadcast_to(xp.maximum(left, _least_variance(left)), mean.shape)

@@ -1,8 +1,9 @@
-"""Four ways to carry a few labels over a graph's nodes. Each gives a score for each class.
+"""Five ways to carry a few labels over a graph's nodes. Each gives a score for each class.
 
 Poisson learning is steady from one label a class. Laplace learning follows classes of many clumps,
 given a few more. The discriminant learns the classes' common shape from the unlabeled rows. The
-linear rule trusts neither the graph nor any shape. On the host.
+linear rule trusts neither the graph nor any shape. The nearest class mean holds where that one
+fails: among hundreds of classes, which least squares cannot keep apart. On the host.
 """
 
 import dataclasses
@@ -20,7 +21,8 @@ from ssmtl_jax.features.neighbour_graph import Components, NeighbourGraph, shrun
 Scores = Float[Array, "nodes classes"]
 
 LINEAR = 3
-"""Its place among the experts. After it comes one that only knows the classes' shares."""
+"""Its place among the experts. After it come one that only knows the classes' shares, and the
+nearest mean."""
 
 _REACH = 0.99  # the chance that a walk on the graph takes one more step
 _LABEL_NOISE = 0.1
@@ -89,8 +91,9 @@ class Experts:
         on_graph = poisson, self._laplace(shown, known), self._discriminant(shown, known, poisson)
         linear, shares = self._linear(shown, known), np.zeros((self.x.shape[1] + 1, known.shape[1]))
         shares[-1] = np.log(known.sum(axis=0) / known.sum(axis=0).mean())
-        at_nodes = np.array([*on_graph, 0 * poisson, 0 * poisson])
-        return Opinions(at_nodes, np.array([*[0 * linear] * len(on_graph), linear, shares]))
+        by_slopes = linear, shares, self._nearest_mean(shown, known)
+        at_nodes = np.array([*on_graph, *[0 * poisson] * len(by_slopes)])
+        return Opinions(at_nodes, np.array([*[0 * linear] * len(on_graph), *by_slopes]))
 
     def at_nodes(self, opinions: Opinions) -> Float[Array, "experts nodes classes"]:
         return opinions.at_nodes + np.c_[self.nodes, np.ones(len(self.nodes))] @ opinions.slopes
@@ -145,7 +148,15 @@ class Experts:
         weighted = (x - centre).T * weights
         gram = weighted @ (x - centre) + _RIDGE * np.eye(len(centre))
         slopes = np.linalg.solve(gram, weighted @ (known > 0))
-        slopes = np.r_[slopes, -centre[None] @ slopes]
+        return self._of_unit_size(np.r_[slopes, -centre[None] @ slopes])
+
+    def _nearest_mean(self, shown: Mask, known: Array) -> Float[Array, "inputs classes"]:
+        """Minus half the squared distance to each class's mean, less its average over them."""
+        means = self.x[shown].T @ known / known.sum(axis=0)
+        slopes = np.r_[means, -np.sum(means**2, axis=0, keepdims=True) / 2]
+        return self._of_unit_size(slopes - slopes.mean(axis=1, keepdims=True))
+
+    def _of_unit_size(self, slopes: Array) -> Float[Array, "inputs classes"]:
         scores = self.nodes @ slopes[:-1] + slopes[-1]
         return slopes / max(np.sqrt(np.mean(np.sum(scores**2, axis=1))), 1e-12)
 

@@ -26,6 +26,7 @@ from ssmtl_jax.features.manifold import MAX_NODES
 from ssmtl_jax.features.neighbour_graph import NeighbourGraph, fit_neighbour_graph
 
 _MOST_LABELS = 4096
+_LABELS_FOR_STRENGTHS = 1024
 _FEWEST_NODES = 100
 _WITHOUT_LABELS = -6.0  # the logit of a class that has none
 _PRICE, _FEW_CLASSES_PRICE = 0.5, 4.0  # in prior log odds
@@ -138,8 +139,9 @@ def _cross_validate(
         scores[:, is_out] = experts.at_labels(experts.opinions(~is_out), is_out)
 
     def strengths_without(is_out: Mask) -> Strengths:
-        kept = (fold != NEVER) & ~is_out
-        return most_probable(typical, scores[:, kept], experts.y[kept], experts.weights[kept])
+        usable = np.flatnonzero((fold != NEVER) & ~is_out)
+        kept = np.sort(np.random.default_rng(0).permutation(usable)[:_LABELS_FOR_STRENGTHS])
+        return most_probable(typical, scores.take(kept, 1), experts.y[kept], experts.weights[kept])
 
     logits = np.zeros((len(is_used), len(experts.classes)))
     for is_out in masks:

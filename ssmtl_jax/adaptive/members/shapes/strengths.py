@@ -10,7 +10,8 @@ from ssmtl_jax.adaptive.members.shapes.experts import LINEAR
 
 Strengths = Float[Array, " experts"]
 
-_TYPICAL = np.array([1.5, 0.4, 1.3, 0.3])  # of the four experts, before any sharpening
+_TYPICAL = np.array([1.5, 0.4, 1.3, 0.3])  # of the first four experts, before any sharpening
+_NEAREST_MEAN = 0.1  # It counts little until held-out labels speak for it.
 _COMMON_SPREAD, _OWN_SPREAD = 0.4, 0.9  # of their logarithms
 _SHARPENING, _SHARPEST, _FLATTEST = 5.0, 2.2, 0.2
 
@@ -20,11 +21,11 @@ def typical_strengths(scores: Float[Array, "experts nodes classes"]) -> Strength
 
     That rule errs in other ways than a graph does, so agreement foretells accuracy without a label.
     """
-    summed, chance = np.tensordot(_TYPICAL, scores[:-1], 1), 1 / scores.shape[2]
+    summed, chance = np.tensordot(_TYPICAL, scores[: len(_TYPICAL)], 1), 1 / scores.shape[2]
     agreement = np.mean(summed.argmax(axis=1) == scores[LINEAR].argmax(axis=1))
     beyond_chance = max(agreement - chance, 0) / (1 - chance)
     sharpness = np.clip(_SHARPENING * beyond_chance**2, _FLATTEST, _SHARPEST) * (1 - chance)
-    return np.r_[sharpness * _TYPICAL, 1]
+    return np.r_[sharpness * _TYPICAL, 1, sharpness * _NEAREST_MEAN]
 
 
 def most_probable(
@@ -46,5 +47,5 @@ def most_probable(
         value, slope = left_out(strengths)
         return logs @ precision @ logs / 2 - value, precision @ logs - strengths * slope
 
-    logs = optimize.minimize(loss, 0 * typical, jac=True, bounds=[(-8, 4)] * len(typical)).x
+    logs = optimize.minimize(loss, 0 * typical, jac=True, bounds=[(-8, 8)] * len(typical)).x
     return typical * np.exp(logs)

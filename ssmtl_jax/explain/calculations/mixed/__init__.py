@@ -10,4 +10,5 @@ and beside the curves and interactions that the model has found in the other col
 | `design` | The fixed and the random effects of any rows |
 | `equations` | Henderson's equations, and the restricted likelihood of the variances |
 | `refit` | Fits them, and gives weighted sums of predictions |
+| `profiles` | A variance's interval |
 """

@@ -6,7 +6,6 @@ are in Z, and are eliminated level by level, so the cost is linear in its levels
 
 import dataclasses
 import functools
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -24,7 +23,8 @@ _PRIOR_SPREAD = 4.0  # of a log variance. It only keeps one that the labels cann
 _MOST_STEPS, _LONGEST_STEP, _TOLERANCE = 30, 2.0, 1e-3
 
 
-class Matrix(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Matrix:
     """[X Z] for some rows. Z has the `values` of each row in the columns of its `level`."""
 
     dense: Float[Array, "rows columns"]
@@ -32,19 +32,23 @@ class Matrix(NamedTuple):
     level: Positions
     num_levels: int
 
-    @property
+    @functools.cached_property
     def blocks(self) -> sparse.csr_array:
         count, width = self.values.shape
         columns = width * self.level[:, None] + np.arange(width)
         entries = self.values.ravel(), columns.ravel(), width * np.arange(count + 1)
         return sparse.csr_array(entries, (count, width * self.num_levels))
 
+    @functools.cached_property
+    def transposed_blocks(self) -> sparse.csc_array:
+        return self.blocks.T
+
     def times(self, coefficients: Array) -> Array:
         dense, grouped = np.split(coefficients, [self.dense.shape[1]])
         return self.dense @ dense + self.blocks @ grouped
 
     def transposed_times(self, values: Array) -> Array:
-        return np.concatenate([self.dense.T @ values, self.blocks.T @ values])
+        return np.concatenate([self.dense.T @ values, self.transposed_blocks @ values])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,10 +82,13 @@ class Equations:
     @functools.cached_property
     def products(self) -> tuple[Array, Array, Array]:
         """XᵀTX, ZᵀTX and ZᵀTZ, the last two by level."""
-        dense, values, level, count = self.matrix
+        matrix = self.matrix
+        dense, values, count = matrix.dense, matrix.values, matrix.num_levels
         weighted, own = dense * self.precision[:, None], np.zeros((count, *[values.shape[1]] * 2))
-        np.add.at(own, level, values[:, None] * (values * self.precision[:, None])[..., None])
-        crossed = (self.matrix.blocks.T @ weighted).reshape(count, values.shape[1], -1)
+        np.add.at(
+            own, matrix.level, values[:, None] * (values * self.precision[:, None])[..., None]
+        )
+        crossed = (matrix.transposed_blocks @ weighted).reshape(count, values.shape[1], -1)
         return weighted.T @ dense, crossed, own
 
     def maximized(self, start: ByComponent, is_free: Array, steps: int = _MOST_STEPS) -> "Solution":
@@ -114,7 +121,7 @@ class Solution:
         schur = dense + np.diag(of_dense) - crossed.reshape(-1, len(dense)).T @ self._coupling
         # The jitter is for labels without noise, whose products would lose the prior in rounding.
         factor = linalg.cholesky(schur + 1e-13 * np.diag(dense.diagonal()), lower=True)
-        self._root = linalg.solve_triangular(factor, np.eye(len(dense)), lower=True)
+        self._root = linalg.lapack.dtrtri(factor, lower=True)[0]
         self._log_det = 2 * np.log(factor.diagonal()).sum() + np.linalg.slogdet(own)[1].sum()
         self.mean = self.solve(matrix.transposed_times(self.precision * equations.z)[:, None])[:, 0]
         self.residuals = equations.z - matrix.times(self.mean)

@@ -37,7 +37,8 @@ from ssmtl_jax.explain.calculations.mixed.equations import (
 )
 from ssmtl_jax.explain.calculations.mixed.responses import Response
 
-_SWEEPS, _SWEEPS_AFTER_A_MOVE, _STEPS_IN_A_SWEEP = 10, 3, 2
+_SWEEPS, _SWEEPS_FROM_A_FIT, _SWEEPS_AFTER_A_MOVE = 10, 4, 3
+_STEPS_IN_A_SWEEP = 2
 
 
 class Refit:
@@ -53,19 +54,21 @@ class Refit:
         response: Response,
         asked: Sequence[Regressor] = (),
         varying: Sequence[Regressor] = (),
+        start: "Refit | None" = None,
     ) -> None:
+        """`start` is a fit of the same response, from whose sites this one needs fewer sweeps."""
         self.model, self.background, self.response = model, background, response
         labeled, self.family = response.labeled, response.targets.family
         if self.family.num_latents > 1:
             raise ValueError("This needs a family with one latent value, or labels of one part.")
         used = np.flatnonzero(labeled.labeled & (labeled.weights_or_ones > 0))
         seen = background.labeled.take(used)
-        self.design, kept = make_design(background, seen, asked, varying)
-        self.seen, labeled = seen.take(kept), labeled.subset(used[kept])
+        self.design, self.kept = make_design(background, seen, asked, varying)
+        self.seen, labeled = seen.take(self.kept), labeled.subset(used[self.kept])
         self.weights = labeled.weights_or_ones
         self.labels = self._labels(labeled)
         with devices.one_blas_thread():
-            self._fit()
+            self._fit(start if start and np.array_equal(start.kept, self.kept) else None)
 
     def _labels(self, labeled: Tasks) -> additive.Labels:
         targets, dtype = self.response.targets, self.model.training.encoding.dtype
@@ -73,11 +76,14 @@ class Refit:
         columns = targets.encode(labeled)[:, 0], labeled.weights_or_ones, offset
         return additive.Labels(self.seen.rows, *(own.astype(dtype) for own in columns))
 
-    def _fit(self) -> None:
+    def _fit(self, start: "Refit | None") -> None:
         """Other families than the Gaussian alternate between their sites and the variances."""
         family, labels, matrix = self.family, self.labels, self.design.matrix(self.seen)
         prior = self.design.prior(self.seen, float(family.unit), family.is_gaussian)
-        logs, sites = prior.typical, first_sites(family, labels)
+        logs, sites, sweeps = prior.typical, first_sites(family, labels), _SWEEPS
+        if start is not None and not family.is_gaussian:
+            family, sites, sweeps = start.family, start.sites, _SWEEPS_FROM_A_FIT
+            logs = np.r_[start.solution.logs[:CURVE], logs[CURVE:]]
 
         def marginals(sites: Sites) -> tuple[ByLatent, ByLatent]:
             nonlocal logs
@@ -88,7 +94,8 @@ class Refit:
 
         if not family.is_gaussian:
             config = self.model.training.config
-            self.family, sites = settle_sites(marginals, family, labels, sites, _SWEEPS, config)
+            self.family, sites = settle_sites(marginals, family, labels, sites, sweeps, config)
+        self.sites: Sites = sites
         equations = self._equations(matrix, sites, prior)
         self.solution: Solution = equations.maximized(logs, prior.is_learnt)
 
