@@ -14,6 +14,7 @@ from jaxtyping import Float, Int, Shaped
 
 from ssmtl_jax._core import devices
 from ssmtl_jax._core.arrays import bucket, is_sparse, is_traced, map_rows, pad_to
+from ssmtl_jax._core.blas import one_blas_thread
 from ssmtl_jax._core.distances import squared_distances, squared_norms
 from ssmtl_jax._core.shapes import Array, Matrix, Scalar, Table
 
@@ -69,8 +70,6 @@ def _screened(points: Table, queries: Float[Array, "queries features"], count: i
 
     A query is searched again where rounding may have hidden a group from it.
     """
-    from threadpoolctl import threadpool_limits
-
     centre, kept = np.median(points, axis=0).astype(np.float64), count + _SPARE_GROUPS
     size = math.ceil(len(points) / _GROUP) * _GROUP
     exact = pad_to(points - centre, size, value=np.inf).reshape(-1, _GROUP, len(centre))
@@ -95,7 +94,7 @@ def _screened(points: Table, queries: Float[Array, "queries features"], count: i
         return found, near[each, places // _GROUP] * _GROUP + places % _GROUP, is_sure
 
     step = max(_CACHED_ENTRIES // len(exact), 16)
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         parts = devices.in_threads(search, np.split(queries, range(step, len(queries), step)))
     distances, nearest, is_sure = map(np.concatenate, zip(*parts, strict=True))
     if not is_sure.all():

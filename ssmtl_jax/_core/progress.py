@@ -2,14 +2,12 @@
 
 import contextlib
 import contextvars
-import functools
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar, cast
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from tqdm.auto import tqdm
 
 T = TypeVar("T")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _IS_SHOWN = contextvars.ContextVar("progress", default=False)
 _PATIENCE = 1.0  # seconds, before a loop that is mostly brief gets a bar
@@ -22,18 +20,6 @@ def showing_progress(is_shown: bool) -> Iterator[None]:
         yield
     finally:
         _IS_SHOWN.reset(token)
-
-
-def shows_progress(function: Function) -> Function:
-    """For a method of an estimator, or a function of one as `model`: it follows its `progress`."""
-
-    @functools.wraps(function)
-    def call(*arguments: Any, **named: Any) -> Any:
-        estimator = arguments[0] if arguments else named.get("model")
-        with showing_progress(getattr(estimator, "progress", False)):
-            return function(*arguments, **named)
-
-    return cast(Function, call)
 
 
 def tracked(items: Iterable[T], name: str, total: int | None = None) -> Iterable[T]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ssmtl_jax._core.progress import showing_progress
+from ssmtl_jax._core.calls import running
 from ssmtl_jax._core.shapes import Key
 from ssmtl_jax.adaptive.additions import with_additions
 from ssmtl_jax.adaptive.ensemble import AdaptiveModel, locate, with_fitted_classes
@@ -32,7 +32,7 @@ def fit(key: Key, tasks: Tasks, *, progress: bool = False) -> AdaptiveModel:
         >>> sj.adaptive.predict(model, tasks).probabilities.argmax(axis=1).tolist()
         [0, 1, 0, 1]
     """
-    with showing_progress(progress):
+    with running(progress):
         return learn(_gather_classes(key, tasks))
 
 
@@ -97,7 +97,7 @@ def update(
     is_table = mode == "auto" and earlier.labeled.num_rows > 0 and ledger.seen.is_table(given)
     prepared = earlier.prepared.after(given, is_new, ledger.rows, is_table)
     training = TrainingSet(earlier.recipe, prepared, ledger)
-    with showing_progress(progress):
+    with running(progress):
         return with_additions(model, training) or learn(training)
 
 

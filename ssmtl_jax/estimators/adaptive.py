@@ -10,7 +10,7 @@ from jaxtyping import Shaped
 from scipy.special import expit, ndtri
 
 from ssmtl_jax import adaptive
-from ssmtl_jax._core.progress import shows_progress
+from ssmtl_jax._core.calls import public_call
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.adaptive import additive, fitting
@@ -93,6 +93,7 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
     ordered: Any = None
     family: additive.Family | None = None
 
+    @public_call
     def predict_interval(self, X: Any, task: Any = None, level: float = 0.9) -> Any:
         """A central interval (rows, 2) for the probability of the second class.
 
@@ -179,7 +180,7 @@ class AdaptiveMTLClassifier(MultitaskClassifier, AdaptiveEstimator):
             late = {"label_distributions_": self.label_distributions_}
         return {name: v for name, v in vars(self).items() if name != "_last_rows"} | late
 
-    @shows_progress
+    @public_call
     def _probabilities(self, tasks: Tasks) -> Any:
         if len(self.classes_) == 1:
             warn(f"All labels so far are {self.classes_.item(0)!r}, so each row gets that.")

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import adaptive
 from ssmtl_jax._core.arrays import is_sparse
-from ssmtl_jax._core.progress import shows_progress
+from ssmtl_jax._core.calls import public_call
 from ssmtl_jax._core.shapes import Array, Positions
 from ssmtl_jax._core.warnings import warn
 from ssmtl_jax.adaptive import additive, fitting
@@ -57,7 +57,7 @@ class AdaptiveEstimator(AnyTableEstimator):
     _takes_groupings = True
     _takes_label_matrices = True
 
-    @shows_progress
+    @public_call
     def fit(
         self,
         X: Any,
@@ -90,6 +90,7 @@ class AdaptiveEstimator(AnyTableEstimator):
             )
             return self._keep(fitting.learn(training), tasks)
 
+    @public_call
     def update(
         self,
         X: Any,
@@ -121,7 +122,7 @@ class AdaptiveEstimator(AnyTableEstimator):
             model = adaptive.update(model, tasks, mode=mode, progress=self.progress)
             return self._keep(model, tasks)
 
-    @shows_progress
+    @public_call
     def suggest(
         self,
         X: Any,
@@ -184,7 +185,7 @@ class AdaptiveEstimator(AnyTableEstimator):
         check_is_fitted(self)
         return self.model_.predictor
 
-    @shows_progress
+    @public_call
     def _draw_labels(self, X: Any, task: Any, count: int, random_state: Any) -> Array:
         """(rows, outputs, count)."""
         check_count("count", count, 1, _MOST_DRAWS)

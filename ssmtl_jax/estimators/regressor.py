@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax import adaptive
-from ssmtl_jax._core.progress import shows_progress
+from ssmtl_jax._core.calls import public_call
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._scoring import task_scorer
 from ssmtl_jax.adaptive import additive
@@ -66,7 +66,7 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
         tags.target_tags.positive_only = self.target in ("count", "positive", "often_zero", "share")
         return tags
 
-    @shows_progress
+    @public_call
     def predict(self, X: Any, task: Any = None) -> Float[Array, "rows ..."]:
         """The predictive mean. With a label matrix, each method's second axis is the outputs."""
         tasks = self._read_query(X, task)
@@ -78,7 +78,7 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
         """A central interval for a new target, noise included."""
         return self.predict_quantiles(X, task, read_tails(level))
 
-    @shows_progress
+    @public_call
     def predict_quantiles(
         self, X: Any, task: Any = None, quantiles: Any = (0.1, 0.5, 0.9)
     ) -> Float[Array, "rows ... quantiles"]:
@@ -89,7 +89,7 @@ class AdaptiveMTLRegressor(RegressorMixin, AdaptiveEstimator):
         tasks = self._read_query(X, task)
         return self._as_fitted(quantiles_of(Query(self.model_, tasks), levels))
 
-    @shows_progress
+    @public_call
     def predict_survival(
         self, X: Any, task: Any = None, *, times: Any
     ) -> Float[Array, "rows ... times"]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ssmtl_jax._core.progress import shows_progress
+from ssmtl_jax._core.calls import public_call
 from ssmtl_jax._core.shapes import Column
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.adaptive.inspection import importance
@@ -22,7 +22,7 @@ from ssmtl_jax.explain.subject import read_subject, trained_model, with_interval
 _MOST_PARTS = 100
 
 
-@shows_progress
+@public_call
 def importances(
     model: Any, count: int = 15, *, output: Any = None, of_class: Any = None, level: float = 0.9
 ) -> Table:
@@ -57,7 +57,7 @@ def importances(
     return Table(columns, "Which columns matter", f"Typical change in {unit}")
 
 
-@shows_progress
+@public_call
 def effect(
     model: Any,
     X: Any,
@@ -110,7 +110,7 @@ def effect(
     return Table(columns, title, f"Change in {unit}", "curves", str(grid.name))
 
 
-@shows_progress
+@public_call
 def breakdown(
     model: Any,
     row: Any,

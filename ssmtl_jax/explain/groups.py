@@ -10,7 +10,8 @@ from sklearn.utils import check_random_state
 
 from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import group_rows, host_rng
-from ssmtl_jax._core.progress import shows_progress, tracked
+from ssmtl_jax._core.calls import public_call
+from ssmtl_jax._core.progress import tracked
 from ssmtl_jax._core.shapes import Column, Mask, Positions
 from ssmtl_jax.adaptive.ensemble import with_fitted_classes
 from ssmtl_jax.adaptive.inputs.likelihoods import LIKELIHOODS
@@ -27,7 +28,7 @@ from ssmtl_jax.explain.subject import Subject, read_subject
 _MOST_DRAWS = 10_000
 
 
-@shows_progress
+@public_call
 def group_means(
     model: Any,
     X: Any,

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core.progress import shows_progress, tracked
+from ssmtl_jax._core.calls import public_call
+from ssmtl_jax._core.progress import tracked
 from ssmtl_jax._core.shapes import Array
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.explain.calculations import effects
@@ -17,7 +18,7 @@ _MOST_COLUMNS = 100
 _MOST_COMPARED = 12  # levels of `by`
 
 
-@shows_progress
+@public_call
 def slopes(
     model: Any,
     X: Any,
@@ -83,7 +84,7 @@ def slopes(
     return Table(joined, "Slopes", f"Change in {question.unit} for one more unit")
 
 
-@shows_progress
+@public_call
 def contrasts(
     model: Any,
     X: Any,

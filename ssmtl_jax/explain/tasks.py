@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from ssmtl_jax._core.calls import public_call
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.adaptive.additive.solvers.components import levels_of
 from ssmtl_jax.adaptive.ensemble import locate
@@ -20,6 +21,7 @@ from ssmtl_jax.explain.grids import grouping_names
 from ssmtl_jax.explain.subject import Subject, read_subject, trained_model, with_interval
 
 
+@public_call
 def task_offsets(
     model: Any,
     X: Any = None,
@@ -86,6 +88,7 @@ def _grouping_offsets(
     return table.take(np.argsort(-found.mean, kind="stable"))
 
 
+@public_call
 def related_tasks(model: Any, task: Any, count: int = 5) -> Table:
     """The `count` tasks whose rules are most like that of `task`, and then the least like it.
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 
 from ssmtl_jax._core.arrays import group_rows
-from ssmtl_jax._core.progress import shows_progress
+from ssmtl_jax._core.calls import public_call
 from ssmtl_jax._core.shapes import Column
 from ssmtl_jax._display.table import Table, as_html
 from ssmtl_jax.adaptive import AdaptiveModel
@@ -73,7 +73,7 @@ class Report:
         return found
 
 
-@shows_progress
+@public_call
 def report(
     model: Any, X: Any = None, task: Any = None, *, level: float = 0.9, compare: bool = True
 ) -> Report:

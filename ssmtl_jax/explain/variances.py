@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from ssmtl_jax._core.progress import shows_progress, tracked
+from ssmtl_jax._core.calls import public_call
+from ssmtl_jax._core.progress import tracked
 from ssmtl_jax._core.shapes import Column
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.adaptive.additive.solvers.components import levels_of
@@ -28,7 +29,7 @@ _MOST_LEVELS = 6  # of a category whose effects may vary by group
 _CLEAR = 2**0.5  # in standard errors: from here on, Akaike's criterion would keep a slope
 
 
-@shows_progress
+@public_call
 def variances(
     model: Any,
     *,

@@ -18,6 +18,7 @@ from jaxtyping import Float
 
 from ssmtl_jax._core import devices
 from ssmtl_jax._core.arrays import flat_vector, full_precision, in_blocks, is_traced, shaped_like
+from ssmtl_jax._core.blas import one_blas_thread
 from ssmtl_jax._core.compiling import BRIEF, BUSY, LEAN, Options, cpu_options, lean_jit
 from ssmtl_jax._core.progress import tracked_if_slow
 from ssmtl_jax._core.shapes import Array, Column, Positions, PyTree, Scalar
@@ -47,7 +48,7 @@ def whole_or_in_pieces(function: Callable[..., Any]) -> Callable[..., Any]:
         if not in_pieces(arguments) or _suit_accelerator(arguments):
             return whole(*arguments)
         # What is not finite is found by the callers.
-        with np.errstate(all="ignore"), devices.on_host(), devices.one_blas_thread():
+        with np.errstate(all="ignore"), devices.on_host(), one_blas_thread():
             return function(*jax.tree.map(_as_numpy, arguments))
 
     return call

@@ -17,7 +17,7 @@ from jaxtyping import Float, Int
 from scipy import linalg
 from scipy.special import softmax
 
-from ssmtl_jax._core import devices
+from ssmtl_jax._core.blas import one_blas_thread
 from ssmtl_jax._core.shapes import Array, Mask
 from ssmtl_jax.adaptive.additive import Family, Labels, Linear, pieces
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points, as_cells
@@ -82,7 +82,7 @@ def with_doubt(
         [np.diag(family.is_gaussian * is_used / sites.precision[0])],
         (_category_part(covariance, labels.rows, linear or 0, own) for own in categories),
     )
-    with devices.one_blas_thread():
+    with one_blas_thread():
         kernel = np.asarray(pieces.gram(covariance, labels.rows))
         evidence = find_evidence(kernel, sites, parts, is_used)
         is_noise = family.is_gaussian * (np.arange(len(evidence.slope)) == count)

@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.gibbs import GibbsState
-from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from ssmtl_jax import limits
 from ssmtl_jax._core.arrays import thinned
+from ssmtl_jax._core.blas import one_blas_thread
 from ssmtl_jax._core.compiling import BRIEF, LEAN, ONE_THREAD, Options, cpu_options
 from ssmtl_jax._core.devices import local_devices, with_these_settings
 from ssmtl_jax._core.shapes import Array, Key, PyTree
@@ -92,7 +92,7 @@ def sample(
         return jax.tree.map(lambda *r: np.stack(r, axis=0 if in_threads else 1), *records)
 
     # The factorizations are small, so BLAS's own threads would only compete with the chains.
-    blas = threadpool_limits(1, "blas") if num_chains > 1 else contextlib.nullcontext()
+    blas = one_blas_thread() if num_chains > 1 else contextlib.nullcontext()
     with bar, blas, jax.default_device(devices[0]):
         if not in_threads:
             return _draws(design, run(start(keys, design)))

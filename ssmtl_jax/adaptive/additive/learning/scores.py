@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ssmtl_jax._core import devices
 from ssmtl_jax._core.arrays import matmul
+from ssmtl_jax._core.blas import one_blas_thread
 from ssmtl_jax._core.shapes import Array, Mask, Scalar
 from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.families import Family, Latents
@@ -84,7 +84,7 @@ def given_some(
 ) -> tuple[ByLatent, ByLatent]:
     """The latent means and variances of the labels `asked` about, given those `shown`."""
     cross, prior = kernel[np.ix_(shown, asked)], kernel.diagonal()[asked]
-    with devices.one_blas_thread():
+    with one_blas_thread():
         solved = exact.solve(kernel[np.ix_(shown, shown)], sites.take(np.flatnonzero(shown)))
         mean, known = solved.duals @ cross, np.sum((solved.whitening @ cross) ** 2, axis=1)
     return mean, np.broadcast_to((prior - known).clip(1e-6), mean.shape)

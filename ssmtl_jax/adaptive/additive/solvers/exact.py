@@ -16,6 +16,7 @@ from ssmtl_jax._core.arrays import (
     project,
     pytree,
 )
+from ssmtl_jax._core.blas import one_blas_thread
 from ssmtl_jax._core.compiling import safe_jit
 from ssmtl_jax._core.shapes import Array, Key, Scalar
 from ssmtl_jax.adaptive.additive import pieces
@@ -116,7 +117,7 @@ class ExactPosterior(Posterior):
         return lambda rows: project(pieces.gram(self.covariance, rows, self.labeled), duals)
 
     def sample_for_host(self, key: Key, rows: Points, count: int) -> Float[Array, "count _ rows"]:
-        with devices.on_host(), devices.one_blas_thread():
+        with devices.on_host(), one_blas_thread():
             return draw_posterior(jax.device_get(self), key, rows, count)
 
 

@@ -4,8 +4,9 @@ import numpy as np
 
 from ssmtl_jax.explain.calculations.mixed.refit import Refit
 
-_MOST_POINTS = 15  # to each side
+_REACH = 14  # to each side, in first steps
 _LONGEST_STEP = 0.7  # in the log variance
+_LEVEL = 0.05  # a step that gains or loses less of the whole fall than this
 
 
 def profile_interval(refit: Refit, component: int, score: float) -> list[float]:
@@ -32,9 +33,13 @@ def _walk(
     point, is_walked = refit.solution, np.arange(len(refit.solution.logs)) == component
     is_other = point.equations.prior.is_learnt & ~is_walked
     logs, heights = [point.logs[component]], [0.0]
-    while len(logs) < _MOST_POINTS and max(heights) - heights[-1] < fall:
+    reach = _REACH * abs(step)
+    while abs(logs[-1] - logs[0]) < reach and max(heights) - heights[-1] < fall:
         before, point = point, refit.moved(point, point.logs + step * is_walked, is_other)
         slopes = before.likelihood_slope + point.likelihood_slope
         logs.append(point.logs[component])
         heights.append(heights[-1] + step * slopes[component] / 2)
+        # A variance that is too small to matter stays so as it shrinks, so longer steps will do.
+        if step < 0 and abs(heights[-1] - heights[-2]) < _LEVEL * fall:
+            step *= 2
     return logs, heights

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ssmtl_jax._core import devices
 from ssmtl_jax._core.arrays import coarse_bucket
 from ssmtl_jax._core.shapes import Array, Column
 from ssmtl_jax.adaptive import additive
@@ -67,8 +66,7 @@ class Refit:
         self.seen, labeled = seen.take(self.kept), labeled.subset(used[self.kept])
         self.weights = labeled.weights_or_ones
         self.labels = self._labels(labeled)
-        with devices.one_blas_thread():
-            self._fit(start if start and np.array_equal(start.kept, self.kept) else None)
+        self._fit(start if start and np.array_equal(start.kept, self.kept) else None)
 
     def _labels(self, labeled: Tasks) -> additive.Labels:
         targets, dtype = self.response.targets, self.model.training.encoding.dtype
