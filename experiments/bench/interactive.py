@@ -118,7 +118,6 @@ def classes() -> Iterator[tuple[str, str]]:
         found, (X, y, labeled) = isolated(_classes, *sizes), _clumps(*sizes)
         probe = LogisticRegression(C=10).fit(X[labeled], y[labeled])
         peer = probe.score(X[~labeled], y[~labeled])
-        # This only shows that the fit has learnt. With 300 classes it is behind the probe.
         require(found.answer > peer / 2, f"an accuracy of {found.answer:.3f}")
         yield (
             f"{sizes[0]} classes with {sizes[2]} labels each, among {sizes[1]:,} rows",
