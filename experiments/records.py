@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import joblib
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -72,7 +73,8 @@ def hardware() -> str:
 
     processor = cpuinfo.get_cpu_info().get("brand_raw", platform.machine())
     card = "" if jax.default_backend() == "cpu" else f"{jax.devices()[0].device_kind} and "
-    return f"{card}{processor} ({os.cpu_count()} cores)"
+    cores = joblib.cpu_count()  # those that this process may use
+    return f"{card}{processor} ({cores} {'core' if cores == 1 else 'cores'})"
 
 
 def digest(data: Dataset) -> str:
