@@ -135,6 +135,19 @@ def test_trees_serve_each_kind_of_target(target):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("heaviest", ["varying_noise", "often_zero"])
+def test_trees_join_a_likelihood_of_two_latent_values(heaviest):
+    X, truth, rng = _boxes(2600)
+    y = truth + np.exp(X.e) * rng.normal(0, 0.3, 2600)
+    if heaviest == "often_zero":
+        y = np.exp(truth / 3 + rng.normal(0, 0.3, 2600)) * (X.e + rng.normal(size=2600) > 0)
+    found = pd.DataFrame(AdaptiveMTLRegressor(task_column="site").fit(X, y).candidates_)
+    is_trees = found.features.str.contains("trees")
+    assert set(found.likelihood[~is_trees & found.loo_log_likelihood.notna()]) == {heaviest}
+    assert found.weight[is_trees].sum() > 0.1
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["real", "two classes"])
 def test_trees_pass_the_list_of_checks(target, monkeypatch):
     """Its tables are small and smooth, so here trees are let in and given an even share."""

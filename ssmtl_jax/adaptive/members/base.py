@@ -80,6 +80,7 @@ class Request(NamedTuple):
         may_vary: Whether a fit's residuals may suggest further likelihoods.
         only: The one relation between tasks to keep: `OWN` for no sharing, or `SHARED` for pooling.
         earlier: The members of a fit to all labels, if only their likes are to be fitted again.
+        set_aside: Fits to the first block of labels that were too light to go on to all of them.
     """
 
     problems: list[Problem]
@@ -87,6 +88,7 @@ class Request(NamedTuple):
     may_vary: bool = False
     only: int | None = None
     earlier: tuple["Member", ...] = ()
+    set_aside: tuple["Member", ...] = ()
 
 
 class Fit(NamedTuple):

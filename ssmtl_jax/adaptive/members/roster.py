@@ -7,7 +7,7 @@ import numpy as np
 
 from ssmtl_jax._core.shapes import Mask
 from ssmtl_jax.adaptive.inputs.problem import Problem
-from ssmtl_jax.adaptive.members.base import Candidate, Member, Request, Weighted
+from ssmtl_jax.adaptive.members.base import Candidate, Fit, Member, Request, Weighted
 from ssmtl_jax.adaptive.members.folds import make_folds
 from ssmtl_jax.adaptive.members.judge import Judge
 from ssmtl_jax.adaptive.members.process import GaussianProcess
@@ -32,32 +32,34 @@ def fit_members(
     `is_usable` marks the labels that may shape the hyperparameters and the weights. The members
     end with all labels. The other arguments are those of a `Request`.
     """
-    judge, dropped = Judge(make_folds(problems[0], is_usable)), list[Candidate]()
+    judge, dropped = Judge(make_folds(problems[0], is_usable)), list[Fit]()
     for kind in KINDS:
         if earlier and not any(isinstance(member, kind) for member in earlier):
             continue
-        request, so_far = (
-            Request(problems, judge.folds, may_vary, only, earlier),
-            judge.log_odds,
-        )
+        set_aside, so_far = tuple(fit.member for fit in dropped), judge.log_odds
+        request = Request(problems, judge.folds, may_vary, only, earlier, set_aside)
         for fit in kind.fits(request, judge.ranked):
             judge.enter(fit._replace(log_odds=fit.log_odds + so_far))
         if kind is GaussianProcess and not judge.folds.has_all:
             judge, dropped = _on_all_labels(judge)
     # Only a Gaussian process can say how the tasks relate, so one always stays.
     members, candidates = judge.verdict(kept=GaussianProcess)
-    return members, (*candidates, *dropped)
+    unjudged = (
+        dataclasses.replace(fit.candidate, weight=0.0, loo_log_likelihood=np.nan) for fit in dropped
+    )
+    return members, (*candidates, *unjudged)
 
 
-def _on_all_labels(first: Judge) -> tuple[Judge, list[Candidate]]:
-    """The heavy fits of the first block go on to all labels, and are judged anew there."""
+def _on_all_labels(first: Judge) -> tuple[Judge, list[Fit]]:
+    """The heavy fits of the first block go on to all labels, and are judged anew there.
+
+    The light ones are returned as they were, the heaviest first.
+    """
     is_cheap = all(fit.member.problem.solver.is_exact for fit in first.fits)
     is_heavy = first.are_heavy() if is_cheap else first.are_heavy(_LEAST_COSTLY_WEIGHT)
-    heavy, light = (list(itertools.compress(first.fits, own)) for own in (is_heavy, ~is_heavy))
     judge = Judge(first.folds.for_all_labels(is_cheap), scores_means=True)
-    for fit in heavy:
+    for fit in itertools.compress(first.fits, is_heavy):
         assert isinstance(fit.member, GaussianProcess)
         member = fit.member.taught_by_all(judge.folds.is_usable)
         judge.enter(fit._replace(member=member, held_out=member.held_out(judge.folds)))
-    blank = {"weight": 0.0, "loo_log_likelihood": np.nan}
-    return judge, [dataclasses.replace(fit.candidate, **blank) for fit in light]  # type: ignore[arg-type]
+    return judge, first.ranked()[is_heavy.sum() :]

@@ -36,11 +36,10 @@ def cross_fit(
     model: AdaptiveModel, only: int | None = None, is_forward: bool = False
 ) -> Float[Array, "labels k"]:
     """The same expectations, with hyperparameters from the half of the labels that lacks a fold."""
-    training = model.training
-    problems = {process.problem.targets.name: process.problem for _, process in model.processes}
+    training, members = model.training, tuple(member for member, *_ in model.members)
+    problems = {member.problem.targets.name: member.problem for member in members}
 
     def taught_by(is_usable: Mask) -> AdaptiveModel:
-        members = tuple(member for member, *_ in model.members)
         fitted = fit_members([*problems.values()], False, only, is_usable, members)
         return AdaptiveModel(training, *fitted)
 

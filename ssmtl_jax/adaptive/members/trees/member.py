@@ -1,7 +1,7 @@
 """Trees as a member. On the host.
 
 Trees estimate a label's mean, or each class's probability. The shape of the labels about that mean
-is taken from the best Gaussian process's family, with its noise fitted to the trees' errors.
+is lent by the best Gaussian process of one latent value, with its noise fitted to their errors.
 """
 
 import dataclasses
@@ -16,11 +16,10 @@ from ssmtl_jax.adaptive.additive.prior.covariance import OWN, SHARED
 from ssmtl_jax.adaptive.additive.solvers.components import levels_of
 from ssmtl_jax.adaptive.inputs.problem import Problem
 from ssmtl_jax.adaptive.inputs.training import TrainingSet
-from ssmtl_jax.adaptive.members.base import Candidate, Fit, Request
+from ssmtl_jax.adaptive.members.base import Candidate, Fit, Member, Request
 from ssmtl_jax.adaptive.members.calibration import Calibration
 from ssmtl_jax.adaptive.members.folds import Folds
 from ssmtl_jax.adaptive.members.process import GaussianProcess
-from ssmtl_jax.adaptive.members.trees.forest import Outputs
 from ssmtl_jax.adaptive.members.trees.growers import (
     Boosting,
     ExtraTrees,
@@ -65,12 +64,14 @@ class Trees:
         folds, is_pooled = request.folds, request.only == SHARED
         if request.only == OWN or not _suits_trees(request.problems[0].training, folds):
             return
-        if (rival := next(filter(_has_one_mean, ranked()), None)) is None:
+        rival = next((fit for fit in ranked() if _has_one_mean(fit.member)), None)
+        lender = rival.member if rival else next(filter(_has_one_mean, request.set_aside), None)
+        if lender is None:
             return
-        problem, family = rival.member.problem, rival.member.family
+        problem, family = lender.problem, lender.family
         sample, levels = _as_sample(problem, folds.is_usable, is_pooled)
         is_small = folds.is_usable.sum() <= problem.training.config.max_learning_labels
-        if is_small and not _adds_to(rival, SmallForest().tried(sample, folds)[1], sample, folds):
+        if is_small and rival and not _adds_to(rival, SmallForest(), sample, folds):
             return
         for grower in Boosting(), ExtraTrees():
             tuned, outputs, forest = grower.tried(sample, folds)
@@ -118,11 +119,11 @@ def _suits_trees(training: TrainingSet, folds: Folds) -> bool:
     return len(counts) <= _MOST_CLASSES and counts.min() >= _FEWEST_IN_A_CLASS
 
 
-def _has_one_mean(fit: Fit) -> bool:
+def _has_one_mean(member: Member) -> bool:
     """Whether it is a Gaussian process whose latent values follow from a label's means."""
-    family = fit.member.family
+    family = member.family
     is_plain = family.num_latents == 1 or isinstance(family, additive.Softmax)
-    return isinstance(fit.member, GaussianProcess) and is_plain
+    return isinstance(member, GaussianProcess) and is_plain
 
 
 def _as_sample(
@@ -149,8 +150,9 @@ def _as_sample(
     return Sample(tree_inputs(training.rows, [*means]), y.astype(float), weights, loss), levels
 
 
-def _adds_to(rival: Fit, outputs: Outputs, sample: Sample, folds: Folds) -> bool:
-    """Whether the `rival`'s held-out errors go with how far these `outputs` differ from its own."""
+def _adds_to(rival: Fit, grower: Grower, sample: Sample, folds: Folds) -> bool:
+    """Whether the `rival`'s held-out errors go with how far the `grower`'s predictions differ."""
+    outputs = grower.tried(sample, folds)[1]
     problem, asked = rival.member.problem, folds.numbers[folds.is_asked]
     moments = rival.held_out[0][:, folds.is_asked], rival.held_out[1][:, folds.is_asked]
     own = label_means(problem, rival.member.family, *moments, problem.training.labeled.index[asked])
