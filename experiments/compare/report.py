@@ -11,12 +11,21 @@ from experiments.intervals import markdown_table
 
 
 def report(suite: Suite, scores: pd.DataFrame) -> str:
-    sections = []
-    titles = {"Cases that set no default": suite.reported, "Cases that we tune on": suite.tuned}
-    for title, cases in titles.items():
-        if not (own := scores[scores.case.isin(list(cases))].dropna(axis=1, how="all")).empty:
-            sections += [f"**{title}**", *_scores(suite, own), _other_figures(suite, own)]
-    return "\n\n".join(sections)
+    """One table. Its other figures are ours, with the best rival's in brackets."""
+    scores, metric = scores.dropna(axis=1, how="all"), suite.metric.name
+    methods = [method for method in suite.methods if method in set(scores.method)]
+    figures = [*scores.columns.drop([*INDEX, metric, "seconds"]), "seconds"]
+    header = [f"Case: {metric}", "Draws", *methods]
+    header += ["Against the best"] * bool(suite.rivals) + figures
+    rows, summaries = [], []
+    for title, cases in {"Set no default": suite.reported, "Tuned on": suite.tuned}.items():
+        by_case = scores[scores.case.isin(list(cases))].groupby("case", sort=False)
+        found = [_row(suite, own, methods, figures) for _, own in by_case]
+        if found:
+            rows += [[f"**{title}**"] + [""] * (len(header) - 1), *(row for row, _ in found)]
+        if len(gaps := [gap for _, gap in found if gap]) > 1:
+            summaries.append(f"{title}: {_summary(gaps)}.")
+    return "\n\n".join(filter(None, [markdown_table(header, rows), "\n".join(summaries)]))
 
 
 def written(figure: str, value: float) -> str:
@@ -34,35 +43,26 @@ def typical(figure: str, values: pd.Series) -> float:
     return values.median() if figure == "seconds" else values.mean()
 
 
-def _scores(suite: Suite, scores: pd.DataFrame) -> list[str]:
-    metric, rows, gaps = suite.metric.name, [], []
-    methods = [method for method in suite.methods if method in set(scores.method)]
-    for case, own in scores.groupby("case", sort=False):
-        draws = pairs.by_method(own, metric).reindex(columns=methods)
-        row = [case, len(draws), *(written(metric, mean) for mean in draws.mean())]
-        if rival := pairs.best_rival(suite, draws):
-            gaps.append(pairs.paired(suite.metric, draws[OURS], draws[rival]))
-        rows.append(row + [f"{gaps[-1]}, {rival}" if rival else ""] * bool(suite.rivals))
-    header = [f"Case: {metric}", "Draws", *methods] + ["Against the best"] * bool(suite.rivals)
-    if len(gaps) < 2:
-        return [markdown_table(header, rows)]
-    return [
-        markdown_table(header, rows),
-        f"Over the cases: {pairs.overall(gaps)}. Ours is ahead in {sum(g.gain > 0 for g in gaps)} "
-        f"of {len(gaps)}, and at worst {min(gaps, key=lambda gap: gap.gain).size}.",
-    ]
+def _row(
+    suite: Suite, scores: pd.DataFrame, methods: list[str], figures: list[str]
+) -> tuple[list[object], pairs.Gap | None]:
+    """Of one case, with our gap to its best rival."""
+    draws = pairs.by_method(scores, suite.metric.name).reindex(columns=methods)
+    rival = pairs.best_rival(suite, draws)
+    gap = pairs.paired(suite.metric, draws[OURS], draws[rival]) if rival else None
+    row = [scores.case.iloc[0], len(draws), *(written(suite.metric.name, m) for m in draws.mean())]
+    row += [f"{gap}, {rival}" if rival else ""] * bool(suite.rivals)
+    for figure in figures:
+        ours, theirs = (
+            written(figure, typical(figure, scores[figure][scores.method == method]))
+            for method in (OURS, rival)
+        )
+        row.append(f"{ours} ({theirs})" if theirs else ours)
+    return row, gap
 
 
-def _other_figures(suite: Suite, scores: pd.DataFrame) -> str:
-    figures = [*scores.columns.drop([*INDEX, suite.metric.name, "seconds"]), "seconds"]
-    rows = []
-    for case, own in scores.groupby("case", sort=False):
-        rival = pairs.best_rival(suite, pairs.by_method(own, suite.metric.name))
-        rows.append([case])
-        for figure in figures:
-            ours, theirs = (
-                written(figure, typical(figure, own[figure][own.method == method]))
-                for method in (OURS, rival)
-            )
-            rows[-1].append(f"{ours} ({theirs})" if theirs else ours)
-    return markdown_table(["Ours (the best rival's)" if suite.rivals else "Case", *figures], rows)
+def _summary(gaps: list[pairs.Gap]) -> str:
+    ahead, worst = sum(gap.gain > 0 for gap in gaps), min(gaps, key=lambda gap: gap.gain)
+    return (
+        f"{pairs.overall(gaps)} on average, ahead in {ahead} of {len(gaps)}, at worst {worst.size}"
+    )

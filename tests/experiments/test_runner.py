@@ -162,7 +162,7 @@ def test_publishing_rewrites_only_the_suites_own_place(run, tmp_path):
     text = page.read_text()
     assert text.startswith("# Before\n\n## Toy\n\n<!-- suite: toy -->")
     assert text.endswith("<!-- end of suite -->\n\nAfter \\1.\n")
-    reported, tuned = text.split("**Cases that we tune on**")
+    reported, tuned = text.split("**Tuned on**")
     assert ("| unseen | 2 |" in reported, "unseen" in tuned) == (True, False)
     assert "| fixed | 1 |" in tuned
     assert text.count("`make publish ONLY=toy TRIALS=2 SEED=0`") == text.count("make publish") == 1
