@@ -174,11 +174,13 @@ def test_tables_of_similar_width_share_a_compilation(compilations):
 
 @pytest.mark.slow
 def test_noise_in_many_small_tasks_is_not_taken_for_opposed_rules():
-    task, weights = np.repeat(range(30), 8), []
+    """Members that predict alike split the weight, so it is their mixture that must say little."""
+    task, was_tempted = np.repeat(range(30), 8), False
     for seed in range(8):
         rng = np.random.default_rng(seed)
         X, y = rng.normal(size=(240, 5)), rng.integers(2, size=240)
-        candidates = AdaptiveMTLClassifier().fit(X, y, task).candidates_
-        weights += [c["weight"] for c in candidates if c["sharing"] == "labels"]
-    assert weights, "no draw tempted the model"
-    assert max(weights) < 0.2
+        model = AdaptiveMTLClassifier().fit(X, y, task)
+        was_tempted |= any(own["sharing"] == "labels" for own in model.candidates_)
+        assert model.sharing_.min() > -0.3
+        assert model.predict_proba(rng.normal(size=(240, 5)), task)[:, 1].std() < 0.12
+    assert was_tempted
