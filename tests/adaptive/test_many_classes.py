@@ -30,9 +30,9 @@ FEW_EXACT = additive.Config(max_exact_labels=128, iterative_steps=4)
 def test_many_classes_are_accurate_and_calibrated(solver, settings, tmp_path):
     model = AdaptiveMTLClassifier(**settings).fit(X, np.where(ROWS < 400, Y, np.nan))
     assert type(model.model_.problem.solver).__name__ == solver
-    assert len(model.model_.members[0].member.sites.precision) == (
-        40 if solver == "Iterative" else 1
-    )
+    # Only least squares gives all classes one precision.
+    precision = model.model_.members[0].member.sites.precision
+    assert len(precision) == (1 if solver == "Inducing" else 40)
     chances = model.predict_proba(X[400:])
     accuracy = np.mean(chances.argmax(axis=1) == Y[400:])
     assert accuracy > np.mean(BAYES.argmax(axis=1) == Y) - 0.1
