@@ -159,7 +159,6 @@ def test_a_contrast_that_varies_by_subject_has_a_paired_t_tests_interval(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_a_refit_ends_in_one_place_from_either_start(monkeypatch):
     rng, group = np.random.default_rng(0), np.arange(400) % 20
     X = rng.normal(size=(400, 2))
