@@ -40,7 +40,8 @@ def _real(labeled: Tasks, num_tasks: int) -> list[Coding]:
     """The normal family, and any other that the labels' shape suggests."""
     normal, others = _bounded(labeled, num_tasks), _suggested_by_shape(labeled, num_tasks)
     # In a long tail the largest labels are real, and a normal fit could only take them for errors.
-    if others and _has_wild_labels(normal[0], labeled):
+    # Among labels that are mostly zero, it would find no noise at all.
+    if others and (_has_wild_labels(normal[0], labeled) or np.median(labeled.labels) == 0):
         return others
     return _guarded(normal, labeled) + others
 
@@ -70,7 +71,16 @@ def _whole(y: Column) -> float | None:
 
 
 def _normal(labeled: Tasks, num_tasks: int) -> list[Coding]:
-    return [Coding(families.Real(np.zeros(num_tasks)), units=target_units(labeled), name="normal")]
+    units = target_units(labeled)
+    family = families.Real(np.zeros(num_tasks), rounding=_rounding(labeled.labels, units))
+    return [Coding(family, units=units, name="normal")]
+
+
+def _rounding(y: Column, units: Float[Array, "2 places"]) -> Float[Array, ""]:
+    """The deviation of an error that is uniform over the labels' finest step, if some are equal."""
+    steps = np.diff(np.unique(y))
+    step = steps.min() if 0 < len(steps) < len(y) - 1 else 0.0
+    return np.asarray(step / np.sqrt(12) / units[1].max())
 
 
 def _has_wild_labels(normal: Coding, labeled: Tasks) -> bool:
@@ -106,7 +116,7 @@ def _bounded(labeled: Tasks, num_tasks: int) -> list[Coding]:
     # have units of their own, it gets the widest.
     ends = (np.c_[list(bounds)] - units[0]) / units[1]
     ends = np.array([ends[0].min() - 1e-4, ends[1].max() + 1e-4]).clip(-OPEN, OPEN)
-    family = families.Real(np.zeros(num_tasks), ends=ends)
+    family = families.Real(np.zeros(num_tasks), ends=ends, rounding=_rounding(y, units))
     return [Coding(family, units=units, name="normal", bounds=bounds)]
 
 
@@ -200,7 +210,7 @@ def _normal_in_own_units(labeled: Tasks, codings: list[Coding]) -> list[Coding]:
     units[:, np.flatnonzero(is_known)] = means[is_known] - scales * levels, scales
 
     def rescaled(normal: Any) -> Coding:
-        family = families.Real(normal.family.task_noise)
+        family = families.Real(normal.family.task_noise, rounding=_rounding(y, units))
         return normal._replace(family=family, units=units, name="normal, own units")
 
     return [rescaled(own) if own.name == "normal" else own for own in codings]

@@ -53,7 +53,7 @@ SCHEMAS = (
     by_attributes("swing", temporal.Swing, "log_length"),
     by_attributes("season", temporal.Season, "log_sharpness changing_log_odds log_memory"),
     by_attributes("outputs", Outputs, "common own_loadings row_loadings scales row_scale"),
-    by_attributes("real", additive.Real, "task_noise log_noise skew ends"),
+    by_attributes("real", additive.Real, "task_noise log_noise skew ends rounding", version=2),
     by_attributes("standardized", families.Standardized, "task_noise log_noise centre spread"),
     by_attributes("measured", families.Measured, "task_noise log_noise centre spread"),
     by_attributes("share", families.Share, "task_noise log_noise centre spread whole margin"),

@@ -50,14 +50,23 @@ class Real(Warped):
 
     Its power stays within 0.4 and 1.6, as a near logarithm would blow small errors in f up into
     large ones in y. Predictions are cut off at any `ends`.
+
+    Attributes:
+        rounding: The deviation of the labels' rounding error, which is part of the noise. Without
+            it, many equal labels would give a fit with no noise a density without bound.
     """
 
     skew: Scalar = 0.0
     ends: Float[Array, " 2"] | None = fixed(default=None)
+    rounding: Scalar | None = fixed(default=None)
 
     @property
     def power(self) -> Scalar:
         return 1 + _MOST_SKEW * jnp.tanh(self.skew)
+
+    def noise(self, task: Scalar) -> Scalar:
+        own = super().noise(task)
+        return own if self.rounding is None else jnp.hypot(own, self.rounding)
 
     def log_slope(self, y: Scalar) -> Scalar:
         return jnp.sign(y) * (self.power - 1) * jnp.log1p(jnp.abs(y))
