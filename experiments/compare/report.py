@@ -1,5 +1,7 @@
 """A suite's scores as Markdown, with the tuned cases apart from those that are only reported."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -17,12 +19,12 @@ def report(suite: Suite, scores: pd.DataFrame) -> str:
     figures = [*scores.columns.drop([*INDEX, metric, "seconds"]), "seconds"]
     header = [f"Case: {metric}", "Draws", *methods]
     header += ["Against the best"] * bool(suite.rivals) + figures
-    rows, summaries = [], []
+    rows, summaries = list[Sequence[object]](), []
     for title, cases in {"Set no default": suite.reported, "Tuned on": suite.tuned}.items():
         by_case = scores[scores.case.isin(list(cases))].groupby("case", sort=False)
         found = [_row(suite, own, methods, figures) for _, own in by_case]
         if found:
-            rows += [[f"**{title}**"] + [""] * (len(header) - 1), *(row for row, _ in found)]
+            rows += [[f"**{title}**", *[""] * (len(header) - 1)], *(row for row, _ in found)]
         if len(gaps := [gap for _, gap in found if gap]) > 1:
             summaries.append(f"{title}: {_summary(gaps)}.")
     return "\n\n".join(filter(None, [markdown_table(header, rows), "\n".join(summaries)]))
