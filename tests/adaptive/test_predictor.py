@@ -86,9 +86,10 @@ def test_the_gradient_in_the_columns_is_that_of_finite_differences(name, float64
     )
     assert ("manifold" in [term.name for term in model.terms_]) == (name != "mixed")
     (x, position), p = model.encode(X[:40], np.arange(40) % 3), model.predictor()
-    if name != "mixed":
-        x = x + rng.normal(size=x.shape)  # A fitted row's neighbours tie with one another.
-    step = rng.normal(size=x.shape) * [kind == "number" for kind in model.column_kinds_.values()]
+    is_number = [kind == "number" for kind in model.column_kinds_.values()]
+    # At a fitted row, its neighbours tie with one another, and a draw has a kink.
+    x = x + rng.normal(size=x.shape) * is_number
+    step = rng.normal(size=x.shape) * is_number
 
     def results(x):
         return jax.numpy.stack(
@@ -97,7 +98,7 @@ def test_the_gradient_in_the_columns_is_that_of_finite_differences(name, float64
 
     slopes = np.asarray(jax.jacrev(results)(x))
     wanted = (results(x + 1e-5 * step) - results(x - 1e-5 * step)) / 2e-5
-    assert np.abs(wanted).min() > 1e-4
+    assert np.abs(wanted).min() > 1e-6  # A thousand times the difference's rounding error
     assert_allclose(np.sum(slopes * step, axis=(1, 2)), wanted, rtol=2e-3)
 
 
