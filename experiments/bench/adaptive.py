@@ -33,6 +33,37 @@ def _beside_peers(cold: float, warm: float, peers: float) -> str:
     return f"{cold:.1f} s cold, {warm:.1f} s warm; the peers together {peers:.1f} s"
 
 
+def many_labels() -> Iterator[tuple[str, str]]:
+    """A cold fit of 16,800 real labels, beside CatBoost's with its defaults."""
+    for name in ("flights", "diamonds", "lecturers"):
+        ours, peer = (isolated(_fit_many_labels, name, own, warm=False) for own in (True, False))
+        require(ours.answer > peer.answer - 0.05, f"a skill of {ours.answer:.3f} on {name}")
+        yield name, f"{ours}; skill {ours.answer:.3f}. CatBoost: {peer}; skill {peer.answer:.3f}"
+
+
+def _fit_many_labels(name: str, is_ours: bool) -> Callable[[], float]:
+    from catboost import CatBoostRegressor
+
+    from experiments.suites.many_labels import SUITE
+    from experiments.suites.tables import fit_adaptive
+
+    table, labeled = SUITE.tuned[f"{name}, 70%"](0, 0)
+    x = table.X.fillna(dict.fromkeys(table.text_columns, "")).assign(task_=table.task.astype(str))
+    options = {"cat_features": [*table.text_columns, "task_"], "allow_writing_files": False}
+
+    def work() -> float:
+        predicted = np.zeros(len(x))
+        if is_ours:
+            model = fit_adaptive(table, labeled)
+            predicted[~labeled] = model.predict(table.X[~labeled], table.task[~labeled])
+        else:
+            model = CatBoostRegressor(verbose=0, **options).fit(x[labeled], table.y[labeled])
+            predicted[~labeled] = model.predict(x[~labeled])
+        return table.skill(predicted, ~labeled)
+
+    return work
+
+
 def one_row() -> Iterator[tuple[str, str]]:
     """`predict_proba` on landmine. The calls alternate, so that both meet the same load."""
     from sklearn.ensemble import HistGradientBoostingClassifier

@@ -32,6 +32,7 @@ BENCHMARKS = {
     "first-fits": "solver.first_fits",
     "import": "run.imports",
     "tables": "adaptive.tables",
+    "many-labels": "adaptive.many_labels",
     "first-tables": "interactive.first_tables",
     "rounds": "interactive.rounds",
     "classes": "interactive.classes",
