@@ -39,11 +39,21 @@ class Coding(NamedTuple):
 def _real(labeled: Tasks, num_tasks: int) -> list[Coding]:
     """The normal family, and any other that the labels' shape suggests."""
     normal, others = _bounded(labeled, num_tasks), _suggested_by_shape(labeled, num_tasks)
-    # In a long tail the largest labels are real, and a normal fit could only take them for errors.
-    # Among labels that are mostly zero, it would find no noise at all.
-    if others and (_has_wild_labels(normal[0], labeled) or np.median(labeled.labels) == 0):
+    if others and not _suits_normal(normal[0], labeled):
         return others
     return _guarded(normal, labeled) + others
+
+
+def _suits_normal(normal: Coding, labeled: Tasks) -> bool:
+    """In a long tail the largest labels are real, and a normal fit could only take them for errors.
+
+    Among labels that are mostly at their floor, it would find no noise at all.
+    """
+    return not (_has_wild_labels(normal, labeled) or _are_mostly_least(labeled.labels))
+
+
+def _are_mostly_least(y: Column) -> bool:
+    return bool(np.median(y) == y.min())
 
 
 def _suggested_by_shape(labeled: Tasks, num_tasks: int) -> list[Coding]:
@@ -57,7 +67,7 @@ def _suggested_by_shape(labeled: Tasks, num_tasks: int) -> list[Coding]:
     if not (high > 2 * low and high - middle > 1.25 * (middle - low)):
         return []
     if y.min() > 0:
-        return _positive(labeled, num_tasks)
+        return (_often_least if _are_mostly_least(y) else _positive)(labeled, num_tasks)
     return _often_zero(labeled, num_tasks) if len(amounts) >= _FEWEST_FOR_A_SPREAD else []
 
 
@@ -139,6 +149,14 @@ def _often_zero(labeled: Tasks, num_tasks: int) -> list[Coding]:
     log_odds = np.log((weights @ (y > 0) + 0.5) / (weights @ (y == 0) + 0.5))
     inner = _amounts(y[y > 0] if y.any() else np.ones(1), num_tasks)
     return [Coding(families.Hurdle(inner, log_odds), name="often_zero", bounds=(0.0, np.inf))]
+
+
+def _often_least(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    """The same above a floor that is not zero, such as a least fee or a stay of one day."""
+    floor = float(labeled.labels.min())
+    (above,) = _often_zero(dataclasses.replace(labeled, labels=labeled.labels - floor), num_tasks)
+    units = np.tile([[floor], [1.0]], labeled.num_tasks + 1)
+    return [above._replace(units=units, name="often_zero, shifted", bounds=(floor, np.inf))]
 
 
 def _share(labeled: Tasks, num_tasks: int) -> list[Coding]:
@@ -246,7 +264,7 @@ def _count(labeled: Tasks, num_tasks: int) -> list[Coding]:
         return found
     # Effects may add up, where a logarithm would have them multiply.
     (normal,) = _bounded(labeled, num_tasks)
-    return found if _has_wild_labels(normal, labeled) else found + _rounded([normal])
+    return found + _rounded([normal]) if _suits_normal(normal, labeled) else found
 
 
 def _binomial(labeled: Tasks, num_tasks: int) -> list[Coding]:
