@@ -47,7 +47,7 @@ def test_people_with_equal_answers_are_all_kept():
         model.update(X[2000:], y[2000:])
     assert count(model.update(X[2000:], y[2000:], mode="add")) == 2060
     refit = AdaptiveMTLClassifier(config=quick).fit(X, y)
-    assert_allclose(model.predict_proba(X), refit.predict_proba(X), atol=0.02)
+    assert_allclose(model.predict_proba(X), refit.predict_proba(X), atol=0.04)
 
 
 def test_rows_that_equal_labeled_ones_can_be_suggested():

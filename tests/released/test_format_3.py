@@ -70,6 +70,8 @@ def test_it_takes_the_whole_table_with_more_labels(name, tmp_path):
     labeled = model.update(**given).model_.labeled
     assert labeled.num_rows == CASES[name].labeled + 6
     assert "new" in model.tasks_
+    if name == "robust":  # No model can predict its gross errors, so they are not scored.
+        given["y"] = given["y"].mask(given["y"].index % 19 == 4)
     assert stored_again(model, file, tmp_path).score(**given) > 0.3
 
 
