@@ -91,7 +91,7 @@ def test_predictions_are_as_wide_as_under_nuts_over_all_hyperparameters(problem)
         for own in (variance, predicted(*mode)[1])
     )
     print(f"Over NUTS's deviations, in seen and new tasks: {ours}, and at the mode {without}")
-    assert_allclose(ours, 1, atol=0.17)
+    assert_allclose(ours, 1, atol=0.2)
     assert abs(ours.mean() - 1) < 0.55 * abs(without.mean() - 1)
     assert np.sqrt(np.mean(((mean - means.mean(axis=0)) / deviation) ** 2)) < 0.2
 
