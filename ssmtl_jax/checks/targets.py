@@ -88,6 +88,11 @@ def _often_zero(signal: Column, rng: np.random.Generator) -> Column:
     return (_noisy(signal, rng) > -0.6) * _amounts(signal, rng)
 
 
+def _mostly_unchanged(signal: Column, rng: np.random.Generator) -> Column:
+    change = _noisy(signal, rng)
+    return 50 + 10 * change * (np.abs(change) > np.quantile(np.abs(change), 0.55))
+
+
 def _shares(signal: Column, rng: np.random.Generator) -> Column:
     return expit(_noisy(signal, rng))
 
@@ -131,6 +136,7 @@ TARGETS = (
     Target("normal", AdaptiveMTLRegressor("normal"), lambda *given: 50 + 10 * _noisy(*given)),
     Target("positive", AdaptiveMTLRegressor("positive"), _amounts, bounds=_POSITIVE),
     Target("often zero", AdaptiveMTLRegressor("often_zero"), _often_zero, bounds=_POSITIVE),
+    Target("mostly equal", AdaptiveMTLRegressor(), _mostly_unchanged),
     Target("share", AdaptiveMTLRegressor("share"), _shares, bounds=_UNIT),
     Target("robust", AdaptiveMTLRegressor("robust"), _noisy, _mistyped),
     Target("varying noise", AdaptiveMTLRegressor("varying_noise"), _fanning),

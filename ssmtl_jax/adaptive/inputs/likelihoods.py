@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from ssmtl_jax._core.arrays import group_rows
-from ssmtl_jax._core.shapes import Array, Column
+from ssmtl_jax._core.shapes import Array, Column, Mask
 from ssmtl_jax.adaptive.additive import families
 from ssmtl_jax.adaptive.additive.families.censored import OPEN
+from ssmtl_jax.adaptive.inputs.units import FEWEST_FOR_A_SPREAD, target_units
 from ssmtl_jax.data.extremes import extreme_values
 from ssmtl_jax.data.tasks import Tasks
 
-_UNLIKE = 30
-_FEWEST_FOR_A_SPREAD = 5
 _FEWEST_TO_CHOOSE = 16
+_FEWEST_VALUES = 5
 _FEWEST_FOR_OWN_UNITS = 12
 _LEAST_WITHIN = 0.4  # of all the spread. With less, the changes would be lost in float32.
 _FAR = 8  # in deviations
@@ -37,7 +36,12 @@ class Coding(NamedTuple):
 
 
 def _real(labeled: Tasks, num_tasks: int) -> list[Coding]:
-    """The normal family, and any other that the labels' shape suggests."""
+    """The normal family, and any other that the labels' shape suggests.
+
+    On labels that are mostly equal, a density would grow without bound as its noise vanished.
+    """
+    if (lump := _lump(labeled.labels)) is not None:
+        return _often(lump, labeled, num_tasks)
     normal, others = _bounded(labeled, num_tasks), _suggested_by_shape(labeled, num_tasks)
     if others and not _suits_normal(normal[0], labeled):
         return others
@@ -56,9 +60,17 @@ def _are_mostly_least(y: Column) -> bool:
     return bool(np.median(y) == y.min())
 
 
+def _lump(y: Column) -> float | None:
+    """The value of at least half the labels, if the others are enough to fit a density to."""
+    values, counts = np.unique(y, return_counts=True)
+    is_lumped = 2 * counts.max() >= len(y)
+    has_enough = len(y) >= _FEWEST_TO_CHOOSE and len(values) >= _FEWEST_VALUES
+    return float(values[counts.argmax()]) if is_lumped and has_enough else None
+
+
 def _suggested_by_shape(labeled: Tasks, num_tasks: int) -> list[Coding]:
     y = labeled.labels
-    if len(y) < _FEWEST_TO_CHOOSE or y.min() < 0 or len(np.unique(y)) < 5:
+    if len(y) < _FEWEST_TO_CHOOSE or y.min() < 0 or len(np.unique(y)) < _FEWEST_VALUES:
         return []
     amounts, whole = y[y > 0], _whole(y)
     low, middle, high = np.quantile(amounts, [0.02, 0.5, 0.98])
@@ -67,8 +79,8 @@ def _suggested_by_shape(labeled: Tasks, num_tasks: int) -> list[Coding]:
     if not (high > 2 * low and high - middle > 1.25 * (middle - low)):
         return []
     if y.min() > 0:
-        return (_often_least if _are_mostly_least(y) else _positive)(labeled, num_tasks)
-    return _often_zero(labeled, num_tasks) if len(amounts) >= _FEWEST_FOR_A_SPREAD else []
+        return _positive(labeled, num_tasks)
+    return _often(0.0, labeled, num_tasks) if len(amounts) >= FEWEST_FOR_A_SPREAD else []
 
 
 def _whole(y: Column) -> float | None:
@@ -82,15 +94,15 @@ def _whole(y: Column) -> float | None:
 
 def _normal(labeled: Tasks, num_tasks: int) -> list[Coding]:
     units = target_units(labeled)
-    family = families.Real(np.zeros(num_tasks), rounding=_rounding(labeled.labels, units))
+    family = families.Real(np.zeros(num_tasks), rounding=_rounding(labeled.labels, units[1].max()))
     return [Coding(family, units=units, name="normal")]
 
 
-def _rounding(y: Column, units: Float[Array, "2 places"]) -> Float[Array, ""]:
+def _rounding(y: Column, scale: float) -> Float[Array, ""]:
     """The deviation of an error that is uniform over the labels' finest step, if some are equal."""
     steps = np.diff(np.unique(y))
     step = steps.min() if 0 < len(steps) < len(y) - 1 else 0.0
-    return np.asarray(step / np.sqrt(12) / units[1].max())
+    return np.asarray(step / np.sqrt(12) / scale)
 
 
 def _has_wild_labels(normal: Coding, labeled: Tasks) -> bool:
@@ -117,16 +129,20 @@ def alike_for_all(codings: list[Coding]) -> list[Coding]:
     ]
 
 
-def _bounded(labeled: Tasks, num_tasks: int) -> list[Coding]:
+def _bounds(y: Column) -> tuple[float, float]:
     """Labels that are never negative, or never above a whole, keep their predictions so."""
-    y, units = labeled.labels, target_units(labeled)
     is_bounded = y.min() >= 0 and len(y) >= _FEWEST_TO_CHOOSE
-    bounds = (y.min() / 1000, _whole(y) or np.inf) if is_bounded else _UNBOUNDED
+    return (y.min() / 1000, _whole(y) or np.inf) if is_bounded else _UNBOUNDED
+
+
+def _bounded(labeled: Tasks, num_tasks: int) -> list[Coding]:
+    y, units = labeled.labels, target_units(labeled)
+    bounds = _bounds(y)
     # The family needs the bounds too, to find the mean of what is cut off at them. Where tasks
     # have units of their own, it gets the widest.
     ends = (np.c_[list(bounds)] - units[0]) / units[1]
     ends = np.array([ends[0].min() - 1e-4, ends[1].max() + 1e-4]).clip(-OPEN, OPEN)
-    family = families.Real(np.zeros(num_tasks), ends=ends, rounding=_rounding(y, units))
+    family = families.Real(np.zeros(num_tasks), ends=ends, rounding=_rounding(y, units[1].max()))
     return [Coding(family, units=units, name="normal", bounds=bounds)]
 
 
@@ -145,18 +161,36 @@ def _positive(labeled: Tasks, num_tasks: int) -> list[Coding]:
 
 
 def _often_zero(labeled: Tasks, num_tasks: int) -> list[Coding]:
-    y, weights = labeled.labels, labeled.weights_or_ones
-    log_odds = np.log((weights @ (y > 0) + 0.5) / (weights @ (y == 0) + 0.5))
+    y = labeled.labels
     inner = _amounts(y[y > 0] if y.any() else np.ones(1), num_tasks)
-    return [Coding(families.Hurdle(inner, log_odds), name="often_zero", bounds=(0.0, np.inf))]
+    family = families.Hurdle(inner, _log_odds(y != 0, labeled))
+    return [Coding(family, name="often_zero", bounds=(0.0, np.inf))]
 
 
-def _often_least(labeled: Tasks, num_tasks: int) -> list[Coding]:
-    """The same above a floor that is not zero, such as a least fee or a stay of one day."""
-    floor = float(labeled.labels.min())
-    (above,) = _often_zero(dataclasses.replace(labeled, labels=labeled.labels - floor), num_tasks)
-    units = np.tile([[floor], [1.0]], labeled.num_tasks + 1)
-    return [above._replace(units=units, name="often_zero, shifted", bounds=(floor, np.inf))]
+def _log_odds(is_so: Mask, labeled: Tasks) -> float:
+    weights = labeled.weights_or_ones
+    return np.log((weights @ is_so + 0.5) / (weights @ ~is_so + 0.5))
+
+
+def _often(lump: float, labeled: Tasks, num_tasks: int) -> list[Coding]:
+    """A hurdle at any value, such as a least fee, full marks, or a price that has not changed."""
+    y = labeled.labels
+    low, high = _bounds(y)
+    low, high = lump if lump == y.min() else low, lump if lump == y.max() else high
+    others = y[y != lump] - lump
+    is_wild = np.isin(others, extreme_values(others))
+    scale = np.sqrt(np.mean(others[~is_wild] ** 2))
+    inner: families.Warped
+    if others.min() > 0:
+        inner = _amounts(others / scale, num_tasks)
+    else:
+        ends = ((np.array([low, high]) - lump) / scale).clip(-OPEN, OPEN)
+        inner = families.Real(np.zeros(num_tasks), ends=ends, rounding=_rounding(y, scale))
+    guarded = families.Robust(inner) if is_wild.any() else inner
+    family = families.Hurdle(guarded, _log_odds(y != lump, labeled))
+    units = np.tile([[lump], [scale]], labeled.num_tasks + 1)
+    name = "often_zero, shifted" if lump else "often_zero"
+    return [Coding(family, units=units, name=name, bounds=(low, high))]
 
 
 def _share(labeled: Tasks, num_tasks: int) -> list[Coding]:
@@ -218,7 +252,7 @@ def _normal_in_own_units(labeled: Tasks, codings: list[Coding]) -> list[Coding]:
     count, y = labeled.sizes, labeled.labels
     means = np.bincount(labeled.index, y, labeled.num_tasks) / count.clip(1)
     squares = np.bincount(labeled.index, (y - means[labeled.index]) ** 2, labeled.num_tasks)
-    is_known = (count >= _FEWEST_FOR_A_SPREAD) & (squares > 0)
+    is_known = (count >= FEWEST_FOR_A_SPREAD) & (squares > 0)
     if is_known.sum() < 2 or np.median(count) < _FEWEST_FOR_OWN_UNITS:
         return list(codings)
     spreads, total = np.sqrt(squares[is_known] / count[is_known]), y.std()
@@ -228,7 +262,7 @@ def _normal_in_own_units(labeled: Tasks, codings: list[Coding]) -> list[Coding]:
     units[:, np.flatnonzero(is_known)] = means[is_known] - scales * levels, scales
 
     def rescaled(normal: Any) -> Coding:
-        family = families.Real(normal.family.task_noise, rounding=_rounding(y, units))
+        family = families.Real(normal.family.task_noise, rounding=_rounding(y, units[1].max()))
         return normal._replace(family=family, units=units, name="normal, own units")
 
     return [rescaled(own) if own.name == "normal" else own for own in codings]
@@ -369,33 +403,3 @@ LIKELIHOODS = {
         errors=lambda y, expected: y[:, 1],
     ),
 }
-
-
-def target_units(labeled: Tasks) -> Float[Array, "2 places"]:
-    """Each task's centre and scale, and last those of a new task.
-
-    Tasks share both, so that their levels and slopes can be compared. A task whose targets are
-    far from all others, or far more or less spread, gets its own.
-    """
-    groups = group_rows(labeled.index)
-    tasks = np.array([task for task, _ in groups])
-    targets = [labeled.labels[rows] for _, rows in groups]
-    centres = np.array([np.median(values) for values in targets])
-    # From the median deviation, which a wild target or two do not move.
-    spreads = (
-        np.array([np.median(np.abs(v - c)) for v, c in zip(targets, centres, strict=True)]) / 0.675
-    )
-    is_known = (spreads > 0) & (labeled.sizes[tasks] >= _FEWEST_FOR_A_SPREAD)
-    is_odd = np.zeros(len(tasks), bool)
-    if is_known.any():
-        within = np.quantile(spreads[is_known], 0.5, method="lower")
-        distances = np.abs(centres - np.quantile(centres, 0.5, method="lower"))
-        overall = max(within, np.quantile(distances, 0.75, method="lower"))
-        is_odd = (distances > 3 * _UNLIKE * overall) | (spreads > _UNLIKE * overall)
-        is_odd |= is_known & (3 * _UNLIKE * spreads < within)
-        spreads = np.where(is_known, spreads, np.maximum(spreads, np.abs(centres) / 4))
-    usual = labeled.labels[~np.isin(labeled.index, tasks[is_odd])]
-    usual = usual[~np.isin(usual, extreme_values(usual))]
-    units = np.tile([[usual.mean()], [usual.std() or 1.0]], labeled.num_tasks + 1)
-    units[:, tasks[is_odd]] = centres[is_odd], np.where(spreads > 0, spreads, units[1, 0])[is_odd]
-    return units

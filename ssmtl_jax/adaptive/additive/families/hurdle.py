@@ -1,23 +1,24 @@
-"""The family for amounts that are often zero. All traceable."""
+"""The family for numbers that are often zero. All traceable."""
 
 import jax
 import jax.numpy as jnp
 
 from ssmtl_jax._core.shapes import Array, Key, Scalar
 from ssmtl_jax.adaptive.additive.families.base import Latents, Wrapper
-from ssmtl_jax.adaptive.additive.families.positive import Positive
+from ssmtl_jax.adaptive.additive.families.robust import Robust
+from ssmtl_jax.adaptive.additive.families.warped import Warped
 from ssmtl_jax.adaptive.additive.learnable import fixed
 
 
 class Hurdle(Wrapper):
-    """One latent value says whether y is above zero, and the `inner` family's how far.
+    """One latent value says whether y differs from zero, and the `inner` family's by how much.
 
     Attributes:
-        log_odds: Of an amount above zero, where the second latent value is zero.
+        log_odds: Of a label other than zero, where the second latent value is zero.
         log_steepness: The log of the factor on that value.
     """
 
-    inner: Positive
+    inner: Warped | Robust
     log_odds: Scalar = fixed(default=0.0)
     log_steepness: Scalar = 0.5
 
@@ -33,15 +34,15 @@ class Hurdle(Wrapper):
         return jax.nn.sigmoid(self._logit(mean[1]) / jnp.sqrt(1 + doubt))
 
     def log_prob(self, f: Latents, y: Scalar, task: Scalar) -> Scalar:
-        amount = self.inner.log_prob(f[:1], jnp.where(y > 0, y, 1), task)
+        amount = self.inner.log_prob(f[:1], jnp.where(y != 0, y, 1), task)
         logit = self._logit(f[1])
-        return jnp.where(y > 0, jax.nn.log_sigmoid(logit) + amount, jax.nn.log_sigmoid(-logit))
+        return jnp.where(y != 0, jax.nn.log_sigmoid(logit) + amount, jax.nn.log_sigmoid(-logit))
 
     def log_prior(self) -> Scalar:
         return self.inner.log_prior() - ((self.log_steepness - 0.5) / 0.7) ** 2 / 2
 
     def guess(self, y: Scalar) -> Latents:
-        return jnp.stack([jnp.where(y > 0, self.inner.guess(jnp.where(y > 0, y, 1)), 0), 0 * y])
+        return jnp.stack([jnp.where(y != 0, self.inner.guess(jnp.where(y != 0, y, 1)), 0), 0 * y])
 
     def sample(self, key: Key, f: Latents, task: Scalar) -> Scalar:
         amount_key, key = jax.random.split(key)
@@ -52,13 +53,17 @@ class Hurdle(Wrapper):
         return self._chance(mean, variance) * self.inner.mean(mean[:1], variance[:1], task)
 
     def quantile(self, mean: Latents, variance: Latents, task: Scalar, level: Scalar) -> Scalar:
-        among_amounts = 1 - (1 - level) / self._chance(mean, variance)
-        amount = self.inner.quantile(mean[:1], variance[:1], task, among_amounts.clip(1e-6))
-        return jnp.where(among_amounts > 0, amount, 0)
+        chance = self._chance(mean, variance)
+        above = self.inner.survival(mean[:1], variance[:1], task, jnp.zeros_like(mean[0]))
+        is_below, is_above = level < chance * (1 - above), 1 - level < chance * above
+        own_level = jnp.where(is_below, level / chance, 1 - (1 - level) / chance)
+        amount = self.inner.quantile(mean[:1], variance[:1], task, own_level.clip(1e-6))
+        return jnp.where(is_below | is_above, amount, 0)
 
     def survival(self, mean: Latents, variance: Latents, task: Scalar, y: Scalar) -> Scalar:
+        chance = self._chance(mean, variance)
         amount = self.inner.survival(mean[:1], variance[:1], task, y)
-        return jnp.where(y < 0, 1, self._chance(mean, variance) * amount)
+        return jnp.where(y < 0, 1 - chance * (1 - amount), chance * amount)
 
     def information(self, f: Latents, task: Scalar) -> Latents:
         chance = jax.nn.sigmoid(self._logit(f[1]))

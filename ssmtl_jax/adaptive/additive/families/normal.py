@@ -65,8 +65,13 @@ class Real(Warped):
         return 1 + _MOST_SKEW * jnp.tanh(self.skew)
 
     def noise(self, task: Scalar) -> Scalar:
-        own = super().noise(task)
-        return own if self.rounding is None else jnp.hypot(own, self.rounding)
+        return self._with_rounding(super().noise(task))
+
+    def varied_noise(self, task: Scalar, factor: Array) -> Array:
+        return self._with_rounding(0.01 + super().noise(task) * factor)
+
+    def _with_rounding(self, noise: Array) -> Array:
+        return noise if self.rounding is None else jnp.hypot(noise, self.rounding)
 
     def log_slope(self, y: Scalar) -> Scalar:
         return jnp.sign(y) * (self.power - 1) * jnp.log1p(jnp.abs(y))

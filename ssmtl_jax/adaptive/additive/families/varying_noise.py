@@ -26,7 +26,7 @@ class VaryingNoise(Wrapper):
     def _noise(self, f: Array, task: Scalar) -> Array:
         # The bound keeps a row far from all labels from getting any noise at all, or no end of it.
         change = 2.5 * jnp.tanh(jnp.exp(self.log_steepness) * f / 2.5)
-        return 0.01 + self.inner.noise(task) * jnp.exp(change)
+        return self.inner.varied_noise(task, jnp.exp(change))
 
     def _mixture(
         self, mean: Latents, variance: Latents, task: Scalar

@@ -37,6 +37,9 @@ class Warped(Family):
         # The floor keeps the sites' precisions within what float32 can factor.
         return 0.01 + jnp.exp(self.log_noise + jnp.take(self.task_noise, task, mode="clip"))
 
+    def varied_noise(self, task: Scalar, factor: Array) -> Array:
+        return 0.01 + self.noise(task) * factor
+
     def noisier(self, log_factor: Scalar) -> Self:
         return dataclasses.replace(self, log_noise=self.log_noise + log_factor)
 
