@@ -33,7 +33,9 @@ def mixed_model(x: np.ndarray, y: np.ndarray, task: np.ndarray, rows: np.ndarray
     shrinkage = between / (fit.scale + counts * between)
     sums = np.stack([np.bincount(task[rows], own, len(counts)) for own in np.c_[y, x][rows].T], 1)
     left = x - (shrinkage[:, None] * sums[:, 1:])[task]
-    doubt = np.sum(left @ fit.cov_params()[: x.shape[1], : x.shape[1]] * left, axis=1)
+    # That of generalized least squares: statsmodels' own can be negative if `between` is zero.
+    precision = x[rows].T @ x[rows] - (shrinkage * sums[:, 1:].T) @ sums[:, 1:]
+    doubt = fit.scale * np.sum(left * np.linalg.solve(precision, left.T).T, axis=1)
     mean = left @ fit.fe_params + (shrinkage * sums[:, 0])[task]
     return mean, np.sqrt(fit.scale * (1 + shrinkage[task]) + doubt)
 
