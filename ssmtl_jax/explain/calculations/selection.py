@@ -126,7 +126,8 @@ class Selection:
             training.labeled.index[training.cells[0]]
         ]
         weights = np.r_[weights * weights.sum() / (weights @ weights), np.ones(len(x) - count)]
-        self._odds = LogisticRegression(C=10).fit(x, is_other, weights)
+        # A tenth of the default penalty, whose argument scikit-learn renames in version 1.10.
+        self._odds = LogisticRegression().fit(x, is_other, 10 * weights)
         log_odds, share = self._odds.decision_function(x), np.average(is_other, weights=weights)
         self.log_odds, self._other_log_odds = np.split(log_odds, [count])
         fitted = special.log_expit(np.where(is_other, log_odds, -log_odds))
