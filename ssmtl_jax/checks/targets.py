@@ -106,7 +106,8 @@ def _counts(signal: Column, rng: np.random.Generator) -> Column:
 
 
 def _mistyped(values: Column, rng: np.random.Generator) -> Column:
-    return values + 12 * (np.arange(len(values)) % 37 == 5)
+    """Each output has its errors in other rows, as `Robust` assumes."""
+    return values + 12 * (np.arange(len(values)) % 37 == rng.integers(37))
 
 
 def _in_trials(rates: Column, rng: np.random.Generator) -> np.ndarray:
