@@ -43,21 +43,10 @@ def _real(labeled: Tasks, num_tasks: int) -> list[Coding]:
     if (lump := _lump(labeled.labels)) is not None:
         return _often(lump, labeled, num_tasks)
     normal, others = _bounded(labeled, num_tasks), _suggested_by_shape(labeled, num_tasks)
-    if others and not _suits_normal(normal[0], labeled):
+    # In a long tail the largest labels are real, and a normal fit could only take them for errors.
+    if others and _has_wild_labels(normal[0], labeled):
         return others
     return _guarded(normal, labeled) + others
-
-
-def _suits_normal(normal: Coding, labeled: Tasks) -> bool:
-    """In a long tail the largest labels are real, and a normal fit could only take them for errors.
-
-    Among labels that are mostly at their floor, it would find no noise at all.
-    """
-    return not (_has_wild_labels(normal, labeled) or _are_mostly_least(labeled.labels))
-
-
-def _are_mostly_least(y: Column) -> bool:
-    return bool(np.median(y) == y.min())
 
 
 def _lump(y: Column) -> float | None:
@@ -78,9 +67,7 @@ def _suggested_by_shape(labeled: Tasks, num_tasks: int) -> list[Coding]:
         return _share(labeled, num_tasks)
     if not (high > 2 * low and high - middle > 1.25 * (middle - low)):
         return []
-    if y.min() > 0:
-        return _positive(labeled, num_tasks)
-    return _often(0.0, labeled, num_tasks) if len(amounts) >= FEWEST_FOR_A_SPREAD else []
+    return _positive(labeled, num_tasks) if y.min() > 0 else _often(0.0, labeled, num_tasks)
 
 
 def _whole(y: Column) -> float | None:
@@ -298,7 +285,10 @@ def _count(labeled: Tasks, num_tasks: int) -> list[Coding]:
         return found
     # Effects may add up, where a logarithm would have them multiply.
     (normal,) = _bounded(labeled, num_tasks)
-    return found + _rounded([normal]) if _suits_normal(normal, labeled) else found
+    # But a normal fit would take a long tail for errors, and find no noise in a crowded floor.
+    if _has_wild_labels(normal, labeled) or np.median(y) == y.min():
+        return found
+    return found + _rounded([normal])
 
 
 def _binomial(labeled: Tasks, num_tasks: int) -> list[Coding]:
