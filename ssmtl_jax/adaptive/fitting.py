@@ -63,8 +63,7 @@ def learn(training: TrainingSet) -> AdaptiveModel:
     if not training.is_learnable:
         return AdaptiveModel(training)
     problems = [Problem.of(training, targets) for targets in training.possible_targets()]
-    recipe, has_one_output = training.recipe, training.labeled.outputs is None
-    may_vary = recipe.target == "real" and recipe.family is None and has_one_output
+    may_vary = training.recipe.target == "real" and training.recipe.family is None
     members, candidates = fit_members(problems, may_vary)
     return AdaptiveModel(training, members, candidates, np.zeros(training.num_labels, bool))
 

@@ -39,7 +39,8 @@ def test_a_surface_needs_two_columns_that_keep_their_own_scales(count):
     rng = np.random.default_rng(0)
     places = rng.normal(size=(400, 2))
     errors = np.sin(3 * places[:, 0]) * np.sin(3 * places[:, 1])
-    residuals = screens.Residuals(errors, 0 * errors, np.ones(400) / 8, np.ones(400) / 8, places)
+    variance, output = np.ones(400) / 8, np.zeros(400, int)
+    residuals = screens.Residuals(errors, 0 * errors, variance, variance, places, output)
     rows, sources = additive.from_features(places, np.zeros(400, int), 1)
     labels = additive.Labels(rows, errors, np.ones(400), np.zeros(400))
     fitted = additive.init(labels, sources, additive.Gaussian()).covariance

@@ -219,8 +219,9 @@ def _residuals(fit: Fit, folds: Folds) -> screens.Residuals:
     expected, doubt, precision, pull = (
         own[0] for own in (*moments, *jax.tree.leaves(member.sites))
     )
-    features = training.rows.features["scores"][training.cells[0, folds.numbers]]
-    parts = pull / precision - expected, expected, doubt, labels.weight / precision, features
+    row, output = training.cells[:, folds.numbers]
+    noise, features = labels.weight / precision, training.rows.features["scores"][row]
+    parts = pull / precision - expected, expected, doubt, noise, features, output
     return screens.Residuals(*(np.asarray(part)[labels.weight > 0] for part in parts))
 
 

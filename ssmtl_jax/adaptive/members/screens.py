@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from ssmtl_jax._core.arrays import group_rows
 from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax.adaptive.additive import Family, families
 from ssmtl_jax.adaptive.additive.prior.covariance import Covariance
@@ -34,6 +35,7 @@ class Residuals:
     doubt: Column  # the variance of what was expected
     noise: Column  # the variance of the noise in each label's task
     scores: Float[Array, "labels features"]
+    output: Positions
 
 
 def further_targets(
@@ -42,19 +44,35 @@ def further_targets(
     """`targets` with gross errors, or with a noise that varies, if there are signs of those."""
     if len(residuals.errors) < _FEWEST_LABELS:
         return
-    family: Any = targets.family
-    # A gross error raises its own task's noise and scales, so it stands out only from the usual.
-    sizes = np.abs(residuals.errors) / np.sqrt(np.median(residuals.doubt + residuals.noise))
-    spread = np.quantile(sizes, 0.8) / 1.28 + 1e-6
-    if _has_gross_errors(sizes / spread):
-        # It starts with the noise of the sound labels, from which gross errors stand out at once.
-        log_noise = max(learnt.learnt()["log_noise"] + np.log(min(spread, 1)), -2.0)
-        robust = families.Robust(dataclasses.replace(family, log_noise=log_noise))
-        yield dataclasses.replace(targets, family=robust, name=joined_name(targets.name, "robust"))
-    # A panel's other scales allow for noise that grows with the level, in half the time.
-    if not is_panel and _has_varying_noise(residuals):
+    family = targets.family
+    sizes, spreads = _sizes(residuals, len(targets.base))
+    if _has_gross_errors(sizes):
+        robust, name = _robust(family, learnt, spreads), joined_name(targets.name, "robust")
+        yield dataclasses.replace(targets, family=robust, name=name)
+    # A panel's other scales allow for noise that grows with the level, in half the time. And the
+    # outputs of a matrix have one latent value each.
+    if not (is_panel or isinstance(family, families.EachOutput)) and _has_varying_noise(residuals):
         varying, name = families.VaryingNoise(family), joined_name(targets.name, "varying_noise")
         yield dataclasses.replace(targets, family=varying, name=name)
+
+
+def _sizes(residuals: Residuals, num_outputs: int) -> tuple[Column, Float[Array, " outputs"]]:
+    """Each error, in deviations of its output's sound labels; and those, in the fit's own."""
+    sizes, spreads = np.abs(residuals.errors), np.ones(num_outputs)
+    for output, own in group_rows(residuals.output):
+        # A gross error raises its own task's noise and scales, so it stands out only from the usual.
+        sizes[own] /= np.sqrt(np.median(residuals.doubt[own] + residuals.noise[own]))
+        spreads[output] = np.quantile(sizes[own], 0.8) / 1.28 + 1e-6
+    return sizes / spreads[residuals.output], spreads
+
+
+def _robust(family: Any, learnt: Any, spreads: Float[Array, " outputs"]) -> Family:
+    """It starts with the noise of the sound labels, from which gross errors stand out at once."""
+    if isinstance(family, families.EachOutput):
+        return families.EachOutput(_robust(family.inner, learnt.inner, spreads))
+    narrowing = np.log(spreads.clip(max=1)).reshape(np.shape(learnt.log_noise))
+    log_noise = np.maximum(learnt.log_noise + narrowing, -2.0)
+    return families.Robust(dataclasses.replace(family, log_noise=log_noise))
 
 
 def surface_inputs(residuals: Residuals, fitted: Covariance) -> tuple[int, ...]:
