@@ -203,11 +203,10 @@ def test_groups_of_one_label_are_not_pooled_away():
         assert np.std((model.predict(X, group) - truth)[group > 0]) < 0.85
 
 
-@pytest.mark.parametrize("apart", [1])
-def test_gross_errors_in_a_label_matrix_change_little(apart):
+def test_gross_errors_in_a_label_matrix_change_little():
     truth = np.c_[F, 10 * (X[:, 1] - F)]
     y = truth + 0.4 * np.c_[NOISE, 10 * NOISE[::-1]]
-    is_wrong = ROWS[:, None] % 37 == [5, 5 + apart]
+    is_wrong = ROWS[:, None] % 37 == [5, 6]
     given = y + is_wrong * [10, 150]
     model = AdaptiveMTLRegressor().fit(X[KNOWN], given[KNOWN], TASK[KNOWN])
     errors = model.predict(X[~KNOWN], TASK[~KNOWN]) - truth[~KNOWN]
