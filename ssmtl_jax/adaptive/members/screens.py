@@ -60,7 +60,7 @@ def _sizes(residuals: Residuals, num_outputs: int) -> tuple[Column, Float[Array,
     """Each error, in deviations of its output's sound labels; and those, in the fit's own."""
     sizes, spreads = np.abs(residuals.errors), np.ones(num_outputs)
     for output, own in group_rows(residuals.output):
-        # A gross error raises its own task's noise and scales, so it stands out only from the usual.
+        # A gross error raises its task's noise and scales, so it stands out only from the usual.
         sizes[own] /= np.sqrt(np.median(residuals.doubt[own] + residuals.noise[own]))
         spreads[output] = np.quantile(sizes[own], 0.8) / 1.28 + 1e-6
     return sizes / spreads[residuals.output], spreads
