@@ -44,7 +44,7 @@ def further_targets(
     """`targets` with gross errors, or with a noise that varies, if there are signs of those."""
     if len(residuals.errors) < _FEWEST_LABELS:
         return
-    family = targets.family
+    family: Any = targets.family
     sizes, spreads = _sizes(residuals, len(targets.base))
     if _has_gross_errors(sizes):
         robust, name = _robust(family, learnt, spreads), joined_name(targets.name, "robust")
