@@ -31,13 +31,13 @@ def _compare(
     parts, sections = [], []
     for name, plan in plans.items():
         parts.append(scores := runner.run([plan], runner.Store(options.store)))
-        tables = report.report(plan.suite, scores)
+        found = report.report(plan.suite, scores)
         drawn = out / f"{name}.png" if plan.suite.rivals else None
         if drawn:
             records.write_figure(drawn, (plan.suite.plot or plot.plot)(plan.suite, scores))
         if options.publish:
-            publish.publish(plan, tables, drawn, options.publish)
-        sections.append(f"## {name}\n\n{tables}")
+            publish.publish(plan, found, drawn, options.publish)
+        sections.append(f"## {name}\n\n{found}")
     return pd.concat(parts), "\n\n".join(sections)
 
 

@@ -1,6 +1,7 @@
 """A suite's scores as Markdown, with the tuned cases apart from those that are only reported."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,20 @@ from experiments.compare.suite import OURS, Suite
 from experiments.intervals import markdown_table
 
 
-def report(suite: Suite, scores: pd.DataFrame) -> str:
-    """One table. Its other figures are ours, with the best rival's in brackets."""
+class Report(NamedTuple):
+    """Attributes:
+    table: A row for each case. Its later figures are ours, with the best rival's in brackets.
+    summary: A list item for each kind of case that has several, if there are rivals.
+    """
+
+    table: str
+    summary: str
+
+    def __str__(self) -> str:
+        return "\n\n".join(filter(None, self))
+
+
+def report(suite: Suite, scores: pd.DataFrame) -> Report:
     scores, metric = scores.dropna(axis=1, how="all"), suite.metric.name
     methods = [method for method in suite.methods if method in set(scores.method)]
     figures = [*scores.columns.drop([*INDEX, metric, "seconds"]), "seconds"]
@@ -26,8 +39,8 @@ def report(suite: Suite, scores: pd.DataFrame) -> str:
         if found:
             rows += [[f"**{title}**", *[""] * (len(header) - 1)], *(row for row, _ in found)]
         if len(gaps := [gap for _, gap in found if gap]) > 1:
-            summaries.append(f"{title}: {_summary(gaps)}.")
-    return "\n\n".join(filter(None, [markdown_table(header, rows), "\n".join(summaries)]))
+            summaries.append(f"- {title}: {_summary(gaps)}.")
+    return Report(markdown_table(header, rows), "\n".join(summaries))
 
 
 def written(figure: str, value: float) -> str:

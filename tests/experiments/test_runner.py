@@ -162,6 +162,8 @@ def test_publishing_rewrites_only_the_suites_own_place(run, tmp_path):
     text = page.read_text()
     assert text.startswith("# Before\n\n## Toy\n\n<!-- suite: toy -->")
     assert text.endswith("<!-- end of suite -->\n\nAfter \\1.\n")
+    assert text.count("- Tuned on: ") == text.count("(scores/toy.md)") == 1
+    text = (tmp_path / "docs/scores/toy.md").read_text()
     reported, tuned = text.split("**Tuned on**")
     assert ("| unseen | 2 |" in reported, "unseen" in tuned) == (True, False)
     assert "| fixed | 1 |" in tuned
