@@ -1,6 +1,7 @@
 """Corrects a member's latent values, so that it predicts its held-out labels best."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,24 +66,39 @@ def fit_calibration(
         thinned(np.arange(count), max(_MOST_WORK // work, _FEWEST_LABELS)),
     )
 
-    def evaluate(values: Values, least: float, numbers: Positions) -> tuple[Scalar, Values, Array]:
+    def call(program: Any, values: Values, numbers: Positions, *further: Scalar) -> Any:
         given = labels.without_features(numbers), *(own[:, numbers] for own in held_out)
-        return program(family, *given, values.astype(dtype), dtype.type(least))
+        return program(family, *given, values.astype(dtype), *map(dtype.type, further))
+
+    def log_probs(values: Values, numbers: Positions) -> Column:
+        if len(some) == count:  # The slope is spare, but costs less than another compilation.
+            return call(program, values, numbers, -np.inf)[2][0]
+        blocks = np.array_split(numbers, math.ceil(len(numbers) / len(some)))
+        return np.concatenate([call(_only_log_probs, values, own)[0] for own in blocks])
 
     if not labels.weight[some].any():
-        return Calibration(), evaluate(np.zeros(3), -np.inf, every)[2][0]
-    (at_start,) = evaluate(np.zeros(3), -np.inf, some)[2]
+        return Calibration(), log_probs(np.zeros(3), every)
+    at_start = log_probs(np.zeros(3), some)
     least = float(np.median(at_start[labels.weight[some] > 0])) - _WORST_SURPRISE
 
     def loss(values: Values) -> tuple[float, Values]:
-        value, slope, _ = evaluate(values, least, some)
+        value, slope, _ = call(program, values, some, least)
         return -float(value), -np.asarray(slope, float) * is_free
 
     options = {"maxiter": 20, "ftol": 1e-6, "gtol": 0.05}
     bounds = _BOUNDS if may_narrow else [*_BOUNDS[:2], (0, _BOUNDS[2][1])]
     found = optimize.minimize(loss, np.zeros(3), jac=True, bounds=bounds, options=options)
     values = found.x if np.isfinite(found.fun) else np.zeros(3)
-    return Calibration(*values.tolist()), evaluate(values, least, every)[2][0]
+    return Calibration(*values.tolist()), log_probs(values, every)
+
+
+def _log_probs(
+    family: Family, labels: Labels, mean: ByLatent, variance: ByLatent, values: Values
+) -> Float[Array, "1 labels"]:
+    calibration = Calibration(*values)
+    means, variances = calibration.moments(mean, variance)
+    each_label = (means + labels.offset).T, variances.T, labels.y, labels.place
+    return jax.vmap(family.noisier(calibration.log_spread).log_predictive)(*each_label)[None]
 
 
 def _log_posterior(
@@ -96,10 +112,7 @@ def _log_posterior(
     """And its gradient, and each label's log probability. None counts for less than `least`."""
 
     def objective(values: Values) -> tuple[Scalar, Column]:
-        calibration = Calibration(*values)
-        means, variances = calibration.moments(mean, variance)
-        each_label = (means + labels.offset).T, variances.T, labels.y, labels.place
-        log_probs = jax.vmap(family.noisier(calibration.log_spread).log_predictive)(*each_label)
+        (log_probs,) = _log_probs(family, labels, mean, variance, values)
         fit = matmul(labels.weight, jnp.logaddexp(log_probs, least))
         return fit + log_heavy_tails(values / _PRIOR_SCALE), log_probs
 
@@ -109,3 +122,4 @@ def _log_posterior(
 
 _brief_log_posterior = over_labels(_log_posterior, options=BRIEF)
 _optimized_log_posterior = over_labels(_log_posterior, options=())
+_only_log_probs = over_labels(_log_probs, options=())
