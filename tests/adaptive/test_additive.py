@@ -318,6 +318,19 @@ def test_the_indicators_objective_is_the_mean_of_their_normal_log_density():
     assert_allclose(found, simulated, atol=0.03)
 
 
+@pytest.mark.parametrize("y", [0.0, 1.7])
+@pytest.mark.parametrize("wrapper", [families.Hurdle, families.VaryingNoise])
+def test_a_mean_over_two_latent_values_matches_a_dense_grid(wrapper, y, float64):
+    family, line = wrapper(additive.Real(jnp.zeros(1), skew=0.5)), np.linspace(-7, 7, 141)
+    mean, variance = np.array([0.4, -0.3]), np.array([0.3, 0.5])
+    grid = np.stack(np.meshgrid(line, line), axis=-1).reshape(-1, 2)
+    log_probs = jax.vmap(family.log_prob, (0, None, None))(
+        mean + variance**0.5 * grid, jnp.array(y), 0
+    )
+    dense = np.average(log_probs, weights=stats.norm.pdf(grid).prod(axis=1))
+    assert_allclose(family.expected_log_prob(mean, variance, np.array(y), 0), dense, rtol=1e-4)
+
+
 @pytest.mark.parametrize("skew", [-1.5, 0.0, 0.7])
 def test_the_real_familys_density_mean_and_quantiles_agree(skew, float64):
     family, grid = additive.Real(jnp.zeros(1), skew=skew), np.linspace(-40, 40, 16001)

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from ssmtl_jax._core.arrays import namespace, pytree
 from ssmtl_jax.adaptive import Candidate, additive
-from ssmtl_jax.adaptive.members import roster, stacking
+from ssmtl_jax.adaptive.members import calibration, roster, stacking
 from ssmtl_jax.adaptive.members.base import Fit
 from ssmtl_jax.adaptive.members.calibration import fit_calibration
 from ssmtl_jax.adaptive.members.folds import NEVER, make_folds
@@ -69,6 +69,15 @@ def test_calibration_widens_but_never_narrows_and_no_one_label_decides(deviation
     mean, family = np.zeros((1, 1000), np.float32), additive.Gaussian(np.log(0.8))
     found = fit_calibration(family, held_out(y), (mean, mean + 0.36), False)[0]
     assert_allclose(found, [0, 0, np.log(spread)], atol=0.06)
+
+
+def test_labels_past_those_that_calibrate_get_their_own_probabilities(monkeypatch):
+    monkeypatch.setattr(calibration, "_MOST_WORK", 1)
+    rng = np.random.default_rng(0)
+    mean, y = rng.normal(size=(1, 700)).astype(np.float32), rng.random(700) < 0.3
+    found, log_probs = fit_calibration(additive.Bernoulli(), held_out(y), (mean, 0 * mean), True)
+    chances = expit(found.shift + np.exp(found.log_sharpness) * mean[0])
+    assert_allclose(log_probs, stats.bernoulli.logpmf(y, chances), atol=1e-5)
 
 
 def test_the_only_label_of_a_class_is_not_held_out():

@@ -102,13 +102,15 @@ class Mixture:
         least, high = own.min(axis=0), own.max(axis=0)
         if len(own) == 1:
             return high
-        low = least
+        low, is_whole = least, self.members[0].targets.is_whole
         for _ in range(_HALVINGS):
+            if is_whole and np.all(high - low < 1):
+                break
             middle = (low + high) / 2
             is_too_low = self.survival(middle) > 1 - levels
             low, high = np.where(is_too_low, middle, low), np.where(is_too_low, high, middle)
         # Where labels are lumped at one value, the bisection has ended just above it.
-        high = np.floor(high) if self.members[0].targets.is_whole else high
+        high = np.floor(high) if is_whole else high
         return np.where(low == least, least, high)
 
 

@@ -35,8 +35,17 @@ class Hurdle(Wrapper):
 
     def log_prob(self, f: Latents, y: Scalar, task: Scalar) -> Scalar:
         amount = self.inner.log_prob(f[:1], jnp.where(y != 0, y, 1), task)
-        logit = self._logit(f[1])
-        return jnp.where(y != 0, jax.nn.log_sigmoid(logit) + amount, jax.nn.log_sigmoid(-logit))
+        return self._log_chance(f[1], y) + jnp.where(y != 0, amount, 0)
+
+    def expected_log_prob(self, mean: Latents, variance: Latents, y: Array, task: Scalar) -> Scalar:
+        """Each part has one latent value, so neither needs a quadrature over both."""
+        amount = self.inner.expected_log_prob(mean[:1], variance[:1], jnp.where(y != 0, y, 1), task)
+        nodes, weights = self.inner.at_nodes(mean[1], variance[1])
+        return jnp.sum(weights * self._log_chance(nodes[:, 0], y)) + jnp.where(y != 0, amount, 0)
+
+    def _log_chance(self, f: Array, y: Scalar) -> Array:
+        """That a label is zero, or is not, as `y` is."""
+        return jax.nn.log_sigmoid(jnp.where(y != 0, 1, -1) * self._logit(f))
 
     def log_prior(self) -> Scalar:
         return self.inner.log_prior() - ((self.log_steepness - 0.5) / 0.7) ** 2 / 2
