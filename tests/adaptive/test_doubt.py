@@ -119,6 +119,16 @@ def test_levels_without_labels_are_as_uncertain_as_the_others_differ():
         assert 0.9 * least < (high - low)[rows].mean() < 2 * least
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_third_level_is_as_uncertain_as_the_sample_variance_of_two_says(seed):
+    rng, level = np.random.default_rng(seed), np.arange(300) % 3
+    X = pd.DataFrame({"x": rng.normal(size=300), "kind": np.array(list("abc"))[level]})
+    y = X.x + 2 * level + 0.3 * rng.normal(size=300)
+    widths = np.diff(AdaptiveMTLRegressor().fit(X, y.where(level < 2)).predict_interval(X))
+    plug_in = 2 * 1.645 * np.sqrt(np.var([0, 2], ddof=1) * (1 + 1 / 2) + 0.3**2)
+    assert 0.9 * plug_in < widths[level == 2].mean() < 1.5 * plug_in
+
+
 def test_a_new_task_is_less_certain_the_fewer_rows_it_shows():
     rng, site = np.random.default_rng(0), np.arange(1800) % 60
     centre = 2 * rng.normal(size=60)[site]

@@ -98,6 +98,10 @@ def with_doubt(
         weights = covariance.column_weights[linear, categories]
         log_scales[linear] += np.log1p(weights @ np.expm1(of_categories)) / 2
         relevance[linear, categories] += of_categories
+        # Effects sum to zero, so a common level near zero would fix those that have no label. But
+        # labels that were centred on their own mean cannot show that it is.
+        is_level = ~covariance.is_rule
+        log_scales[is_level, SHARED] = log_scales[is_level, SHARED].clip(min=0)
     if family.is_gaussian:
         family = family.noisier(float(of_noise[0] / 2))
     learnt = {"log_scales": log_scales.astype(covariance.dtype), "log_term_relevance": relevance}
