@@ -124,7 +124,9 @@ def test_a_third_level_is_as_uncertain_as_the_sample_variance_of_two_says(seed):
     rng, level = np.random.default_rng(seed), np.arange(300) % 3
     X = pd.DataFrame({"x": rng.normal(size=300), "kind": np.array(list("abc"))[level]})
     y = X.x + 2 * level + 0.3 * rng.normal(size=300)
-    widths = np.diff(AdaptiveMTLRegressor().fit(X, y.where(level < 2)).predict_interval(X))
+    site = rng.integers(6, size=300)
+    model = AdaptiveMTLRegressor().fit(X, y.where(level < 2), site)
+    widths = np.diff(model.predict_interval(X, site))
     plug_in = 2 * 1.645 * np.sqrt(np.var([0, 2], ddof=1) * (1 + 1 / 2) + 0.3**2)
     assert 0.9 * plug_in < widths[level == 2].mean() < 1.5 * plug_in
 
