@@ -111,7 +111,7 @@ def report(
     }
     flattered = scorer.losses(found.expected)
     losses = scorer.corrected(flattered, rivals["this model"])
-    scores = _scores(scorer, losses, flattered, rivals, z)
+    scores = _scores(scorer, losses, flattered, rivals, z, are_chosen=bool(selection))
     calibration, unfamiliar = _calibration(scorer, found, z), doubts.unfamiliar(fitted, rows)
     return Report(
         _summary(fitted, scores, calibration, *unfamiliar, level)
@@ -132,7 +132,12 @@ def _skill(ratio: Any, relative_error: Any, z: float) -> dict[str, Any]:
 
 
 def _scores(
-    scorer: Scorer, losses: Column, flattered: Column, rivals: dict[str, Column], z: float
+    scorer: Scorer,
+    losses: Column,
+    flattered: Column,
+    rivals: dict[str, Column],
+    z: float,
+    are_chosen: bool,
 ) -> Table:
     """`flattered` is `losses` before their correction for tuning.
 
@@ -149,6 +154,11 @@ def _scores(
     correction = scorer.ratio(losses, baseline)[0] - scorer.ratio(flattered, baseline)[0]
     error = np.hypot(error * np.sqrt(_DEPENDENCE + count / others), correction / 2)
     columns = {"model": list(rivals)} | _skill(ratio, error / np.maximum(ratio, 1e-12), z)
+    if are_chosen:
+        # A label is chosen where the others say least, so leaving it out understates the skill.
+        # That may cancel the flattery of tuning, so the high end goes without its correction.
+        least = np.maximum(ratio - max(correction, 0), 0)
+        columns["high"] = _skill(least, error / np.maximum(ratio, 1e-12), z)["high"]
     if len(rivals) > 1:
         lead, error = np.transpose([scorer.ratio(gap, baseline) for gap in gaps])
         lead[0], error = np.nan, error * np.sqrt(_DEPENDENCE)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from experiments import campaigns
 from ssmtl_jax import explain
 from ssmtl_jax.adaptive.suggesting.beliefs import Belief
 from ssmtl_jax.adaptive.suggesting.goals import _OfHighest, _OfMeans
@@ -89,3 +90,11 @@ def test_the_report_speaks_of_the_table_after_the_hardest_rows_were_labeled():
     report = explain.report(model, X, compare=False)
     assert report.scores["low"][0] < skill < report.scores["high"][0]
     assert "no random sample" in report.summary[-1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trial", [0, 1])
+def test_the_report_allows_that_chosen_labels_predict_each_other_badly(trial):
+    draw = campaigns.draw(campaigns.TUNED["churn"], trial, 0)
+    found = campaigns.estimates_afterwards(draw.table, campaigns.suggested(draw, "means"))
+    assert found["coverage, report"] == 1
