@@ -40,7 +40,7 @@ class Hurdle(Wrapper):
     def expected_log_prob(self, mean: Latents, variance: Latents, y: Array, task: Scalar) -> Scalar:
         """Each part has one latent value, so neither needs a quadrature over both."""
         amount = self.inner.expected_log_prob(mean[:1], variance[:1], jnp.where(y != 0, y, 1), task)
-        nodes, weights = self.inner.at_nodes(mean[1], variance[1])
+        nodes, weights = self.inner.at_nodes(mean[1:], variance[1:])
         return jnp.sum(weights * self._log_chance(nodes[:, 0], y)) + jnp.where(y != 0, amount, 0)
 
     def _log_chance(self, f: Array, y: Scalar) -> Array:

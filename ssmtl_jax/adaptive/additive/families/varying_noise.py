@@ -44,7 +44,7 @@ class VaryingNoise(Wrapper):
 
     def expected_log_prob(self, mean: Latents, variance: Latents, y: Array, task: Scalar) -> Scalar:
         """Only the noise's latent value needs a quadrature."""
-        nodes, weights = self.inner.at_nodes(mean[1], variance[1])
+        nodes, weights = self.inner.at_nodes(mean[1:], variance[1:])
         noise = self._noise(nodes[:, 0], task)
         densities = norm.logpdf(self.inner.warp(y), mean[0], noise) - variance[0] / (2 * noise**2)
         return jnp.sum(weights * densities) + self.inner.log_slope(y)
