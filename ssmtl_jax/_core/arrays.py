@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar, dataclass_transform
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from ssmtl_jax._core.shapes import (
     Array,
@@ -24,6 +25,9 @@ T = TypeVar("T")
 # TPUs multiply in bfloat16 and GPUs in TF32 unless each product asks for more.
 matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 einsum = partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
+
+with jax.core.eval_context():
+    _EAGER = get_opaque_trace_state()
 
 
 def full_precision(function: Callable[P, T]) -> Callable[P, T]:
@@ -67,7 +71,19 @@ def pytree(cls: type[T]) -> type[T]:
 
 
 def is_traced(*trees: PyTree) -> bool:
+    if _is_eager():
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_staged(*trees: PyTree) -> bool:
+    """Whether JAX's results on these would be traced. Within `jit`, even a new array is."""
+    return not _is_eager() and is_traced(trees, jax.device_put(0))
+
+
+def _is_eager() -> bool:
+    """Whether no transformation is under way, which is far quicker to ask than to seek tracers."""
+    return get_opaque_trace_state() == _EAGER
 
 
 def is_sparse(x: Matrix) -> bool:
@@ -163,7 +179,7 @@ def in_blocks(function: Callable[[PyTree], PyTree], rows: PyTree, size: int) -> 
     if not isinstance(count, int) or count <= 2 * size:
         return function(rows)
     num_blocks = math.ceil(count / size)
-    if not is_traced(rows, jax.device_put(0)):
+    if not is_staged(rows):
         blocks = [slice(start, start + size) for start in range(0, count, size)]
         parts = [function(jax.tree.map(operator.itemgetter(block), rows)) for block in blocks]
         return jax.tree.map(lambda *part: np.concatenate(part), *parts)

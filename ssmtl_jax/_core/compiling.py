@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from ssmtl_jax._core import devices
-from ssmtl_jax._core.arrays import is_traced
+from ssmtl_jax._core.arrays import is_staged
 
 Options = tuple[tuple[str, Any], ...]
 
@@ -54,7 +54,7 @@ def lean_jit(
     @functools.wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
         chosen = () if jax.config.read("jax_disable_most_optimizations") else options
-        known = None if is_traced(arguments, named, jax.device_put(0)) else cpu_options(chosen)
+        known = None if is_staged(arguments, named) else cpu_options(chosen)
         return (lean(tuple(known.items())) if known else plain)(*arguments, **named)
 
     return call

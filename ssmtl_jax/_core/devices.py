@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 import jax
@@ -15,8 +15,9 @@ from ssmtl_jax._core.shapes import Array
 BLOCK_ROWS = 1024
 """Rows go to an accelerator in blocks of this many. Under half a block stays on the host."""
 
+NUM_THREADS = min(os.cpu_count() or 1, 8)
+
 _FEWEST_ENTRIES = 2**20  # With fewer, NumPy is done with a map before a program is compiled.
-_MAX_THREADS = 8
 
 
 def local_devices() -> list[Any]:
@@ -67,9 +68,17 @@ def with_these_settings(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """Map NumPy's or SciPy's work over the host's cores. An accelerator takes an item at a time."""
+    """Map NumPy's or SciPy's work over the host's cores. An accelerator takes an item at a time.
+
+    All calls share the threads, so `function` must not call this in turn.
+    """
     items = list(items)
     if on_accelerator() or len(items) < 2:
         return list(map(function, items))
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as threads:
-        return list(threads.map(with_these_settings(function), items))
+    return list(_threads(os.getpid()).map(with_these_settings(function), items))
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """Starting them takes as long as a small job does. A forked process needs its own."""
+    return ThreadPoolExecutor(NUM_THREADS)

@@ -3,6 +3,9 @@
 SciPy needs no compilation for a new size, and skips the zeros, which halves the arithmetic.
 """
 
+import functools
+import operator
+
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
@@ -13,6 +16,8 @@ from ssmtl_jax._core.linalg import cholesky, inverse_cholesky
 from ssmtl_jax._core.shapes import Array
 
 Stack = Float[Array, "matrices n n"]
+
+_STRIP = 32
 
 # LAPACK reads memory by columns, so it is given each matrix's transpose, and sees an upper one.
 
@@ -55,10 +60,16 @@ def summed_squares(lower: Stack) -> Float[Array, "n n"]:
     from scipy.linalg import get_lapack_funcs
 
     square = get_lapack_funcs("lauum", (lower,))
-    triangle = np.asarray(sum(square(matrix.T)[0] for matrix in lower))
-    total = triangle + triangle.T
-    np.fill_diagonal(total, triangle.diagonal())
-    return total
+    return _mirrored(functools.reduce(operator.iadd, (square(matrix.T)[0] for matrix in lower)).T)
+
+
+def _mirrored(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """Made symmetric in place. A whole transpose would miss the cache, and take as long as LᵀL."""
+    for start in range(0, len(lower), _STRIP):
+        strip = slice(start, start + _STRIP)
+        lower[strip, strip] += np.tril(lower[strip, strip], -1).T
+        lower[:start, strip] = lower[strip, :start].T
+    return lower
 
 
 def products(lower: Stack, values: Float[Array, "n m"]) -> Float[Array, "matrices n m"]:

@@ -17,7 +17,14 @@ import numpy as np
 from jaxtyping import Float
 
 from ssmtl_jax._core import devices
-from ssmtl_jax._core.arrays import flat_vector, full_precision, in_blocks, is_traced, shaped_like
+from ssmtl_jax._core.arrays import (
+    flat_vector,
+    full_precision,
+    in_blocks,
+    is_staged,
+    is_traced,
+    shaped_like,
+)
 from ssmtl_jax._core.blas import one_blas_thread
 from ssmtl_jax._core.compiling import BRIEF, BUSY, LEAN, Options, cpu_options, lean_jit
 from ssmtl_jax._core.progress import tracked_if_slow
@@ -35,8 +42,7 @@ _MOST_ROWS_ON_HOST = 4096  # where there is an accelerator
 
 
 def in_pieces(*trees: PyTree) -> bool:
-    # Within `jit`, even a new array is traced.
-    return not is_traced(trees, jax.device_put(0))
+    return not is_staged(trees)
 
 
 def whole_or_in_pieces(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,7 +87,7 @@ def piece(
 
 
 def repeat(step: Callable[[PyTree], PyTree], count: Any, start: PyTree) -> PyTree:
-    if is_traced(start, count, jax.device_put(0)):
+    if is_staged(start, count):
         return jax.lax.fori_loop(0, count, lambda _, value: step(value), start)
     return functools.reduce(
         lambda value, _: step(value), tracked_if_slow(range(count), "steps"), start
@@ -124,7 +130,7 @@ def diagonal(covariance: Covariance, points: Points) -> Column:
     # Whole tiles cost less than another program's compilation.
     rows = as_cells(points).rows
     tiles = _over_tiles(_gram, BUSY, covariance, rows, None, only_diagonal=True)
-    own = np.concatenate([tile.diagonal() for *_, tile in tiles])[: len(rows.task)]
+    own = np.concatenate([tile.diagonal() for tile in tiles])[: len(rows.task)]
     if isinstance(points, Cells):
         return covariance.cell_variances(points, own).astype(own.dtype)
     return own
@@ -134,19 +140,21 @@ def term_grams(covariance: Covariance, rows: Rows) -> Float[Array, "terms n n"]:
     """Each term's kernel within the `rows`, without its scales and relations."""
     if not in_pieces(covariance, rows):
         return _whole_term_grams(covariance, rows, rows)
-    return _from_tiles(Covariance.term_grams, covariance, rows, None)
+    return _from_tiles(Covariance.term_grams, covariance, rows, None, len(covariance.terms))
 
 
 def _from_tiles(
-    function: Callable[..., Array], covariance: Covariance, a: Rows, b: Rows | None
+    function: Callable[..., Array], covariance: Covariance, a: Rows, b: Rows | None, *stacked: int
 ) -> Float[Array, "*stacked n m"]:
-    tiles = _over_tiles(function, BUSY, covariance, a, b)
-    matrix = np.empty((*tiles[0][2].shape[:-2], len(a.task), len((b or a).task)), covariance.dtype)
-    for rows, columns, tile in tiles:
+    matrix = np.empty((*stacked, len(a.task), len((b or a).task)), covariance.dtype)
+
+    def write(rows: slice, columns: slice, tile: Array) -> None:
         part = matrix[..., rows, columns]
-        part[:] = tile[..., : part.shape[-2], : part.shape[-1]]
+        part[:] = tile = tile[..., : part.shape[-2], : part.shape[-1]]
         if b is None:
-            matrix[..., columns, rows] = part.mT
+            matrix[..., columns, rows] = tile.mT
+
+    _over_tiles(function, BUSY, covariance, a, b, finish=write)
     return matrix
 
 
@@ -164,8 +172,7 @@ def pull_back(
         tile[: part.shape[0], : part.shape[1]] = part if rows == columns else 2 * part
         return [tile]
 
-    tiles = _over_tiles(_pull_back, LEAN, covariance, points, None, tile_of_slope)
-    return np.sum([vector for *_, vector in tiles], axis=0)
+    return np.sum(_over_tiles(_pull_back, LEAN, covariance, points, None, tile_of_slope), axis=0)
 
 
 def _pull_back_through_outputs(
@@ -220,25 +227,34 @@ def _over_tiles(
     a: Rows,
     b: Rows | None,
     further: Callable[[slice, slice], list[Array]] = lambda rows, columns: [],
+    finish: Callable[[slice, slice, Array], Any] = lambda rows, columns, result: result,
     only_diagonal: bool = False,
-) -> list[tuple[slice, slice, Array]]:
-    """Without `b`, the matrix is symmetric, and only its upper half is visited."""
+) -> list[Any]:
+    """What `finish` makes of each tile's result. Without `b`, only the upper half is visited."""
     rules, structure = jax.tree.flatten(_for_tiles(covariance))
     structures = structure, jax.tree.structure(a), jax.tree.structure(b or a)
     left = _cut(a)
-    pairs: Any = itertools.combinations_with_replacement(left, 2)
-    if only_diagonal or b is not None:
-        pairs = zip(left, left, strict=True) if b is None else itertools.product(left, _cut(b))
+    if b is not None:
+        pairs = list(itertools.product(left, _cut(b)))
+    elif only_diagonal:
+        pairs = list(zip(left, left, strict=True))
+    else:
+        pairs = list(itertools.combinations_with_replacement(left, 2))
 
-    def visit(pair: tuple[tuple[slice, list[Array]], ...]) -> tuple[slice, slice, Array]:
-        (rows, first), (columns, second) = pair
-        return rows, columns, np.asarray(program((rules, first, second), *further(rows, columns)))
+    def start(number: int) -> tuple[slice, slice, Array]:
+        (rows, first), (columns, second) = pairs[number]
+        return rows, columns, program((rules, first, second), *further(rows, columns))
 
-    first_pair, *others = pairs
+    def visit(numbers: Positions) -> list[Any]:
+        """All are started at once, so that XLA never waits for Python."""
+        started = [start(number) if number else first_tile for number in numbers]
+        return [finish(rows, columns, np.asarray(result)) for rows, columns, result in started]
+
     with devices.on_host():
         program = _on_leaves(function, structures, tuple((cpu_options(options) or {}).items()))
-        # The first goes alone, or each thread would compile the program.
-        return [visit(first_pair), *devices.in_threads(visit, others)]
+        first_tile = start(0)  # It goes ahead, or each thread would compile the program.
+        shares = np.array_split(np.arange(len(pairs)), min(devices.NUM_THREADS, len(pairs)))
+        return list(itertools.chain(*devices.in_threads(visit, shares)))
 
 
 @functools.lru_cache(64)

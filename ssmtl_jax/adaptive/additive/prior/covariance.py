@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ssmtl_jax._core.arrays import matmul, namespace, project, static
+from ssmtl_jax._core.arrays import is_staged, matmul, namespace, project, static
 from ssmtl_jax._core.shapes import Array, Column, PyTree, Scalar
 from ssmtl_jax.adaptive.additive.config import Config
 from ssmtl_jax.adaptive.additive.inputs import Cells, Points, Rows, Sources, share_a_row
@@ -189,7 +189,7 @@ class Covariance(Learnable):
     def relations(self, a: Rows, b: Rows) -> list[Float[Array, "n m"]]:
         """R for each relation."""
         in_one_task = a.task[:, None] == b.task
-        xp = namespace(self, a, b, jax.device_put(0))  # Within `jit`, even a new array is traced.
+        xp = jnp if is_staged(self, a, b) else np
         task_factors = xp.exp(2 * xp.take(self.log_task_scales, a.task, mode="clip"))
         alike = project(a.loadings, b.loadings.T)
         if a.unplaced is not None and b.unplaced is not None:

@@ -54,8 +54,10 @@ class Solved:
     def kernel_gradient(self) -> Float[Array, "rows rows"]:
         """Of the evidence bound in K: ½(ααᵀ - (K + T⁻¹)⁻¹), summed over the latent values."""
         sharers = len(self.duals) // len(self.whitening)
-        explained = triangles.summed_squares(self.whitening)
-        return project(self.duals.T, self.duals / 2) - sharers / 2 * explained
+        gradient = triangles.summed_squares(self.whitening)
+        gradient *= -sharers / 2
+        gradient += project(self.duals.T, self.duals / 2)
+        return gradient
 
 
 def _least_variance(values: Array) -> float:
