@@ -45,7 +45,7 @@ def small():
 
 def test_graph_experts_solve_their_equations(small):
     graph, x, y = small
-    found = experts.Experts.on(graph, x[:7], y[:7], np.ones(7)).opinions().at_nodes
+    found = experts.Experts.on(graph, x[:7], y[:7], np.ones(7)).given_all.at_nodes
     edges, links = graph.edges.toarray(), graph.links(x[:7]).toarray()
     assert np.allclose(edges, edges.T)
     laplacian, known = np.diag(edges.sum(axis=1)) - 0.99 * edges, np.eye(3)[y[:7]]
@@ -64,7 +64,7 @@ def test_the_last_expert_is_the_nearest_mean_which_keeps_many_classes_apart():
     rng, y = np.random.default_rng(0), np.arange(400) % 40
     x = 4 * rng.normal(size=(40, 3))[y] + 0.3 * rng.normal(size=(400, 3))
     found = experts.Experts.on(fit_neighbour_graph(x, False), x[:200], y[:200], np.ones(200))
-    guesses = (np.c_[x, np.ones(400)] @ found.opinions().slopes).argmax(axis=2)
+    guesses = (np.c_[x, np.ones(400)] @ found.given_all.slopes).argmax(axis=2)
     np.testing.assert_array_equal(guesses[-1], NearestCentroid().fit(x[:200], y[:200]).predict(x))
     assert np.mean(guesses[-1] == y) > 0.95 > 0.5 > np.mean(guesses[experts.LINEAR] == y)
 

@@ -112,7 +112,7 @@ def gram(covariance: Covariance, a: Points, b: Points | None = None) -> Float[Ar
         return covariance.between_cells(a, other, between_rows).astype(covariance.dtype)
     assert isinstance(a, Rows)
     assert isinstance(b, Rows | None)
-    return _from_tiles(_gram, covariance, a, b)
+    return _from_tiles(covariance, a, b)
 
 
 def selected_gram(
@@ -120,7 +120,7 @@ def selected_gram(
 ) -> Float[Array, "n m"]:
     """Those terms' part of K, between any number of rows `a` and some rows `b`."""
     if in_pieces(covariance, a, b):
-        return _from_tiles(_gram, covariance.only(selected), a, b)
+        return _from_tiles(covariance.only(selected), a, b)
     return in_blocks(lambda block: covariance(block, b, selected), a, _ROWS_AT_ONCE)
 
 
@@ -136,25 +136,16 @@ def diagonal(covariance: Covariance, points: Points) -> Column:
     return own
 
 
-def term_grams(covariance: Covariance, rows: Rows) -> Float[Array, "terms n n"]:
-    """Each term's kernel within the `rows`, without its scales and relations."""
-    if not in_pieces(covariance, rows):
-        return _whole_term_grams(covariance, rows, rows)
-    return _from_tiles(Covariance.term_grams, covariance, rows, None, len(covariance.terms))
-
-
-def _from_tiles(
-    function: Callable[..., Array], covariance: Covariance, a: Rows, b: Rows | None, *stacked: int
-) -> Float[Array, "*stacked n m"]:
-    matrix = np.empty((*stacked, len(a.task), len((b or a).task)), covariance.dtype)
+def _from_tiles(covariance: Covariance, a: Rows, b: Rows | None) -> Float[Array, "n m"]:
+    matrix = np.empty((len(a.task), len((b or a).task)), covariance.dtype)
 
     def write(rows: slice, columns: slice, tile: Array) -> None:
-        part = matrix[..., rows, columns]
-        part[:] = tile = tile[..., : part.shape[-2], : part.shape[-1]]
+        part = matrix[rows, columns]
+        part[:] = tile = tile[: part.shape[0], : part.shape[1]]
         if b is None:
-            matrix[..., columns, rows] = tile.mT
+            matrix[columns, rows] = tile.T
 
-    _over_tiles(function, BUSY, covariance, a, b, finish=write)
+    _over_tiles(_gram, BUSY, covariance, a, b, finish=write)
     return matrix
 
 
@@ -217,7 +208,6 @@ def _pull_back(covariance: Covariance, a: Points, b: Points, slope: Array) -> Ar
 
 
 _whole_gram, _whole_pull_back = piece(_gram), piece(_pull_back)
-_whole_term_grams = piece(Covariance.term_grams)
 
 
 def _over_tiles(

@@ -81,14 +81,18 @@ def fit_calibration(
     at_start = log_probs(np.zeros(3), some)
     least = float(np.median(at_start[labels.weight[some] > 0])) - _WORST_SURPRISE
 
-    def loss(values: Values) -> tuple[float, Values]:
-        value, slope, _ = call(program, values, some, least)
-        return -float(value), -np.asarray(slope, float) * is_free
+    # The search is in about the values' posterior deviations. In their own units its first step
+    # would hit the bounds, and its last ones would chase rounding errors.
+    unit = (float(labels.weight[some].sum()) + _PRIOR_SCALE**-2) ** -0.5
 
-    options = {"maxiter": 20, "ftol": 1e-6, "gtol": 0.05}
-    bounds = _BOUNDS if may_narrow else [*_BOUNDS[:2], (0, _BOUNDS[2][1])]
+    def loss(steps: Values) -> tuple[float, Values]:
+        value, slope, _ = call(program, unit * steps, some, least)
+        return -float(value), -unit * np.asarray(slope, float) * is_free
+
+    options = {"maxiter": 20, "ftol": 1e-6, "gtol": 0.02}
+    bounds = np.array(_BOUNDS if may_narrow else [*_BOUNDS[:2], (0, _BOUNDS[2][1])]) / unit
     found = optimize.minimize(loss, np.zeros(3), jac=True, bounds=bounds, options=options)
-    values = found.x if np.isfinite(found.fun) else np.zeros(3)
+    values = unit * found.x if np.isfinite(found.fun) else np.zeros(3)
     return Calibration(*values.tolist()), log_probs(values, every)
 
 

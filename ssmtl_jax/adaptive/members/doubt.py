@@ -20,7 +20,7 @@ from scipy.special import softmax
 from ssmtl_jax._core.blas import one_blas_thread
 from ssmtl_jax._core.shapes import Array, Mask
 from ssmtl_jax.adaptive.additive import Family, Labels, Linear, pieces
-from ssmtl_jax.adaptive.additive.inputs import Cells, Points, as_cells
+from ssmtl_jax.adaptive.additive.inputs import Cells, Points, Rows, as_cells
 from ssmtl_jax.adaptive.additive.prior.covariance import SHARED, Covariance
 from ssmtl_jax.adaptive.additive.sites import Sites, first_sites
 from ssmtl_jax.adaptive.additive.solvers import exact
@@ -163,13 +163,22 @@ def find_evidence(
 def _term_parts(covariance: Covariance, points: Points) -> Iterator[LabelMatrix | None]:
     rows = as_cells(points).rows
     relations = [own if own.any() else None for own in covariance.relations(rows, rows)]
-    grams = np.asarray(pieces.term_grams(covariance, rows))
-    for gram, variances in zip(grams, covariance.variances, strict=True):
+    for number, variances in enumerate(covariance.variances):
+        gram = _term_gram(covariance, rows, number) if variances.any() else 0
         for related, variance in zip(relations, variances, strict=True):
             if related is None or not variance:
                 yield None
             else:
                 yield _between_labels(covariance, points, variance * gram * related)
+
+
+def _term_gram(covariance: Covariance, rows: Rows, number: int) -> Float[Array, "rows rows"]:
+    """Its kernel alone. With all rows in one task that is K over a factor, so compiles nothing."""
+    task, groups = 0 * rows.task, tuple(0 * level for level in rows.groups)
+    alike = dataclasses.replace(rows, task=task, groups=groups, loadings=1 + 0 * rows.loadings)
+    factor = covariance.variances[number] @ np.ravel(covariance.relations(alike[:1], alike[:1]))
+    is_term = np.arange(len(covariance.terms))[:, None] == number
+    return pieces.gram(covariance.only(is_term), alike) / covariance.dtype.type(factor or 1)
 
 
 def _linear_term(covariance: Covariance) -> int | None:

@@ -20,6 +20,7 @@ Score = Callable[[Float[Array, "draws members"]], Float[Array, " draws"]]
 _CONCENTRATION = 2.0
 _EVEN_SHARE = 0.04  # of the prior, so that some of its draws favour even the least likely member
 _PRIOR_DRAWS = 4096
+_BLOCKS = 64  # of those draws, so that each one's scores stay in the cache
 
 
 def stack(log_odds: Weights, score: Score) -> Weights:
@@ -34,7 +35,11 @@ def stack(log_odds: Weights, score: Score) -> Weights:
 
 def log_score(log_probs: Float[Array, "members labels"], weights: Column) -> Score:
     relative = np.exp(log_probs - log_probs.max(axis=0))
-    return lambda draws: np.log(draws @ relative) @ weights
+
+    def of_block(draws: Float[Array, "draws members"]) -> Float[Array, " draws"]:
+        return np.log(draws @ relative) @ weights
+
+    return lambda draws: np.concatenate([*map(of_block, np.array_split(draws, _BLOCKS))])
 
 
 def squared_score(

@@ -201,11 +201,6 @@ class Covariance(Learnable):
             *(left[:, None] == right for left, right in zip(a.groups, b.groups, strict=True)),
         )
 
-    def term_grams(self, a: Rows, b: Rows) -> Float[Array, "terms n m"]:
-        """k for each term."""
-        shape, pairs = (len(a.task), len(b.task)), zip(self.terms, self._weights(), strict=True)
-        return jnp.stack([jnp.broadcast_to(_gram(term, a, b, own), shape) for term, own in pairs])
-
     def _between_rows(self, a: Rows, b: Rows, selected: np.ndarray) -> Float[Array, "n m"]:
         related = self.relations(a, b)
         total, weights = jnp.zeros(related[0].shape, self.dtype), self._weights()

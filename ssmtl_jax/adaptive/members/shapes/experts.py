@@ -63,7 +63,7 @@ class Experts:
         dense, links = laplacian.astype(np.float32).toarray(), graph.links(x)
         factor = linalg.cho_factor(dense, overwrite_a=True, check_finite=False)
         green = linalg.cho_solve(factor, links.T.astype(np.float32).toarray(), check_finite=False)
-        return cls(graph, x, labels, weights, links, green.astype(float))
+        return cls(graph, x, labels, weights, links, green)
 
     def subset(self, kept: Mask) -> Self:
         by_label = {name: getattr(self, name)[kept] for name in ("x", "labels", "weights", "links")}
@@ -83,9 +83,12 @@ class Experts:
     def nodes(self) -> Components:
         return self.graph.nodes.astype(float)
 
-    def opinions(self, shown: Mask | None = None) -> Opinions:
+    @functools.cached_property
+    def given_all(self) -> Opinions:
+        return self.opinions(np.ones(len(self.y), bool))
+
+    def opinions(self, shown: Mask) -> Opinions:
         """From the labels that are `shown`, which include one of each class."""
-        shown = np.ones(len(self.y), bool) if shown is None else shown
         known = np.eye(len(self.classes))[self.y[shown]] * self.weights[shown, None]
         poisson = self._poisson(shown, known)
         on_graph = poisson, self._laplace(shown, known), self._discriminant(shown, known, poisson)
@@ -107,17 +110,25 @@ class Experts:
     def _poisson(self, shown: Mask, known: Array) -> Scores:
         """Each class is a source of one unit, which all the others drain."""
         sources = known / known.sum(axis=0)
-        scores = self.green[:, shown] @ (sources - sources.mean(axis=1, keepdims=True))
-        return _even_rows(scores)
+        return _even_rows(self._carried(shown, sources - sources.mean(axis=1, keepdims=True)))
 
     def _laplace(self, shown: Mask, known: Array) -> Scores:
         """The smoothest function that nearly passes through the labels."""
-        green, weights = self.green[:, shown], known.sum(axis=1)
-        among = self.links[shown] @ green
+        among, weights = self._among_labels[np.ix_(shown, shown)], known.sum(axis=1)
         among += np.diag(_LABEL_NOISE * among.diagonal().mean() / weights)
         targets = known / weights[:, None] - known.sum(axis=0) / weights.sum()
-        factor = linalg.cho_factor(among, overwrite_a=True, check_finite=False)
-        return _even_rows(green @ linalg.cho_solve(factor, targets, check_finite=False))
+        factor = linalg.cho_factor(among.T, lower=True, overwrite_a=True, check_finite=False)
+        sources = linalg.cho_solve(factor, targets.astype(among.dtype), check_finite=False)
+        return _even_rows(self._carried(shown, sources))
+
+    @functools.cached_property
+    def _among_labels(self) -> Float[Array, "labels labels"]:
+        return self.links.astype(self.green.dtype) @ self.green
+
+    def _carried(self, shown: Mask, sources: Float[Array, "shown classes"]) -> Scores:
+        at_labels = np.zeros((len(shown), sources.shape[1]), self.green.dtype)
+        at_labels[shown] = sources
+        return (self.green @ at_labels).astype(float)
 
     def _discriminant(self, shown: Mask, known: Array, anchor: Scores) -> Scores:
         """Gaussian classes of one covariance, fitted again and again to their own guesses.

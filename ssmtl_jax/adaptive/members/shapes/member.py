@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ssmtl_jax._core.arrays import thinned
+from ssmtl_jax._core.devices import in_threads
 from ssmtl_jax._core.shapes import Array, Mask, Positions
 from ssmtl_jax.adaptive import additive
 from ssmtl_jax.adaptive.additive.prior.covariance import OWN
@@ -132,11 +133,12 @@ def _cross_validate(
     experts: Experts, folds: Folds, is_used: Mask
 ) -> tuple[Strengths, Float[Array, "labels classes"]]:
     """The strengths, and each label's logits from experts and strengths that have not seen it."""
-    typical, fold = typical_strengths(experts.at_nodes(experts.opinions())), folds.fold[is_used]
+    typical, fold = typical_strengths(experts.at_nodes(experts.given_all)), folds.fold[is_used]
     scores = np.zeros((len(typical), len(fold), len(experts.classes)))
     masks = [fold == number for number in np.unique(fold[fold != NEVER])]
-    for is_out in masks:
-        scores[:, is_out] = experts.at_labels(experts.opinions(~is_out), is_out)
+    found = in_threads(lambda is_out: experts.at_labels(experts.opinions(~is_out), is_out), masks)
+    for is_out, own in zip(masks, found, strict=True):
+        scores[:, is_out] = own
 
     def strengths_without(is_out: Mask) -> Strengths:
         usable = np.flatnonzero((fold != NEVER) & ~is_out)
@@ -151,7 +153,7 @@ def _cross_validate(
 
 
 def _rule(problem: Problem, experts: Experts, strengths: Strengths) -> ShapePosterior:
-    at_nodes, slopes = (np.tensordot(strengths, part, 1) for part in experts.opinions())
+    at_nodes, slopes = (np.tensordot(strengths, part, 1) for part in experts.given_all)
     is_intercept = np.arange(len(slopes))[:, None] == len(slopes) - 1
     at_nodes = _as_latents(problem, experts, at_nodes, 0)
     return ShapePosterior(
