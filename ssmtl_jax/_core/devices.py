@@ -1,6 +1,7 @@
 """Where the work that grows with the rows is done: on the host, or in blocks on an accelerator."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -17,6 +18,7 @@ BLOCK_ROWS = 1024
 
 NUM_THREADS = min(os.cpu_count() or 1, 8)
 
+_THREAD_NAME = "ssmtl_jax"
 _FEWEST_ENTRIES = 2**20  # With fewer, NumPy is done with a map before a program is compiled.
 
 
@@ -70,10 +72,11 @@ def with_these_settings(function: Callable[..., Any]) -> Callable[..., Any]:
 def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """Map NumPy's or SciPy's work over the host's cores. An accelerator takes an item at a time.
 
-    All calls share the threads, so `function` must not call this in turn.
+    So does a call from within `function`, which would otherwise wait for its own thread.
     """
     items = list(items)
-    if on_accelerator() or len(items) < 2:
+    is_nested = threading.current_thread().name.startswith(_THREAD_NAME)
+    if on_accelerator() or is_nested or len(items) < 2:
         return list(map(function, items))
     return list(_threads(os.getpid()).map(with_these_settings(function), items))
 
@@ -81,4 +84,4 @@ def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any
 @cache
 def _threads(process: int) -> ThreadPoolExecutor:
     """Starting them takes as long as a small job does. A forked process needs its own."""
-    return ThreadPoolExecutor(NUM_THREADS)
+    return ThreadPoolExecutor(NUM_THREADS, _THREAD_NAME)
