@@ -41,7 +41,7 @@ def plot(suite: Suite, scores: pd.DataFrame) -> Any:
         xscale="log" if metric.has_units else "linear",
         ylim=(len(cases) - 0.5, -0.5),
     )
-    names = [f"{case} (set no default)" if case in suite.reported else case for case in cases]
+    names = [f"{case} (held back)" if case in suite.reported else case for case in cases]
     left.set_yticks(range(len(cases)), names)
     right.set(title="Seconds to fit and predict", xscale="log")
     for ax in (left, right):

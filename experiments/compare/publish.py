@@ -1,6 +1,5 @@
-"""Writes a suite's table to a page of its own, and its summary and plot into the manual."""
+"""Writes a suite's scores and plot to its own page, and its row among the comparisons."""
 
-import re
 import shutil
 from pathlib import Path
 
@@ -9,31 +8,36 @@ from experiments.compare import runner
 from experiments.compare.report import Report
 
 DOCS = Path(__file__).parents[2] / "docs"
+SCORES = "<!-- make publish rewrites all that follows -->"
 
 
-def publish(plan: runner.Plan, report: Report, plot: Path | None, docs: Path) -> Path:
-    """Returns the manual's page, on which two comments mark the suite's place.
-
-    A suite that no page has yet gets a section among the comparisons.
-    """
-    table = f"scores/{plan.name}.md"
-    records.write_text(docs / table, f"{report.table}\n\n{provenance(plan)}\n")
-    parts = [f"{report.summary}\n- [Each case's scores]({table})".lstrip()]
+def publish(plan: runner.Plan, report: Report, plot: Path | None, docs: Path) -> None:
+    """The page keeps its title and method. A new suite gets a page, and the overview's last row."""
+    page = docs / "scores" / f"{plan.name}.md"
+    text = page.read_text(encoding="utf-8") if page.exists() else f"# {plan.name.capitalize()}"
+    parts = [text.split(SCORES)[0].rstrip(), f"{SCORES}\n{provenance(plan)}", report.table]
     if plot is not None:
         with records.atomic(docs / "figures" / plot.name) as temporary:
             shutil.copyfile(plot, temporary)
-        parts.append(f"![The scores as a plot](figures/{plot.name})")
-    start, end = f"<!-- suite: {plan.name} -->", "<!-- end of suite -->"
-    block = "\n".join([start, "\n\n".join(parts), end])
-    place = re.compile(f"{re.escape(start)}.*?{end}", re.DOTALL)
-    for page in sorted(docs.glob("*.md")):
-        if place.search(text := page.read_text(encoding="utf-8")):
-            records.write_text(page, place.sub(lambda _: block, text))
-            return page
-    page = docs / "comparisons.md"
-    text = page.read_text(encoding="utf-8")
-    records.write_text(page, f"{text}\n## {plan.name.capitalize()}\n\n{block}\n")
-    return page
+        parts.append(f"![The scores as a plot](../figures/{plot.name})")
+    records.write_text(page, "\n\n".join(parts) + "\n")
+
+    title, metric = text.splitlines()[0].removeprefix("# "), plan.suite.metric
+    link, score = f"(scores/{page.name})", f"{metric.name} {'↓' if metric.is_loss else '↑'}"
+    row = " | ".join([f"| [{title}]{link}", score, *report.summaries.values()]) + " |"
+    _put_row(docs / "comparisons.md", row, link)
+
+
+def _put_row(page: Path, row: str, link: str) -> None:
+    """In place of the one with that `link`, or else at the end of the page's table."""
+    lines = page.read_text(encoding="utf-8").splitlines()
+    rows = [number for number, line in enumerate(lines) if line.startswith("|")]
+    own = next((number for number in rows if link in lines[number]), None)
+    if own is None:
+        lines.insert(rows[-1] + 1, row)
+    else:
+        lines[own] = row
+    records.write_text(page, "\n".join(lines) + "\n")
 
 
 def provenance(plan: runner.Plan) -> str:

@@ -12,18 +12,21 @@ from experiments.compare.runner import INDEX
 from experiments.compare.suite import OURS, Suite
 from experiments.intervals import markdown_table
 
+KINDS = ("Held back", "Tuned on")
+
 
 class Report(NamedTuple):
     """Attributes:
     table: A row for each case. Its later figures are ours, with the best rival's in brackets.
-    summary: A list item for each kind of case that has several, if there are rivals.
+    summaries: For each of the `KINDS` of case, our gap to the best rival, or "" if there is none.
     """
 
     table: str
-    summary: str
+    summaries: dict[str, str]
 
     def __str__(self) -> str:
-        return "\n\n".join(filter(None, self))
+        items = "".join(f"\n- {kind}: {gap}." for kind, gap in self.summaries.items() if gap)
+        return f"{self.table}\n{items}".rstrip()
 
 
 def report(suite: Suite, scores: pd.DataFrame) -> Report:
@@ -32,15 +35,14 @@ def report(suite: Suite, scores: pd.DataFrame) -> Report:
     figures = [*scores.columns.drop([*INDEX, metric, "seconds"]), "seconds"]
     header = [f"Case: {metric}", "Draws", *methods]
     header += ["Against the best"] * bool(suite.rivals) + figures
-    rows, summaries = list[Sequence[object]](), []
-    for title, cases in {"Set no default": suite.reported, "Tuned on": suite.tuned}.items():
+    rows, summaries = list[Sequence[object]](), {}
+    for title, cases in zip(KINDS, (suite.reported, suite.tuned), strict=True):
         by_case = scores[scores.case.isin(list(cases))].groupby("case", sort=False)
         found = [_row(suite, own, methods, figures) for _, own in by_case]
         if found:
             rows += [[f"**{title}**", *[""] * (len(header) - 1)], *(row for row, _ in found)]
-        if len(gaps := [gap for _, gap in found if gap]) > 1:
-            summaries.append(f"- {title}: {_summary(gaps)}.")
-    return Report(markdown_table(header, rows), "\n".join(summaries))
+        summaries[title] = _summary([gap for _, gap in found if gap])
+    return Report(markdown_table(header, rows), summaries)
 
 
 def written(figure: str, value: float) -> str:
@@ -77,7 +79,7 @@ def _row(
 
 
 def _summary(gaps: list[pairs.Gap]) -> str:
+    if len(gaps) < 2:
+        return "".join(map(str, gaps))
     ahead, worst = sum(gap.gain > 0 for gap in gaps), min(gaps, key=lambda gap: gap.gain)
-    return (
-        f"{pairs.overall(gaps)} on average, ahead in {ahead} of {len(gaps)}, at worst {worst.size}"
-    )
+    return f"{pairs.overall(gaps)}; ahead in {ahead} of {len(gaps)}, at worst {worst.size}"

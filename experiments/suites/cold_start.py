@@ -72,7 +72,7 @@ def curves(suite: Suite, scores: pd.DataFrame) -> Any:
     height = -(-scores.case.nunique() // 4)
     drawing = plt.figure(figsize=(11, 0.4 + 2.5 * height), layout="constrained")
     for place, (name, own) in enumerate(scores.groupby("case", sort=False), 1):
-        title = f"{name} (set no default)" if name in suite.reported else name
+        title = f"{name} (held back)" if name in suite.reported else name
         ax = drawing.add_subplot(height, 4, place, title=title, xscale="log", xlabel="Labels")
         for method, part in own.groupby("method", sort=False):
             mean, low, high = np.transpose([mean_interval(part[f"at {n}"]) for n in COUNTS])

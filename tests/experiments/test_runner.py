@@ -155,15 +155,17 @@ def test_storing_some_cases_keeps_the_others(run, tmp_path):
 
 def test_publishing_rewrites_only_the_suites_own_place(run, tmp_path):
     (tmp_path / "docs").mkdir()
-    (page := tmp_path / "docs/comparisons.md").write_text("# Before\n")
+    (page := tmp_path / "docs/comparisons.md").write_text("# Before\n\n| Other |\n\nAfter.\n")
     run("--publish", "docs")
-    page.write_text(page.read_text() + "\nAfter \\1.\n")
+    own = tmp_path / "docs/scores/toy.md"
+    own.write_text(own.read_text("utf-8").replace("# Toy", "# Renamed\n\nA method \\1."), "utf-8")
     run("--publish", "docs", "--trials=2")
-    text = page.read_text()
-    assert text.startswith("# Before\n\n## Toy\n\n<!-- suite: toy -->")
-    assert text.endswith("<!-- end of suite -->\n\nAfter \\1.\n")
-    assert text.count("- Tuned on: ") == text.count("(scores/toy.md)") == 1
-    text = (tmp_path / "docs/scores/toy.md").read_text()
+    before, _, other, row, _, after = page.read_text("utf-8").splitlines()
+    assert (before, other, after) == ("# Before", "| Other |", "After.")
+    assert row.startswith("| [Renamed](scores/toy.md) | ")
+    assert "; ahead in " in row.split(" | ")[3]
+    text = own.read_text("utf-8")
+    assert text.startswith(f"# Renamed\n\nA method \\1.\n\n{publish.SCORES}")
     reported, tuned = text.split("**Tuned on**")
     assert ("| unseen | 2 |" in reported, "unseen" in tuned) == (True, False)
     assert "| fixed | 1 |" in tuned
@@ -214,8 +216,8 @@ def test_a_new_file_is_a_suite(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("name", "suite"), find_suites().items(), ids=list(find_suites()))
 def test_each_suite_has_reported_cases_a_place_in_the_docs_and_stored_figures(name, suite):
     assert suite.reported
-    pages = "".join(page.read_text("utf-8") for page in publish.DOCS.glob("*.md"))
-    assert pages.count(f"<!-- suite: {name} -->") == 1
+    assert publish.SCORES in (publish.DOCS / f"scores/{name}.md").read_text("utf-8")
+    assert f"](scores/{name}.md) |" in (publish.DOCS / "comparisons.md").read_text("utf-8")
     stored = scorecard.read_released(scorecard.RELEASED).query("suite == @name")
     is_new = name in ("effects", "highest", "means")  # The release lacks what these ask for.
     assert set(() if is_new else suite.quick) <= set(stored.case) <= set(suite.tuned)
