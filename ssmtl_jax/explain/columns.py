@@ -3,13 +3,16 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from ssmtl_jax._core.calls import public_call
-from ssmtl_jax._core.shapes import Column
+from ssmtl_jax._core.shapes import Array, Column
 from ssmtl_jax._display.table import Table
 from ssmtl_jax.adaptive.inspection import importance
 from ssmtl_jax.adaptive.predicting.predictions import expectations
 from ssmtl_jax.adaptive.predicting.queries import Query
+from ssmtl_jax.columns.table import ColumnKinds
+from ssmtl_jax.columns.unused import Exposure
 from ssmtl_jax.data import tables
 from ssmtl_jax.data.columns import missing_entries
 from ssmtl_jax.data.settings import check_count
@@ -50,7 +53,7 @@ def importances(
     kinds, names = model.table_kinds_.among_features(), list(model.column_kinds_)
     swaps = importance.Swaps.among_labels(fitted, kinds)
     shares = swaps.shares
-    top = np.argsort(-shares, kind="stable")[:count]
+    top = _ranked(shares, kinds)[:count]
     changes = effects.typical_changes(swaps, top, quantity)
     found = with_interval(changes, level, (0, subject.change_bounds[1]))
     columns = {"column": [names[j] for j in top], "share": shares[top]} | found
@@ -123,6 +126,8 @@ def breakdown(
 ) -> Table:
     """One prediction as a sum: a typical one, the task's level, and each column's Shapley value.
 
+    All parts are for the row's own exposure, if counts have one.
+
     Args:
         row: A table of one row, such as `X.iloc[[7]]`.
         count: How many columns to show apart. The others make one part.
@@ -147,8 +152,8 @@ def breakdown(
     changes = importance.Swaps(
         fitted, own_kinds, tasks.subset(np.zeros(64, int)), donors
     ).mean_squares
-    top = np.argsort(-changes[:, quantity.output], kind="stable")[:count]
-    has_rest = len(top) < len(names)
+    ranked = _ranked(changes[:, quantity.output], own_kinds)
+    top, has_rest = ranked[:count], len(ranked[:count]) < len(names)
     total, shared = effects.breakdown(
         fitted, tasks, importance.parts(own_kinds, top), len(top) + has_rest, quantity
     )
@@ -169,8 +174,15 @@ def breakdown(
         columns = {name: [*own, extra] for (name, own), extra in pairs}
     order = np.r_[0, 1, 2 + np.argsort(-np.abs(total.mean[2 : 2 + len(top)]), kind="stable")]
     title = f"The parts of a prediction of {predicted[quantity]:.4g}"
-    found = Table(columns, title, unit[0].upper() + unit[1:], "parts")
-    return found.take(np.r_[order, len(order) : found.num_rows])
+    found = Table(columns, title, f"Contribution to {unit}", "parts")
+    is_only_exposure = has_rest and len(top) == len(ranked)
+    return found.take(np.r_[order, len(order) + is_only_exposure : found.num_rows])
+
+
+def _ranked(sizes: Float[Array, " columns"], kinds: ColumnKinds) -> Int[Array, " _"]:
+    """The columns, the largest first. An exposure is no feature, and stays as each row has it."""
+    order = np.argsort(-sizes, kind="stable")
+    return order[~np.isin(order, kinds.positions(Exposure))]
 
 
 def _cell(column: Column) -> Any:

@@ -61,7 +61,7 @@ def unfamiliar(model: AdaptiveModel, given: Tasks | None) -> tuple[Table, Table]
     tasks |= {"unfamiliar_share": shares[odd]} if given.num_rows else {}
     rows = {"row": remote, "task": given.ids[given.index[remote]], "remoteness": distances[remote]}
     return (
-        Table(tasks, "Tasks unlike the labeled ones", chart=""),
+        Table(tasks, "Tasks without labels, or unlike the labeled ones", chart=""),
         Table(
             rows,
             "Rows unlike the labeled ones",

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import exprel, stdtrit
 from sklearn.utils.validation import check_is_fitted
 
 from ssmtl_jax.adaptive import AdaptiveModel
@@ -65,11 +65,11 @@ def with_interval(
     found: Estimates, level: float, bounds: tuple[Any, Any] = (-np.inf, np.inf)
 ) -> dict[str, np.ndarray]:
     """Student's t intervals, cut off at the `bounds` of what is possible."""
-    mean = np.ravel(found.mean)
-    margin = stdtrit(np.ravel(found.freedom), read_tails(level)[1]) * np.sqrt(
-        np.ravel(found.variance)
-    )
-    ends = {"estimate": mean, "low": mean - margin, "high": mean + margin}
+    mean, variance, freedom, skew = map(np.ravel, found)
+    score = stdtrit(freedom, read_tails(level)[1])
+    below, above = (score * exprel((own * score).clip(max=50)) for own in (-skew, skew))
+    deviation = np.sqrt(variance)
+    ends = {"estimate": mean, "low": mean - below * deviation, "high": mean + above * deviation}
     return {name: values.clip(*bounds) for name, values in ends.items()}
 
 

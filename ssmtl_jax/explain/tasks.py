@@ -62,8 +62,10 @@ def _grouping_offsets(
 ) -> Table:
     fitted, quantity, unit = subject
     names = grouping_names(model)
-    if by not in names or X is None:
-        raise ValueError(f"Pass the table of the fit as X, and as by one of {names}, not {by!r}.")
+    if by not in names:
+        raise ValueError(f"by must be one of {names}, not {by!r}.")
+    if X is None:
+        raise ValueError(f"Pass the table of the fit as X, which names the levels of {by!r}.")
     refit = Refit(fitted, Background(fitted), read_response(fitted, quantity, "response"))
     groups, found = effects.grouping_offsets(refit, names.index(by))
     given = levels_of(refit.background.encoded(locate(fitted, model._read_query(X, task))))

@@ -233,8 +233,12 @@ def _summary(
     gap = np.average(
         np.abs(calibration["observed"] - calibration["stated"]), 0, calibration["cases"]
     )
-    found.append(f"Stated probabilities lie {gap:.1%} from the observed shares, on average.")
+    found.append(
+        f"Stated probabilities lie {100 * gap:.1f} points from the observed shares, on average."
+        if model.problem.targets.has_classes
+        else f"Intervals' coverage lies {100 * gap:.1f} points from their level, on average."
+    )
     counts = {"task": tasks.num_rows, "row": rows.num_rows}
     if odd := [f"{count:,} {name}{'s' * (count > 1)}" for name, count in counts.items() if count]:
-        found.append(f"These figures say little of {' and '.join(odd)} unlike the labeled ones.")
+        found.append(f"These figures say little of {' and '.join(odd)} with no label like them.")
     return tuple(found)

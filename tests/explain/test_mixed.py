@@ -18,7 +18,9 @@ def test_the_equations_are_those_of_the_dense_normal_distribution(seed):
     matrix = Matrix(rng.normal(size=(40, 5)), rng.normal(size=(40, 2)), rng.integers(6, size=40), 7)
     component, logs = np.r_[1, 1, 2, 2, 2, np.tile([3, 4], 7)], rng.normal(size=5)
     z, precision = rng.normal(size=40), rng.uniform(0.5, 2, 40)
-    equations = Equations(matrix, z, precision, 40, Prior(component, 0 * logs, np.ones(5, bool)))
+    equations = Equations(
+        matrix, z, precision, 40, Prior(component, 0 * logs, np.ones(5, bool), 0 * component)
+    )
     found, design = Solution(equations, logs), np.c_[matrix.dense, matrix.blocks.toarray()]
 
     prior, noise = np.exp(logs)[component], np.exp(logs[0]) / precision
@@ -191,3 +193,59 @@ def test_levels_come_in_their_natural_order_and_a_plot_names_sixty():
     assert len(many.plot().get_yticklabels()) == 60
     with pytest.raises(ValueError, match="scale must be one of"):
         explain.contrasts(model, X.assign(arm=weeks), "arm", scale="logit")
+
+
+def rare_levels(count, seed=0):
+    """Eight levels of `count` rows each beside a common one, in ten groups."""
+    level = np.r_[np.repeat([*"bcdefhij"], count), ["a"] * (200 - 8 * count)]
+    return pd.DataFrame({"g": np.random.default_rng(seed).integers(10, size=200), "c": level})
+
+
+def test_a_level_of_one_number_is_as_uncertain_as_the_noise():
+    X, y = rare_levels(1), np.random.default_rng(1).normal(size=200)
+    found = explain.contrasts(AdaptiveMTLRegressor(task_column="g").fit(X, y), X, "c")
+    assert_allclose(found["high"] - found["low"], 2 * 1.645 * y[8:].std(), rtol=0.1)
+
+
+@pytest.mark.parametrize("codes", [["a", "b"], [0, 1]])
+def test_two_labels_of_one_class_do_not_make_a_level_certain(codes):
+    X = pd.DataFrame({"g": np.arange(200) % 10, "c": np.repeat(codes[::-1], [2, 198])})
+    y = np.r_[1, 1, np.random.default_rng(0).permutation(198) % 2]
+    model = AdaptiveMTLClassifier(task_column="g").fit(X, y)
+    found = explain.contrasts(model, X, "c")
+    # Under a uniform prior its probability is Beta(3, 1), which lies between 0.37 and 0.98.
+    ends = np.r_[found["low"], found["high"]] + 0.5
+    assert_allclose(ends, stats.beta(3, 1).ppf([0.05, 0.95]), atol=0.1)
+    assert 1 < explain.contrasts(model, X, "c", scale="link")["ratio"][0] < 20
+
+
+@pytest.mark.parametrize("target", ["classes", "count"])
+def test_the_intervals_of_levels_with_two_labels_hold(target):
+    are_held, inverse = [], special.expit if target == "classes" else np.exp
+    for seed in range(5):
+        X, rng = rare_levels(2, seed), np.random.default_rng([1, seed])
+        effects = np.r_[0, rng.normal(size=8)]
+        means = inverse(effects[np.unique_inverse(X.c.to_numpy(str))[1]])
+        if target == "classes":
+            model = AdaptiveMTLClassifier(task_column="g").fit(X, rng.random(200) < means)
+        else:
+            model = AdaptiveMTLRegressor("count", task_column="g").fit(X, rng.poisson(means))
+        found, truth = explain.contrasts(model, X, "c"), inverse(effects[1:]) - inverse(0)
+        are_held += [*((found["low"] < truth) & (truth < found["high"]))]
+    assert np.mean(are_held) >= 0.8
+
+
+def test_an_exposure_is_named_so_and_is_no_column_that_does_nothing():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"g": np.arange(90) % 3, "hours": rng.uniform(1, 9, 90)})
+    X["x"] = rng.normal(size=90)
+    model = AdaptiveMTLRegressor("count", task_column="g", exposure_column="hours")
+    model.fit(X, rng.poisson(X.hours * np.exp(X.x / 2)))
+    assert model.column_kinds_["hours"] == "exposure"
+    assert explain.importances(model)["column"].tolist() == ["x"]
+    parts = explain.breakdown(model, X[:1])
+    assert parts["part"].tolist() == ["typical row", "task", "x"]
+    assert_allclose(parts["estimate"].sum(), model.predict(X[:1]), rtol=1e-3)
+    model.fit(X := X.drop(columns="x"), rng.poisson(X.hours))
+    assert explain.importances(model).num_rows == 0
+    assert explain.breakdown(model, X[:1])["part"].tolist() == ["typical row", "task"]

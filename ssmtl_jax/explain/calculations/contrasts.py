@@ -42,6 +42,7 @@ class Contrasts(NamedTuple):
     mean: Float[Array, " sums"]
     variance: Float[Array, " sums"]
     freedom: Float[Array, " sums"]  # the degrees of a Student's t
+    skew: Float[Array, " sums"]  # as `Estimates` has it
 
 
 def contrast(
@@ -91,7 +92,7 @@ def contrast(
     average = functools.partial(np.average, axis=0, weights=predictor.weights)
     mean = average(means)
     variance = average(variances + (means - mean) ** 2)
-    return Contrasts(average(values), mean, variance, np.full(len(mean), np.inf))
+    return Contrasts(average(values), mean, variance, np.full(len(mean), np.inf), 0 * mean)
 
 
 def predictions_with_slopes(

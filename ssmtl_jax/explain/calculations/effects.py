@@ -28,9 +28,12 @@ _COMPARED_CELLS = 2**14
 
 
 class Estimates(NamedTuple):
+    """At a Student's t of z, each is mean + √variance · (exp(skew · z) - 1) / skew."""
+
     mean: Float[Array, "..."]
     variance: Float[Array, "..."]
     freedom: Float[Array, "..."] | float = np.inf
+    skew: Float[Array, "..."] | float = 0.0
 
 
 Summing = Callable[[Tasks, Float[Array, "sums rows"]], Contrasts]
@@ -48,7 +51,8 @@ def typical_changes(
     swaps: importance.Swaps, columns: Int[Array, " columns"], quantity: Quantity
 ) -> Estimates:
     """For each column, the standard deviation of the prediction as that column alone varies."""
-    return Estimates(*np.transpose([_typical_change(swaps, own, quantity) for own in columns]))
+    found = [_typical_change(swaps, own, quantity) for own in columns]
+    return Estimates(*np.reshape(found, (-1, 2)).T)
 
 
 def _typical_change(
@@ -104,8 +108,8 @@ def curves(
             drawn.var(axis=0) * (1 / len(drawn) - 1 / len(group))
             for drawn, group in zip(by_row, batch, strict=True)
         ]
-        mean, variance, freedom = np.reshape(estimates, (3, len(mixes), -1))
-        found.append((mean, variance + mixes**2 @ sampling, freedom))
+        mean, variance, *shape = np.reshape(estimates, (4, len(mixes), -1))
+        found.append((mean, variance + mixes**2 @ sampling, *shape))
     return Estimates(*np.concatenate(found, axis=1))
 
 
@@ -121,8 +125,8 @@ def grouping_offsets(refit: Refit, grouping: int) -> tuple[list[Positions], Esti
             weights -= weights.mean(axis=0)
         is_own = np.outer(np.repeat([True, False], len(row)), np.arange(len(levels)) == grouping)
         found.append(refit.contrast(tasks.subset(np.tile(row, 2)), weights, is_own)[1:])
-    mean, variance, freedom = np.concatenate(found, axis=1)
-    return groups, Estimates(mean - mean.mean(), variance, freedom)
+    mean, *spread = np.concatenate(found, axis=1)
+    return groups, Estimates(mean - mean.mean(), *spread)
 
 
 def offsets(model: AdaptiveModel, quantity: Quantity) -> Estimates:

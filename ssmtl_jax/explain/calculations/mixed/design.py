@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ssmtl_jax._core.arrays import thinned
+from ssmtl_jax._core.arrays import pad_to, thinned
 from ssmtl_jax._core.shapes import Array, Column, Positions
 from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.inputs import Rows
@@ -29,6 +29,7 @@ FLAT, LINES, SURFACE, CURVE = range(1, 5)
 _INDUCING_ROWS, _MOST_FEATURES = 2 * pieces.TILE, 128
 _MOST_CONFOUNDERS = 128  # features
 _FLAT_VARIANCE, _LINES_VARIANCE, _GROUP_VARIANCE = 100.0, 10.0, 0.05  # in the family's unit
+_LEVEL_SCALE = 2.5 / 2**0.5  # Two levels then differ by the 2.5 that is usual on a link's scale.
 _MOST_LABELS = 32_768
 _MOST_IN_BLOCKS, _MOST_DENSE = 20_000, 1000  # coefficients of the largest grouping, and the others
 
@@ -46,6 +47,13 @@ class Regressor(NamedTuple):
     has_levels: bool
     origin: float = 0.0
     spread: float = 1.0
+
+    @property
+    def level_step(self) -> float:
+        """The coefficient that moves a level by one. Zero for a number of over two values."""
+        if self.has_levels:
+            return 1.0
+        return 2**0.5 * self.spread / np.ptp(self.points) if len(self.points) == 2 else 0.0
 
     def lines(self, tasks: Tasks) -> Features:
         """For a category, its levels' centred indicators, whose differences are one apart."""
@@ -164,11 +172,14 @@ class Design:
     effects: The largest grouping's come last.
     lines: Takes `by_column` to the other columns' scores, and to what those columns predict of
         the asked one. These are hardly shrunk either, or the asked one would take up their effects.
+    overlap: The surface's regression on the `FLAT` features. It is taken out, or the surface would
+        widen a level's weak prior.
     """
 
     asked: tuple[Regressor, ...]
     effects: tuple[Effect, ...]
     lines: Float[Array, "features lines"]
+    overlap: Float[Array, "flat surface"]
 
     def matrix(self, seen: Seen, is_own: Bool[Array, "#rows #groupings"] | bool = True) -> Matrix:
         """Rows have their levels' effects in the groupings where `is_own` says so."""
@@ -207,21 +218,35 @@ class Design:
         is_learnt = np.isin(np.arange(1 + len(typical)), component) & (
             np.arange(1 + len(typical)) > LINES
         )
-        return Prior(
-            component, np.log([1, *(unit**2 * np.array(typical))]), np.r_[has_noise, is_learnt[1:]]
-        )
+        # Where a level's labels are all of one class, or all zero, a flat prior would let its
+        # effect run off. So it gets a weak one.
+        steps = self._level_steps(some.tasks) * (not has_noise)
+        weak = pad_to((steps * _LEVEL_SCALE / unit) ** 2 / _FLAT_VARIANCE, len(component))
+        logs = np.log([1, *(unit**2 * np.array(typical))])
+        return Prior(component, logs, np.r_[has_noise, is_learnt[1:]], weak)
+
+    def _level_steps(self, tasks: Tasks) -> Float[Array, " flat"]:
+        """For each `FLAT` coefficient, `Regressor.level_step`; for an interaction, the larger."""
+        steps = [np.zeros(1)]
+        for regressor in self.asked:
+            own = np.full((regressor.fixed(tasks).shape[1], 1), regressor.level_step)
+            steps += [np.maximum(own, earlier).ravel() for earlier in steps]
+        return np.concatenate(steps)
 
     def _shared(self, seen: Seen) -> dict[int, Features]:
-        flat, ramps = [np.ones((seen.tasks.num_rows, 1))], seen.surface[:, :0]
-        for regressor in self.asked:
-            flat += [
-                (own[:, None] * regressor.fixed(seen.tasks)[..., None]).reshape(len(own), -1)
-                for own in flat
-            ]
-        if self.asked:
-            ramps = self.asked[0].ramps(seen.tasks)
-        lines = by_column(seen.rows) @ self.lines
-        return {FLAT: np.hstack(flat), LINES: lines, SURFACE: seen.surface, CURVE: ramps}
+        flat = _flat(seen.tasks, self.asked)
+        ramps = self.asked[0].ramps(seen.tasks) if self.asked else flat[:, :0]
+        lines, surface = by_column(seen.rows) @ self.lines, seen.surface - flat @ self.overlap
+        return {FLAT: flat, LINES: lines, SURFACE: surface, CURVE: ramps}
+
+
+def _flat(tasks: Tasks, asked: Sequence[Regressor]) -> Features:
+    """The intercept, the asked columns and their interaction."""
+    parts = [np.ones((tasks.num_rows, 1))]
+    for regressor in asked:
+        fixed = regressor.fixed(tasks)[..., None]
+        parts += [(own[:, None] * fixed).reshape(len(own), -1) for own in parts]
+    return np.hstack(parts)
 
 
 def make_design(
@@ -254,7 +279,8 @@ def make_design(
         kept = kept[np.isin(level[kept], some)]
         chosen += [(grouping, own) for own in (None, *slopes)]
     effects = tuple(Effect(n, np.unique(levels[n][kept]), own) for n, own in chosen)
-    return Design(tuple(asked), effects, _lines(background, seen, asked)), kept
+    overlap = np.linalg.lstsq(_flat(seen.tasks, asked)[kept], seen.surface[kept], 1e-6)[0]
+    return Design(tuple(asked), effects, _lines(background, seen, asked), overlap), kept
 
 
 def _lines(

@@ -20,6 +20,7 @@ ByComponent = Float[Array, " components"]
 Coefficients = Float[Array, "coefficients sums"]
 
 _PRIOR_SPREAD = 4.0  # of a log variance. It only keeps one that the labels cannot tell finite.
+_FREEDOM = 3
 _MOST_STEPS, _LONGEST_STEP, _TOLERANCE = 30, 2.0, 1e-3
 
 
@@ -56,11 +57,24 @@ class Prior:
     """Attributes:
     component: Of each coefficient.
     typical: Each component's log variance, which stays so unless it `is_learnt`.
+    weak: For a coefficient with a Student's t prior, its squared scale as a share of its
+        component's variance. Zero for any other.
+    widening: Of those, in the normal prior that stands in for it.
     """
 
     component: Int[Array, " coefficients"]
     typical: ByComponent
     is_learnt: Bool[Array, " components"]
+    weak: Float[Array, " coefficients"]
+    widening: Float[Array, " coefficients"] | float = 1.0
+
+    def variances(self, logs: ByComponent) -> Float[Array, " coefficients"]:
+        return np.exp(logs)[self.component] * np.where(self.weak, self.weak * self.widening, 1)
+
+    def given(self, mean: Float[Array, " coefficients"]) -> "Prior":
+        """A step of EM for the t priors, which give way to an effect that the labels insist on."""
+        squares = mean**2 / dataclasses.replace(self, widening=1.0).variances(self.typical)
+        return dataclasses.replace(self, widening=(_FREEDOM + squares) / (_FREEDOM + 1))
 
     def summed(self, values: Array) -> Array:
         """Over each component's coefficients."""
@@ -111,7 +125,7 @@ class Solution:
 
     def __init__(self, equations: Equations, logs: ByComponent) -> None:
         self.equations, self.logs, matrix = equations, logs, equations.matrix
-        self.variances = np.exp(logs)[equations.prior.component]
+        self.variances = equations.prior.variances(logs)
         self.precision = equations.precision / np.exp(logs[NOISE])
         dense, crossed, own = (part / np.exp(logs[NOISE]) for part in equations.products)
         of_dense, of_levels = np.split(1 / self.variances, [len(dense)])

@@ -1,10 +1,12 @@
 """Fits the mixed model, and gives weighted sums of its predictions."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy.special import exprel
 
 from ssmtl_jax._core.arrays import coarse_bucket
 from ssmtl_jax._core.shapes import Array, Column
@@ -38,6 +40,7 @@ from ssmtl_jax.explain.calculations.mixed.responses import Response
 
 _SWEEPS, _SWEEPS_FROM_A_FIT, _SWEEPS_AFTER_A_MOVE = 10, 4, 3
 _STEPS_IN_A_SWEEP = 2
+_REACH = 1.645  # in standard errors: where an interval's skew is measured
 
 
 class Refit:
@@ -84,10 +87,10 @@ class Refit:
             logs = np.r_[start.solution.logs[:CURVE], logs[CURVE:]]
 
         def marginals(sites: Sites) -> tuple[ByLatent, ByLatent]:
-            nonlocal logs
+            nonlocal logs, prior
             equations = self._equations(matrix, sites, prior)
             found = equations.maximized(logs, prior.is_learnt, _STEPS_IN_A_SWEEP)
-            logs = found.logs
+            logs, prior = found.logs, prior.given(found.mean)
             return self._marginals(found)
 
         if not family.is_gaussian:
@@ -131,26 +134,48 @@ class Refit:
         seen, solution = self.background.see(locate(self.model, tasks)), self.solution
         matrix = self.design.matrix(seen, is_own)
         spread = self._spread_between_groups(seen, is_own)
-        values, slopes = self.predictions(seen.tasks, matrix.times(solution.mean), spread, on_link)
+        predict = functools.partial(self.predictions, seen.tasks, spread=spread, on_link=on_link)
+        values, slopes = predict(latent := matrix.times(solution.mean))
         sums = solution.solve(matrix.transposed_times((weights * slopes).T))
         parts = solution.equations.prior.summed(sums**2 / solution.variances[:, None])
-        # The noise's part goes by each label's own residual, so holds where noise is uneven.
-        leverage = (solution.precision * solution.label_variances / self.weights.clip(1)).clip(
-            max=0.99
-        )
-        squares = solution.residuals**2 / (1 - leverage) / self.weights.clip(1)
-        if not self.family.is_gaussian:
-            squares = 1 / solution.precision
-        parts[NOISE] = (solution.precision**2 * squares) @ solution.equations.matrix.times(
-            sums
-        ) ** 2
-        # Satterthwaite's degrees of freedom, from the doubt about the variances.
-        doubt = np.sum(
-            parts * (solution.spread(solution.equations.prior.is_learnt) @ parts), axis=0
-        )
+        pulls = (solution.precision[:, None] * solution.equations.matrix.times(sums)) ** 2
+        squares, own_share = self._squared_noise()
+        parts[NOISE] = squares @ pulls
         variance = parts.sum(axis=0)
-        freedom = np.maximum(2 * variance**2 / (doubt + 1e-300), 1)
-        return Contrasts(values, weights @ values, variance, freedom)
+        # Satterthwaite's degrees of freedom, from the doubt about the variances, or about the few
+        # residuals that a rare level has.
+        doubt = np.maximum(
+            np.sum(parts * (solution.spread(solution.equations.prior.is_learnt) @ parts), axis=0),
+            2 * (own_share * squares) ** 2 @ pulls**2,
+        )
+        freedom, skew = np.maximum(2 * variance**2 / (doubt + 1e-300), 1), 0 * variance
+        if not (on_link or self.family.is_gaussian):
+            # A flat link's slope hides a way to move, so the latent sum's own is tried too.
+            ways = np.array([self._moves(matrix, own) for own in (weights * slopes, weights)])
+            changes = [
+                [own @ (predict(latent + move)[0] - values) for move in np.r_[moves, -moves]]
+                for own, moves in zip(weights, ways.swapaxes(0, 1), strict=True)
+            ]
+            variance, skew = _skewed(variance, np.min(changes, axis=1), np.max(changes, axis=1))
+        return Contrasts(values, weights @ values, variance, freedom, skew)
+
+    def _moves(self, matrix: Matrix, sums: Float[Array, "sums rows"]) -> Float[Array, "sums rows"]:
+        """The likeliest change of the rows' latent values that raises each sum by `_REACH`."""
+        moves = matrix.times(self.solution.solve(matrix.transposed_times(sums.T))).T
+        return _REACH * moves / np.sqrt(np.sum(sums * moves, axis=1).clip(1e-30))[:, None]
+
+    def _squared_noise(self) -> tuple[Column, Column]:
+        """What to expect of each label, and the share of that which its own residual gives.
+
+        Going by the residuals, it holds where noise is uneven. The fit takes up a share of the
+        noise, the leverage, and of a level's only label all. For that the common noise stands in.
+        """
+        solution, repeats = self.solution, self.weights.clip(1)
+        common = 1 / solution.precision
+        if not self.family.is_gaussian:
+            return common, 0 * common
+        leverage = (solution.label_variances / common / repeats).clip(max=1)
+        return solution.residuals**2 / repeats + leverage * common, (1 - leverage) / repeats**0.5
 
     def predictions(
         self, tasks: Tasks, latent: Column, spread: Column, on_link: bool
@@ -182,3 +207,13 @@ class Refit:
             variance * np.sum(effect.values(seen.tasks) ** 2, axis=1) * ~is_own[:, effect.grouping]
             for variance, effect in zip(variances, self.design.effects, strict=True)
         )
+
+
+def _skewed(variance: Column, below: Column, above: Column) -> tuple[Column, Column]:
+    """The variance and skew of `Estimates` that change so at `_REACH` to each side.
+
+    A link flattens near a probability or a rate of zero, so its slope there promises too much.
+    """
+    is_rising = (below < 0) & (above > 0)
+    skew = np.log(np.divide(above, -below, out=np.ones_like(above), where=is_rising)) / _REACH
+    return np.where(is_rising, (above / _REACH / exprel(skew * _REACH)) ** 2, variance), skew
