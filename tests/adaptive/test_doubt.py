@@ -11,6 +11,7 @@ from numpyro.infer import MCMC, NUTS
 from scipy import stats
 
 from ssmtl_jax.adaptive import additive
+from ssmtl_jax.adaptive.additive import pieces
 from ssmtl_jax.adaptive.additive.sites import Sites
 from ssmtl_jax.adaptive.members import doubt
 from ssmtl_jax.estimators import AdaptiveMTLRegressor
@@ -48,6 +49,20 @@ def test_the_evidence_has_the_gradient_and_the_fisher_information_of_any_parts(s
     products = np.linalg.solve(kernel, parts)
     assert_allclose(found.slope, slopes, rtol=1e-3)
     assert_allclose(found.information, np.einsum("aij,bji->ab", products, products) / 2, rtol=1e-6)
+
+
+def test_the_terms_parts_are_those_of_the_covariance():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": np.arange(60) % 4, "b": np.arange(60) % 7, "x": rng.normal(size=60)})
+    model = AdaptiveMTLRegressor(task_column=["a", "b"]).fit(X.assign(x=X.x + X.a), X.x**2 + X.b)
+    process = model.model_.processes[0][1]
+    covariance, rows = process.covariance, process.problem.labels(np.arange(60), None).rows
+    shape = covariance.log_scales.shape
+    for place, part in zip(np.ndindex(shape), doubt._term_parts(covariance, rows), strict=True):
+        selected = np.zeros(shape, bool)
+        selected[place] = True
+        wanted = pieces.gram(covariance.only(selected), rows)
+        assert_allclose(0 * wanted if part is None else part, wanted, atol=1e-6, rtol=1e-4)
 
 
 def small_problem(count, signal, seed):

@@ -169,7 +169,7 @@ def test_publishing_rewrites_only_the_suites_own_place(run, tmp_path):
     reported, tuned = text.split("**Tuned on**")
     assert ("| unseen | 2 |" in reported, "unseen" in tuned) == (True, False)
     assert "| fixed | 1 |" in tuned
-    assert text.count("`make publish ONLY=toy TRIALS=2 SEED=0`") == text.count("make publish") == 1
+    assert text.count("`make publish ONLY=toy TRIALS=2 SEED=0`") == text.count("`make") == 1
     assert f"numpy {np.__version__}" in text
     assert (tmp_path / "docs/figures/toy.png").exists()
     with pytest.raises(SystemExit):
