@@ -4,13 +4,12 @@ import dataclasses
 import math
 import operator
 from collections.abc import Callable, Iterable
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any, ParamSpec, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
 from ssmtl_jax._core.shapes import (
     Array,
@@ -25,9 +24,6 @@ T = TypeVar("T")
 # TPUs multiply in bfloat16 and GPUs in TF32 unless each product asks for more.
 matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 einsum = partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
-
-with jax.core.eval_context():
-    _EAGER = get_opaque_trace_state()
 
 
 def full_precision(function: Callable[P, T]) -> Callable[P, T]:
@@ -83,7 +79,16 @@ def is_staged(*trees: PyTree) -> bool:
 
 def _is_eager() -> bool:
     """Whether no transformation is under way, which is far quicker to ask than to seek tracers."""
-    return get_opaque_trace_state() == _EAGER
+    current, eager = _trace_states()
+    return current() == eager
+
+
+@cache
+def _trace_states() -> tuple[Callable[[], Any], Any]:
+    from jax.extend.core import get_opaque_trace_state  # Its import registers further settings.
+
+    with jax.core.eval_context():
+        return get_opaque_trace_state, get_opaque_trace_state()
 
 
 def is_sparse(x: Matrix) -> bool:

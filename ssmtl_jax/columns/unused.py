@@ -62,6 +62,10 @@ class RowNumber(Ignored):
 class Exposure(Ignored):
     """A row's time or size at risk. `Tasks.exposure` holds it, and `x` has it in its place."""
 
+    @property
+    def name(self) -> str:
+        return "ignored"
+
 
 @dataclasses.dataclass(frozen=True)
 class TermsOnly(ColumnKind):

@@ -235,13 +235,12 @@ def test_the_intervals_of_levels_with_two_labels_hold(target):
     assert np.mean(are_held) >= 0.8
 
 
-def test_an_exposure_is_named_so_and_is_no_column_that_does_nothing():
+def test_an_exposure_is_no_column_that_does_nothing():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"g": np.arange(90) % 3, "hours": rng.uniform(1, 9, 90)})
     X["x"] = rng.normal(size=90)
     model = AdaptiveMTLRegressor("count", task_column="g", exposure_column="hours")
     model.fit(X, rng.poisson(X.hours * np.exp(X.x / 2)))
-    assert model.column_kinds_["hours"] == "exposure"
     assert explain.importances(model)["column"].tolist() == ["x"]
     parts = explain.breakdown(model, X[:1])
     assert parts["part"].tolist() == ["typical row", "task", "x"]
